@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-all lint docs
+
+run: .venv/.installed
+	$(BIN)/opkiln bench
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+test-all: lint
+	$(BIN)/pytest -n auto --maxprocesses 8 --full
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.installed
+	$(BIN)/python benchmarks/render.py
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev,cuda]'
+	touch $@ .venv/.installed

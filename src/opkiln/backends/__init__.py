@@ -1,0 +1,36 @@
+"""Backends turn source into a binary and launch it. This module picks one for a device."""
+
+import functools
+
+import torch
+
+from opkiln.backends.runtime import Runtime
+from opkiln.core.errors import OpkilnError, unknown_name
+
+BACKENDS = ("cuda", "cpu")
+
+
+def resolve_backend(backend: str | None, device: torch.device, where: str) -> str:
+    """The backend that serves tensors on `device`. `where` starts any error message."""
+    if backend is not None and backend not in BACKENDS:
+        raise unknown_name("backend", backend, BACKENDS, where)
+    if device.type not in ("cuda", "cpu"):
+        raise OpkilnError(f"{where}: tensors must be on a cuda device or the cpu, got {device}")
+    if backend not in (None, device.type):
+        raise OpkilnError(
+            f"{where}: backend {backend!r} cannot run tensors on {device}; "
+            f"move them, or use backend={device.type!r}"
+        )
+    return backend or device.type
+
+
+@functools.cache
+def runtime_for(backend: str, device: torch.device) -> Runtime:
+    """Backends are imported here, on first use, so that importing opkiln touches no device."""
+    if backend == "cuda":
+        from opkiln.backends.cuda.runtime import CudaRuntime
+
+        return CudaRuntime(device)
+    from opkiln.backends.cpu.runtime import CpuRuntime
+
+    return CpuRuntime()

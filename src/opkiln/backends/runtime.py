@@ -1,0 +1,43 @@
+"""What dispatch needs of a backend on one device."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from opkiln.core.plan import Step
+from opkiln.core.registry import Target
+from opkiln.core.tensors import Shape
+
+SHARED_HEADERS = Path(__file__).with_name("include")
+
+# Runs one step, given the address of every slot and the call's scalars.
+Run = Callable[[list[int], Sequence[Any]], None]
+# Allocates (shape, strides, dtype) from PyTorch's allocator.
+Allocate = Callable[[Shape, Shape, torch.dtype], torch.Tensor]
+
+
+class Runtime(Protocol):
+    target: Target
+
+    def allocator(self, nbytes: int) -> Allocate:
+        """How to allocate a tensor of this size."""
+
+    def prepare(self, step: Step) -> Run:
+        """Compile and load what the step needs. The result may be called from any thread."""
+
+
+def allocate_on(device: torch.device) -> Allocate:
+    return lambda shape, strides, dtype: torch.empty_strided(
+        shape, strides, dtype=dtype, device=device
+    )
+
+
+def quick_allocator(device: torch.device) -> Allocate:
+    """Inductor's way in to the allocator, at a third of the host cost of `torch.empty`.
+
+    On CUDA it allocates on the current device.
+    """
+    name = f"_empty_strided_{device.type}"
+    return getattr(torch._C._dynamo.guards, name, None) or allocate_on(device)

@@ -1,0 +1,1 @@
+"""What every layer shares: contracts, the registry, plans, errors, caches and compilers."""

@@ -1,0 +1,61 @@
+"""The disk cache of compiled kernels.
+
+An entry is its payload behind a digest of the key and the payload. It is written under a unique
+name and renamed into place, so there are no locks, and whatever fails the digest is a miss.
+"""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_unwritable: set[Path] = set()
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("OPKILN_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))  # noqa: PTH111 (Path.expanduser can raise)
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if not base.is_absolute():
+        base = Path(os.path.expanduser("~/.cache"))  # noqa: PTH111
+    return base / "opkiln"
+
+
+def cached(kind: str, key_parts: Iterable[str], build: Callable[[], bytes]) -> bytes:
+    """The stored result of `build`. `key_parts` must hold everything that the result depends on."""
+    key = hashlib.sha256(repr(list(key_parts)).encode()).hexdigest()
+    root = cache_dir()
+    path = root / kind / key
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == _digest(key, entry[_DIGEST_BYTES:]):
+            return entry[_DIGEST_BYTES:]
+    payload = build()
+    try:
+        write_atomically(path, _digest(key, payload) + payload)
+    except OSError as error:
+        if root not in _unwritable:
+            _unwritable.add(root)
+            warnings.warn(
+                f"opkiln cannot write to its cache {root} ({error.strerror}), so every process "
+                "will compile again; set OPKILN_CACHE_DIR to a writable folder",
+                stacklevel=2,
+            )
+    return payload
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Readers of `path` see all of the old content or all of the new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+        draft = Path(folder, path.name)
+        draft.write_bytes(data)
+        draft.replace(path)
+
+
+def _digest(key: str, payload: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + payload).digest()

@@ -1,0 +1,101 @@
+"""The contract of an operator: everything about it that is the same on every backend."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from opkiln.core.dtypes import FLOATS
+from opkiln.core.samples import Samples
+from opkiln.core.signature import Signature
+from opkiln.core.tensors import Shape, TensorInfo
+
+
+class Terms(NamedTuple):
+    """What went into each element of a result. The accuracy rule turns it into a bound."""
+
+    size: torch.Tensor | float = 0.0  # the sum of the terms' magnitudes
+    number: int = 1  # how many terms there were
+    stored: torch.Tensor | float = 0.0  # the part of `size` that was rounded to the tensors' dtype
+
+
+class Case(NamedTuple):
+    """Arguments to check an operator on, in the order of its schema."""
+
+    label: str
+    arguments: tuple[Any, ...]
+    exact: bool = False  # the data is such that no step of any right kernel rounds
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A row of `opkiln bench`."""
+
+    device: str  # "cuda" or "cpu"
+    shape: Shape
+    dtype: torch.dtype
+    arguments: Callable[[Samples, Shape], tuple[Any, ...]]
+    note: str = ""
+    backward: bool = False
+
+
+@dataclass(frozen=True)
+class Backward:
+    """What a gradient rule is handed."""
+
+    run: Callable[..., Any]  # run(operator, *arguments), on the forward call's backend
+    grads: tuple[torch.Tensor, ...]  # one for each output
+    saved: tuple[torch.Tensor, ...]
+    shapes: tuple[Shape | None, ...]  # of the input tensors
+    dtypes: tuple[torch.dtype | None, ...]
+    needed: tuple[bool, ...]  # which input tensors want a gradient
+    attributes: tuple[Any, ...]  # the arguments that are not tensors
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """`rule` gives a gradient for each input tensor, from operators and views alone."""
+
+    rule: Callable[[Backward], Sequence[torch.Tensor | None]]
+    saves_inputs: bool = False
+    saves_outputs: bool = False  # after the inputs, if both are saved
+    # (gradient of the output, *arguments) -> Terms for each input; None: relative error only.
+    terms: Callable[..., Sequence[Terms]] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """`name` is `base` or `base.overload`. Each callable takes the arguments in schema order.
+
+    A `*_grad` operator has only a schema and `infer`: it is checked and timed through autograd,
+    against the reference of its forward operator.
+    """
+
+    name: str
+    schema: str
+    # Checks the arguments and describes the outputs. Tensors arrive as TensorInfo, and run-time
+    # scalars as a zero of their type, since a plan serves every value.
+    infer: Callable[..., TensorInfo | Sequence[TensorInfo]]
+    dtypes: tuple[torch.dtype, ...] = FLOATS
+    # The operator in plain PyTorch. On float64 it is the oracle; as it stands, the eager peer.
+    reference: Callable[..., Any] | None = None
+    terms: Callable[..., Terms] | None = None  # None: the result is exact
+    gradient: Gradient | None = None
+    in_place: bool = False  # whether `out=` may be one of the inputs
+    autocast_to_float32: bool = False  # under CUDA autocast, as PyTorch's own operator
+    flops_per_element: int = 0  # of the largest tensor; the cost in bytes follows from the shapes
+    cases: Callable[[Samples], Iterable[Case]] | None = None
+    workloads: tuple[Workload, ...] = ()
+    # Other libraries' versions: module name -> function of (that module, *arguments).
+    peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+    base: str = field(init=False)
+    signature: Signature = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "base", self.name.partition(".")[0])
+        object.__setattr__(self, "signature", Signature.parse(self.schema))
+
+    def __repr__(self) -> str:
+        return f"Operator({self.name})"

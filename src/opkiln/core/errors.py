@@ -1,0 +1,29 @@
+"""The errors opkiln raises. Each names what it received and what is accepted."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OpkilnError(RuntimeError):
+    """The base of every error that opkiln raises."""
+
+
+class DimensionError(OpkilnError, IndexError):
+    """A dimension that the tensor does not have."""
+
+
+class NoKernelError(OpkilnError):
+    """The arguments are valid, but the kernel asked for does not cover them."""
+
+
+class CompileError(OpkilnError):
+    """A compiler refused a source file. The message holds its log."""
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str], where: str = "") -> OpkilnError:
+    """The error for a misspelt name: it lists the known ones and suggests the closest."""
+    choices = list(dict.fromkeys(known))
+    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    prefix = f"{where}: " if where else ""
+    return OpkilnError(f"{prefix}unknown {kind} {name!r}{hint}; choose from {', '.join(choices)}")

@@ -1,0 +1,87 @@
+"""Lay a launch's arguments out as C does, once, so that a call only fills in the blanks."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any
+
+from opkiln.core.plan import Argument, Buffer, Constant, Scalar, Struct
+
+Pack = Callable[[list[int], Sequence[Any]], bytes]
+
+
+def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
+    """A function from (slot addresses, scalars) to the argument bytes, and their length."""
+    blanks: list[Buffer | Scalar] = []
+    between = [b""]  # the fixed bytes before, between and after the blanks
+    size = 0
+    for piece in _pieces(arguments):
+        if isinstance(piece, int):
+            fixed = bytes(-size % piece)
+        elif isinstance(piece, bytes):
+            fixed = piece
+        else:
+            blanks.append(piece)
+            between.append(b"")
+            size += _alignment(piece)
+            continue
+        between[-1] += fixed
+        size += len(fixed)
+
+    # A call's values stand in one list: addresses, converted scalars, fixed bytes. The number of
+    # addresses is not known here, so the other two are counted from the end.
+    numbers = [blank for blank in blanks if isinstance(blank, Scalar)]
+    fixed_values: list[Any] = list(between)
+    layout = f"={len(between[0])}s"
+    positions = [-len(between)]
+    for count, blank in enumerate(blanks, start=1):
+        if isinstance(blank, Buffer):
+            layout += "Q"
+            positions.append(blank.slot)
+        else:
+            layout += blank.code
+            positions.append(numbers.index(blank) - len(numbers) - len(between))
+        if between[count]:
+            layout += f"{len(between[count])}s"
+            positions.append(count - len(between))
+    pack = struct.Struct(layout).pack
+    pick = itemgetter(*positions)
+
+    def pack_addresses(addresses: list[int], scalars: Sequence[Any]) -> bytes:
+        return pack(*pick(addresses + fixed_values))
+
+    def pack_all(addresses: list[int], scalars: Sequence[Any]) -> bytes:
+        converted = [_convert(number, scalars[number.index]) for number in numbers]
+        return pack(*pick(addresses + converted + fixed_values))
+
+    return (pack_all if numbers else pack_addresses), size
+
+
+def _pieces(arguments: Sequence[Argument]) -> Iterator[int | bytes | Buffer | Scalar]:
+    """Flatten to fixed bytes, blanks, and integers that mean "pad to a multiple of this"."""
+    for argument in arguments:
+        yield _alignment(argument)
+        if isinstance(argument, Constant):
+            yield struct.pack(f"={len(argument.values)}{argument.code}", *argument.values)
+        elif isinstance(argument, Struct):
+            yield from _pieces(argument.fields) if argument.fields else [b"\0"]
+            yield _alignment(argument)
+        else:
+            yield argument
+
+
+def _alignment(argument: Argument) -> int:
+    if isinstance(argument, Struct):
+        return max(map(_alignment, argument.fields), default=1)
+    return 8 if isinstance(argument, Buffer) else struct.calcsize("=" + argument.code)
+
+
+def _convert(scalar: Scalar, value: Any) -> int | float:
+    """Convert as a C cast does: floats overflow to infinity and integers wrap."""
+    part = value.imag if scalar.imaginary else value.real
+    if scalar.code == "f":
+        return ctypes.c_float(part).value
+    if scalar.code == "d":
+        return float(part)
+    return ctypes.c_int64(part).value

@@ -1,0 +1,106 @@
+"""A plan: immutable data that says how to run one kind of call.
+
+It holds no address, stream or memory. Buffers are named by slot: the inputs first, then the
+outputs, then the scratch.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from opkiln.core.tensors import TensorInfo
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """The address of a slot."""
+
+    slot: int
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """One of the call's run-time numbers. `code` is its C type as a `struct` format character."""
+
+    index: int
+    code: str
+    imaginary: bool = False
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A number, or an array of numbers, that is the same on every call."""
+
+    code: str
+    values: tuple[int | float, ...]
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A C struct, passed by value."""
+
+    fields: tuple["Argument", ...]
+
+
+Argument = Buffer | Scalar | Constant | Struct
+
+
+def constant(code: str, *values: int | float) -> Constant:
+    return Constant(code, values)
+
+
+def struct(*fields: Argument) -> Struct:
+    return Struct(fields)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A function to build: its files, and a C++ expression that names it inside namespace `ok`."""
+
+    files: tuple[Path, ...]
+    entry: str
+
+
+def instance(name: str, *parameters: object) -> str:
+    """Spell a template's instance: `instance("f", "float", 4, True)` is `f<float, 4, true>`."""
+    words = (str(p).lower() if isinstance(p, bool) else str(p) for p in parameters)
+    return f"{name}<{', '.join(words)}>"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Run a function. The CPU backend reads only `source` and `arguments`."""
+
+    source: Source
+    arguments: tuple[Argument, ...]
+    grid: tuple[int, int, int] = (1, 1, 1)
+    block: tuple[int, int, int] = (1, 1, 1)
+    cluster: int = 1  # blocks per cluster, along x
+    shared_bytes: int = 0  # dynamic shared memory
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Set the first `nbytes` of a dense slot to one byte value."""
+
+    slot: int
+    nbytes: int
+    byte: int = 0
+
+
+Step = Launch | Fill
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a variant answers when asked to plan a call."""
+
+    steps: tuple[Step, ...]
+    scratch: tuple[int, ...] = ()  # sizes in bytes
+
+
+@dataclass(frozen=True)
+class Plan:
+    variant: str
+    outputs: tuple[TensorInfo, ...]
+    scratch: tuple[int, ...]
+    steps: tuple[Step, ...]

@@ -1,0 +1,150 @@
+"""The registry: (operator, backend, layout, dtype) to variants, best first."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from opkiln.core.contract import Operator
+from opkiln.core.dtypes import dtype_name, dtype_names
+from opkiln.core.errors import NoKernelError, unknown_name
+from opkiln.core.plan import Buffer, Work
+from opkiln.core.tensors import TensorInfo
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a variant may know of the device it plans for."""
+
+    backend: str
+    arch: int = 0  # CUDA compute capability, such as 90
+    processors: int = 1  # CUDA multiprocessors
+
+
+@dataclass(frozen=True)
+class Call:
+    """A kind of call, checked and ready to plan."""
+
+    target: Target
+    inputs: tuple[TensorInfo, ...]  # an optional tensor that is absent is None, and keeps its slot
+    outputs: tuple[TensorInfo, ...]
+    scalars: tuple[Any, ...] = ()  # a zero of each run-time scalar's type
+    options: tuple[Any, ...] = ()
+    in_place: bool = False  # an output is one of the inputs
+
+    @property
+    def tensors(self) -> tuple[TensorInfo, ...]:
+        """The inputs and outputs, by slot."""
+        return self.inputs + self.outputs
+
+    def output(self, index: int = 0) -> Buffer:
+        return Buffer(len(self.inputs) + index)
+
+    def scratch(self, index: int = 0) -> Buffer:
+        return Buffer(len(self.tensors) + index)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One way to run an operator on one backend."""
+
+    name: str
+    plan: Callable[[Call], Work]
+    needs: Callable[[Call], str | None] | None = None  # what a call lacks, or None if it can run
+    suits: Callable[[Call], bool] | None = None  # whether it is a good default for the call
+    layout: str = "strided"
+    dtypes: tuple[torch.dtype, ...] | None = None  # None: all of the operator's
+    min_arch: int = 0
+
+    def lack(self, call: Call) -> str | None:
+        """Why this variant cannot run the call; None if it can."""
+        first = call.inputs[0]
+        if self.dtypes is not None and first.dtype not in self.dtypes:
+            return f"one of {dtype_names(self.dtypes)}"
+        if not all(info is None or info.has_layout(self.layout) for info in call.tensors):
+            return f"{self.layout} tensors"
+        if call.target.arch < self.min_arch:
+            return f"sm_{self.min_arch} or later (this device is sm_{call.target.arch})"
+        return self.needs(call) if self.needs else None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A record of the registry, as `opkiln.kernels` returns it."""
+
+    op: str
+    backend: str
+    variant: str
+    layout: str
+    dtypes: tuple[torch.dtype, ...]
+
+
+_variants: dict[Operator, dict[str, tuple[Variant, ...]]] = {}
+
+
+def register(op: Operator, **by_backend: Iterable[Variant]) -> None:
+    _variants.setdefault(op, {}).update({name: tuple(v) for name, v in by_backend.items()})
+
+
+def unregister(op: Operator) -> None:
+    del _variants[op]
+
+
+def operators(base: str | None = None) -> list[Operator]:
+    """Every operator, or the overloads of the one named `base`."""
+    found = [op for op in _variants if base in (None, op.base)]
+    if not found:
+        raise unknown_name("operator", base, sorted(op.base for op in _variants))
+    return found
+
+
+def variants(op: Operator, backend: str) -> tuple[Variant, ...]:
+    return _variants[op].get(backend, ())
+
+
+def kernels(op: str | None = None) -> list[Kernel]:
+    """The registry: every kernel, or those of the operator named `op`, best variant first."""
+    records = (
+        Kernel(each.base, backend, variant.name, variant.layout, variant.dtypes or each.dtypes)
+        for each in operators(op)
+        for backend, listed in _variants[each].items()
+        for variant in listed
+    )
+    return list(dict.fromkeys(records))
+
+
+def preferably(variant: str | None) -> str | None:
+    """Ask for a variant where it exists and applies, and for the default elsewhere."""
+    return None if variant is None else variant.rstrip("?") + "?"
+
+
+def candidates(op: Operator, backend: str, name: str | None) -> tuple[Variant, ...]:
+    """The variants that a request may resolve to. Raises for a name that does not exist."""
+    listed = variants(op, backend)
+    if not listed:
+        have = ", ".join(_variants[op])
+        raise NoKernelError(f"{op.base}: no kernel for backend {backend!r}; it has {have}")
+    if name is None or (isinstance(name, str) and name.endswith("?")):
+        return listed
+    named = tuple(variant for variant in listed if variant.name == name)
+    if not named:
+        raise unknown_name(f"{backend} variant", name, (v.name for v in listed), op.base)
+    return named
+
+
+def select(op: Operator, call: Call, name: str | None) -> Variant:
+    """The variant called `name`, or else the first that can run the call and suits it."""
+    listed = candidates(op, call.target.backend, name)
+    able = [variant for variant in listed if variant.lack(call) is None]
+    if not able:
+        first = call.inputs[0]
+        reasons = "; ".join(f"{variant.name!r} needs {variant.lack(call)}" for variant in listed)
+        others = [v.name for v in variants(op, call.target.backend) if v.lack(call) is None]
+        raise NoKernelError(
+            f"{op.base}: cannot run {dtype_name(first.dtype)} of shape {first.shape} on backend "
+            f"{call.target.backend!r}: {reasons}" + (f"; use {', '.join(others)}" if others else "")
+        )
+    asked = [variant for variant in able if name and variant.name == name.rstrip("?")]
+    suited = [variant for variant in able if variant.suits is None or variant.suits(call)]
+    return (asked or suited or able)[0]
