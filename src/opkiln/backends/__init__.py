@@ -1,6 +1,7 @@
 """Backends turn source into a binary and launch it. This module picks one for a device."""
 
 import functools
+import os
 
 import torch
 
@@ -34,3 +35,13 @@ def runtime_for(backend: str, device: torch.device) -> Runtime:
     from opkiln.backends.cpu.runtime import CpuRuntime
 
     return CpuRuntime()
+
+
+def _after_fork() -> None:
+    """A forked child inherits OpenMP's record of its threads, but not the threads."""
+    from opkiln.backends.cpu.runtime import leave_the_pool
+
+    leave_the_pool()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -73,7 +73,7 @@ class Space:
                 merged[-1] = Axis(merged[-1].size * axis.size, merged[-1].strides)
             else:
                 merged.append(axis)
-        return Space(tuple(merged) or (Axis(1, (0,) * num_tensors),))
+        return Space(tuple(merged) or (Axis(1, (1,) * num_tensors),))
 
     @property
     def count(self) -> int:
@@ -85,7 +85,7 @@ class Space:
 
     def without(self, *positions: int) -> "Space":
         rest = tuple(axis for at, axis in enumerate(self.axes) if at not in positions)
-        return Space(rest or (Axis(1, (0,) * len(self.inner.strides)),))
+        return Space(rest or (Axis(1, (1,) * len(self.inner.strides)),))
 
     def in_steps_of(self, width: int) -> "Space":
         """The same box, walked `width` inner elements at a time; a last step may be partial."""

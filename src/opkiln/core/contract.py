@@ -47,8 +47,8 @@ class Backward:
     run: Callable[..., Any]  # run(operator, *arguments), on the forward call's backend
     grads: tuple[torch.Tensor, ...]  # one for each output
     saved: tuple[torch.Tensor, ...]
-    shapes: tuple[Shape | None, ...]  # of the input tensors
-    dtypes: tuple[torch.dtype | None, ...]
+    shapes: tuple[Shape, ...]  # of the input tensors; None for one that is absent
+    dtypes: tuple[torch.dtype, ...]
     needed: tuple[bool, ...]  # which input tensors want a gradient
     attributes: tuple[Any, ...]  # the arguments that are not tensors
 
@@ -91,10 +91,13 @@ class Operator:
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
     base: str = field(init=False)
+    overload: str = field(init=False)
     signature: Signature = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "base", self.name.partition(".")[0])
+        base, _, overload = self.name.partition(".")
+        object.__setattr__(self, "base", base)
+        object.__setattr__(self, "overload", overload or "default")
         object.__setattr__(self, "signature", Signature.parse(self.schema))
 
     def __repr__(self) -> str:

@@ -1,0 +1,1 @@
+"""The CUDA backend: NVRTC makes a cubin, and the driver API launches it."""

@@ -1,0 +1,101 @@
+// The pointwise kernel at memory bandwidth: every thread keeps 16 bytes of each operand in flight.
+//
+// Where addresses and strides allow, that is one access of kWidth elements. Where they do not, it
+// is kRepeat narrower accesses, a block apart so that they still coalesce, and all of them are
+// issued before the first is used.
+#pragma once
+#include "operand.h"
+#include "vector.cuh"
+
+namespace ok {
+
+// One operand's share of a thread's work, held in registers.
+template <int kWidth, int kRepeat, class Operand>
+struct Fragment {
+  static constexpr Access kAccess = Operand::kAccess;
+  static constexpr int kLoaded = kAccess == Access::kRepeated ? 1 : kWidth;
+  using Element = typename Operand::Element;
+  using Stored = Vector<typename Operand::Stored, kLoaded * Operand::kChannels>;
+
+  Operand operand;
+  Stored loaded[kRepeat];
+  Array<Element, kLoaded> scattered[kRepeat];
+  Array<Element, kLoaded> elements;
+
+  // A backward vector starts at its last element.
+  OK_INLINE auto address(i64 offset) const {
+    return operand.data + operand.start + offset - (kAccess == Access::kBackward) * (kWidth - 1);
+  }
+
+  OK_INLINE void load(int r, i64 offset) {
+    if constexpr (Operand::kIsOutput) {
+    } else if constexpr (kAccess == Access::kScattered) {
+      operand.read(scattered[r][0], offset);
+    } else {
+      loaded[r] = Stored::load(address(offset));
+    }
+  }
+
+  OK_INLINE void unpack(int r) {
+    if constexpr (Operand::kIsOutput) {
+    } else if constexpr (kAccess == Access::kScattered) {
+      elements = scattered[r];
+    } else {
+      elements = bit_cast<decltype(elements)>(loaded[r].unpack());
+    }
+  }
+
+  OK_INLINE Element& operator[](int i) {
+    return elements[kAccess == Access::kBackward ? kWidth - 1 - i : i % kLoaded];
+  }
+
+  OK_INLINE void store(i64 offset) const {
+    if constexpr (!Operand::kIsOutput) {
+    } else if constexpr (kAccess == Access::kScattered) {
+      operand.write(elements[0], offset);
+    } else {
+      Stored::pack(bit_cast<typename Stored::Values>(elements)).store(address(offset));
+    }
+  }
+};
+
+template <int kThreads, int kWidth, int kRepeat, bool kWhole, class F, class Space, class... Fragments>
+OK_INLINE void apply_block(const F& f, const Space& vectors, Fragments... fragments) {
+  using Index = typename Space::Index;
+  Index first = Index(blockIdx.x) * (kThreads * kRepeat) + threadIdx.x;
+  typename Space::Offsets offsets[kRepeat];
+#pragma unroll
+  for (int r = 0; r < kRepeat; ++r) {
+    offsets[r] = vectors.offsets(first + r * kThreads);
+    int t = 0;
+    if (kWhole || first + r * kThreads < vectors.count) (fragments.load(r, offsets[r][t++]), ...);
+  }
+#pragma unroll
+  for (int r = 0; r < kRepeat; ++r) {
+    if (!kWhole && first + r * kThreads >= vectors.count) return;
+    (fragments.unpack(r), ...);
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) f(fragments[i]...);
+    int t = 0;
+    (fragments.store(offsets[r][t++]), ...);
+  }
+}
+
+// `vectors` counts whole vectors. One-dimensional data may have `tail` more elements after them.
+template <int kThreads, int kWidth, int kRepeat, class F, class Space, class... Operands>
+__global__ void __launch_bounds__(kThreads)
+pointwise_vectorized(F f, Space vectors, int tail, Operands... operands) {
+  // All blocks but the last are whole, and without bounds checks their loads issue back to back.
+  if (kRepeat > 1 && blockIdx.x + 1 < gridDim.x) {
+    apply_block<kThreads, kWidth, kRepeat, true>(f, vectors, Fragment<kWidth, kRepeat, Operands>{operands}...);
+    return;
+  }
+  apply_block<kThreads, kWidth, kRepeat, false>(f, vectors, Fragment<kWidth, kRepeat, Operands>{operands}...);
+  if (kWidth > 1 && blockIdx.x + 1 == gridDim.x && threadIdx.x < tail) {
+    i64 position = i64(vectors.count) * kWidth + threadIdx.x;
+    i64 offsets[] = {position * operands.step...};
+    apply_at(f, offsets, Slot<Operands>{operands}...);
+  }
+}
+
+}  // namespace ok

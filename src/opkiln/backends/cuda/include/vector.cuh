@@ -1,0 +1,65 @@
+// N elements that move as one access, or as few as their size allows.
+#pragma once
+#include "numeric.h"
+
+namespace ok {
+
+template <class T, int N>
+struct Vector {
+  static constexpr int kBytes = sizeof(T) * N;
+  static constexpr int kAlignment = (kBytes | 16) & -(kBytes | 16);  // at most 16
+  // Narrow elements stay packed in whole registers until they are used.
+  using Word = If<kAlignment >= 4, u32, If<kAlignment == 2, u16, u8>>;
+  using Values = Array<Wide<T>, N>;
+
+  alignas(kAlignment) Array<Word, kBytes / sizeof(Word)> words;
+
+  static OK_INLINE Vector load(const T* from) { return *reinterpret_cast<const Vector*>(from); }
+  OK_INLINE void store(T* to) const { *reinterpret_cast<Vector*>(to) = *this; }
+
+  OK_INLINE Values unpack() const {
+    Values values;
+    auto elements = bit_cast<Array<T, N>>(words);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      if constexpr (kSame<T, bf16> && N % 2 == 0) {
+        values[i] = bit_cast<float>(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+      } else {
+        values[i] = widen(elements[i]);
+      }
+    }
+    return values;
+  }
+
+  static OK_INLINE Vector pack(const Values& values) {
+#if OK_PTX >= 800
+    // Converting two at once also runs on a faster unit than converting one.
+    if constexpr (!kSame<T, Wide<T>> && N % 2 == 0) {
+      Vector packed;
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) {
+        float low = values[2 * i], high = values[2 * i + 1];
+        if constexpr (kSame<T, bf16>) {
+          asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed.words[i]) : "f"(high), "f"(low));
+        } else {
+          asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed.words[i]) : "f"(high), "f"(low));
+        }
+      }
+      return packed;
+    }
+#endif
+    Array<T, N> elements;
+#pragma unroll
+    for (int i = 0; i < N; ++i) elements[i] = narrow<T>(values[i]);
+    return {bit_cast<decltype(words)>(elements)};
+  }
+
+  static OK_INLINE Vector all(Wide<T> value) {
+    Array<T, N> elements;
+#pragma unroll
+    for (int i = 0; i < N; ++i) elements[i] = narrow<T>(value);
+    return {bit_cast<decltype(words)>(elements)};
+  }
+};
+
+}  // namespace ok

@@ -1,0 +1,159 @@
+"""Load cubins into PyTorch's context, and launch them on its current stream."""
+
+import contextlib
+import ctypes
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel, nvrtc_version
+from opkiln.backends.runtime import Allocate, Run, allocate_on, quick_allocator
+from opkiln.core.errors import OpkilnError
+from opkiln.core.packing import packer
+from opkiln.core.plan import Fill, Launch, Source, Step
+from opkiln.core.registry import Target
+
+_MAX_ARGUMENT_BYTES = 4096
+_PORTABLE_CLUSTER = 8
+_CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+# A launch record: CUlaunchConfig (up to the stream, the stream, the rest), the length of the
+# arguments, and the arguments.
+_RECORD = "=32sQ24s{}s"
+_LENGTH_AT, _ARGUMENTS_AT = 56, 64
+
+
+class _ThreadState(threading.local):
+    """A launch record for each thread, and ready-made pointers into it."""
+
+    def __init__(self) -> None:
+        record = ctypes.create_string_buffer(_ARGUMENTS_AT + _MAX_ARGUMENT_BYTES)
+        at = ctypes.addressof(record)
+        # CU_LAUNCH_PARAM_BUFFER_POINTER, its value, CU_LAUNCH_PARAM_BUFFER_SIZE, its value, end.
+        extra = (ctypes.c_void_p * 5)(1, at + _ARGUMENTS_AT, 2, at + _LENGTH_AT, 0)
+        context = ctypes.c_void_p()
+        self.parts = (
+            memoryview(record),
+            ctypes.byref(record),
+            ctypes.byref(extra),
+            context,
+            ctypes.byref(context),
+        )
+
+
+_thread = _ThreadState()
+
+
+class CudaRuntime:
+    def __init__(self, device: torch.device) -> None:
+        nvrtc_version()  # says how to get cuda-bindings, if it is missing
+        from cuda.bindings import driver
+
+        facts = torch.cuda.get_device_properties(device)
+        self.target = Target("cuda", 10 * facts.major + facts.minor, facts.multi_processor_count)
+        if self.target.arch < OLDEST_ARCH:
+            raise OpkilnError(f"{facts.name} is sm_{self.target.arch}; opkiln needs sm_75 or later")
+        self._driver = driver
+        self._device = device
+        # The two calls made on every launch skip cuda-bindings, which costs microseconds each.
+        self._library = ctypes.CDLL("libcuda.so.1")
+        self._call("cuInit", 0)
+        self._context = self._call(
+            "cuDevicePrimaryCtxRetain", self._call("cuDeviceGet", device.index)
+        )
+        self._functions: dict[Source, Any] = {}
+        self._shared_limits: dict[int, int] = {}
+        self._cluster_attributes: dict[int, Any] = {}
+
+    def allocator(self, nbytes: int) -> Allocate:
+        quick, anywhere = quick_allocator(self._device), allocate_on(self._device)
+        if torch.cuda.device_count() == 1:
+            return quick
+        index, current = self._device.index, torch._C._cuda_getDevice
+        return lambda *layout: quick(*layout) if current() == index else anywhere(*layout)
+
+    def prepare(self, step: Step) -> Run:
+        return self._prepare_fill(step) if isinstance(step, Fill) else self._prepare_launch(step)
+
+    def _prepare_fill(self, step: Fill) -> Run:
+        def run(addresses: list[int], scalars: Sequence[Any]) -> None:
+            stream = torch._C._cuda_getCurrentRawStream(self._device.index)
+            with self._current():
+                self._call("cuMemsetD8Async", addresses[step.slot], step.byte, step.nbytes, stream)
+
+        return run
+
+    def _prepare_launch(self, step: Launch) -> Run:
+        if step.grid[0] >= 2**31 or max(step.grid[1:]) >= 2**16:
+            raise OpkilnError(f"{step.source.entry}: the grid {step.grid} is past CUDA's limits")
+        function = ctypes.c_void_p.from_param(int(self._load(step)))
+        pack, size = packer(step.arguments)
+        fill_record = struct.Struct(_RECORD.format(size)).pack_into
+        geometry = struct.pack("=7I4x", *step.grid, *step.block, step.shared_bytes)
+        attributes = struct.pack("=QI4xQ", *self._attributes(step.cluster), size)
+        launch, get_context = self._library.cuLaunchKernelEx, self._library.cuCtxGetCurrent
+        get_stream = torch._C._cuda_getCurrentRawStream
+        index, own_context = self._device.index, int(self._context)
+
+        def run(addresses: list[int], scalars: Sequence[Any]) -> None:
+            record, config, extra, context, context_pointer = _thread.parts
+            arguments = pack(addresses, scalars)
+            fill_record(record, 0, geometry, get_stream(index), attributes, arguments)
+            get_context(context_pointer)
+            if context.value == own_context:
+                status = launch(config, function, None, extra)
+            else:
+                with self._current():
+                    status = launch(config, function, None, extra)
+            if status:
+                self._fail(f"launching {step.source.entry}", status)
+
+        return run
+
+    def _load(self, step: Launch) -> Any:
+        """The step's function, allowed its shared memory and its cluster."""
+        with self._current():
+            if (function := self._functions.get(step.source)) is None:
+                binary = compile_kernel(step.source, self.target.arch)
+                module = self._call("cuModuleLoadData", binary.cubin)
+                function = self._call("cuModuleGetFunction", module, binary.symbol.encode())
+                self._functions[step.source] = function
+            # Other plans share the function, so its limit only ever grows.
+            if step.shared_bytes > self._shared_limits.get(int(function), 0):
+                self._shared_limits[int(function)] = step.shared_bytes
+                self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", step.shared_bytes)
+            if step.cluster > _PORTABLE_CLUSTER:
+                self._allow(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
+        return function
+
+    def _allow(self, function: Any, attribute: str, value: int) -> None:
+        name = getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+        self._call("cuFuncSetAttribute", function, name, value)
+
+    def _attributes(self, cluster: int) -> tuple[int, int]:
+        """The address and length of a CUlaunchAttribute array that lives as long as we do."""
+        if cluster == 1:
+            return 0, 0
+        attribute = (ctypes.c_uint32 * 18)(_CLUSTER_DIMENSION, 0, cluster, 1, 1)
+        return ctypes.addressof(self._cluster_attributes.setdefault(cluster, attribute)), 1
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        """Make this device's context current on the calling thread, then restore what was."""
+        self._call("cuCtxPushCurrent", self._context)
+        try:
+            yield
+        finally:
+            self._driver.cuCtxPopCurrent()
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        status, *results = getattr(self._driver, name)(*arguments)
+        if status:
+            self._fail(name, int(status))
+        return results[0] if results else None
+
+    def _fail(self, action: str, status: int) -> None:
+        _, text = self._driver.cuGetErrorString(self._driver.CUresult(status))
+        raise OpkilnError(f"{action} on {self._device} failed: {text.decode()} (error {status})")

@@ -1,0 +1,128 @@
+// The functions that activations are made of. On the CPU they have no branch and call no library,
+// so that loops over them vectorise.
+#pragma once
+#include "numeric.h"
+
+namespace ok {
+
+template <class T> constexpr T kLargest = sizeof(T) == 4 ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+
+template <class T>
+OK_INLINE T infinity() {
+  if constexpr (sizeof(T) == 4) {
+    return bit_cast<T>(0x7f800000);
+  } else {
+    return bit_cast<T>(0x7ff0000000000000);
+  }
+}
+
+// Horner's rule, with the highest power's coefficient first.
+template <class T, class... Coefficients>
+OK_INLINE T polynomial(T x, double highest, Coefficients... lower) {
+  T result = T(highest);
+  ((result = result * x + T(lower)), ...);
+  return result;
+}
+
+#ifdef __CUDACC__
+
+OK_INLINE float exp(float x) { return ::expf(x); }
+OK_INLINE double exp(double x) { return ::exp(x); }
+OK_INLINE float magnitude(float x) { return ::fabsf(x); }
+OK_INLINE double magnitude(double x) { return ::fabs(x); }
+// The larger of the two, where it does not matter what becomes of a NaN.
+OK_INLINE float quick_max(float a, float b) { return ::fmaxf(a, b); }
+OK_INLINE double quick_max(double a, double b) { return ::fmax(a, b); }
+
+#else
+
+// e^x = 2^n e^r, with n whole and r within ln(2)/2 of zero. Adding a large constant rounds to n and
+// leaves it in the low bits. The clamps make 2^n come out as exactly 0 or infinity, and keep NaN.
+OK_INLINE float exp(float x) {
+  x = smaller(larger(x, -88.0f), 88.8f);
+  float shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
+  float r = x - n * 0.693359375f + n * 2.12194440e-4f;
+  float near = polynomial(r, 1.39262508e-3, 8.36323288e-3, 4.16665542e-2, 1.66665767e-1, 0.5, 1, 1);
+  return near * bit_cast<float>((bit_cast<u32>(shifted) + 127) << 23);
+}
+
+OK_INLINE double exp(double x) {
+  x = smaller(larger(x, -709.0), 709.9);
+  double shifted = x * 1.4426950408889634 + 0x1.8p52, n = shifted - 0x1.8p52;
+  double r = x - n * 6.93147180369123816490e-1 - n * 1.90821492927058770002e-10;
+  double near = polynomial(
+      r, 2.5100472505694996e-8, 2.7620201591031547e-7, 2.7557268276905696e-6, 2.4801521057868204e-5,
+      1.9841269863171557e-4, 1.3888888917367081e-3, 8.333333333330039e-3, 4.1666666666623824e-2,
+      0.16666666666666669, 0.5000000000000001, 1, 1);
+  return near * bit_cast<double>((bit_cast<u64>(shifted) + 1023) << 52);
+}
+
+OK_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+OK_INLINE double magnitude(double x) { return __builtin_fabs(x); }
+template <class T> OK_INLINE T quick_max(T a, T b) { return a > b ? a : b; }
+
+#endif
+
+// e^x in two instructions on a GPU. Its relative error grows with |x|, by as much as rounding x
+// itself would cause, so it suits an x that is already a rounded result.
+template <class T>
+OK_INLINE T quick_exp(T x) {
+#if OK_PTX
+  if constexpr (kSame<T, float>) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+    return x;
+  }
+#endif
+  return exp(x);
+}
+
+// 1 / x, to within one unit in the last place.
+template <class T>
+OK_INLINE T reciprocal(T x) {
+#if OK_PTX
+  if constexpr (kSame<T, float>) {
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+  }
+#endif
+  return 1 / x;
+}
+
+// Stored is the type that the result is rounded to. 16 bits leave room for the quick exponential.
+// Where e^-x overflows, the result is 1 / infinity = 0, as it should be.
+template <class Stored>
+OK_INLINE Wide<Stored> sigmoid(Wide<Stored> x) {
+  return reciprocal(1 + (sizeof(Stored) == 2 ? quick_exp(-x) : exp(-x)));
+}
+
+// The standard normal distribution at x.
+template <class T>
+struct Normal {
+  T density, probability;
+
+  // The tail beyond |x| is e^(-x^2/2) t P(t) with t = 1 / (1 + |x|/4), where P is a Chebyshev fit.
+  // Unlike (1 + erf) / 2 this keeps its relative accuracy far to the left.
+  OK_INLINE explicit Normal(T x) {
+    T bell = quick_exp(T(-0.5) * x * x), tail;
+    if constexpr (sizeof(T) == 4) {
+      T t = reciprocal(1 + 0.25f * magnitude(x));
+      tail = bell * t * polynomial(t - 0.5f,
+          0.028784736, -0.0523691537, -0.058703554, 0.0607671705, 0.241730417, 0.373019609,
+          0.387135055, 0.303948599, 0.18882129);
+    } else {
+      T t = reciprocal(1 + 0.25 * magnitude(x));
+      tail = bell * t * polynomial(t - 0.5,
+          0.0020143056427327478, -0.0017266419827369878, -0.0040303332244513556,
+          0.0048912076969722688, 0.0040140758514530597, -0.0082967850288184312,
+          -0.0025029887675600635, 0.012111035974017203, 0.00072533179621965614,
+          -0.017992611246554855, -0.00048789548192189667, 0.029580055831667451,
+          0.0085340076851796402, -0.052186186984641149, -0.055675077110938297,
+          0.060321511658733458, 0.24158629955289243, 0.37304371592000724, 0.38713740074227554,
+          0.30394832098594421, 0.18882128260393782);
+    }
+    density = T(0.3989422804014327) * bell;
+    probability = x > 0 ? 1 - tail : tail;
+  }
+};
+
+}  // namespace ok

@@ -1,0 +1,31 @@
+"""The `opkiln` command: argument parsing and printing only."""
+
+import sys
+
+import typer
+
+from opkiln.cli.bench import bench
+from opkiln.cli.check import check
+from opkiln.cli.doctor import doctor
+from opkiln.cli.listing import list_kernels
+from opkiln.core.errors import OpkilnError
+
+app = typer.Typer(
+    help="Check and time tensor operators. Exit status: 0 fine, 1 a kernel failed, 2 bad usage.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("list")(list_kernels)
+app.command()(doctor)
+app.command()(check)
+app.command()(bench)
+
+
+def main() -> None:
+    try:
+        app(prog_name="opkiln")
+    except OpkilnError as error:
+        print(f"opkiln: {error}", file=sys.stderr)
+        sys.exit(2)

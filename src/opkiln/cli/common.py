@@ -1,0 +1,73 @@
+"""The options and the kinds of output that commands share."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, TypeVar
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+from rich.table import Table
+
+T = TypeVar("T")
+
+Ops = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[OP]...", help="Operators; all of them by default.", show_default=False
+    ),
+]
+Backends = Annotated[
+    list[str] | None,
+    typer.Option("--backend", help="cuda or cpu; repeatable. By default, the best device's."),
+]
+Dtypes = Annotated[
+    list[str] | None, typer.Option("--dtype", help="Such as float32 or bf16; repeatable.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def console() -> Console:
+    """Text is printed as it is, never read as markup. In a file or a pipe, rows stay whole."""
+    width = None if sys.stdout.isatty() else 200
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def table(*headings: str, numeric: Iterable[str] = (), title: str | None = None) -> Table:
+    result = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in headings:
+        is_number = heading in numeric
+        result.add_column(
+            heading, justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
+        )
+    return result
+
+
+def print_json(**fields: Any) -> None:
+    print(json.dumps({"schema": 1, **fields}, indent=1))
+
+
+def with_progress(items: Sequence[T], label: Callable[[T], str]) -> Iterator[T]:
+    """Yield the items, and show on stderr which one is being worked on."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+        for done, item in enumerate(items):
+            if time.monotonic() - last > _SECONDS_BETWEEN_LOG_LINES:
+                print(f"[{done}/{len(items)}] {label(item)}", file=sys.stderr)
+                last = time.monotonic()
+            yield item
+        return
+    columns = SpinnerColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
+    # Drawn only between items: a drawing thread would disturb the timings.
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False
+    ) as bar:
+        task = bar.add_task("", total=len(items))
+        for done, item in enumerate(items):
+            bar.update(task, completed=done, description=label(item), refresh=True)
+            yield item

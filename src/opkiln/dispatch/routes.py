@@ -1,0 +1,143 @@
+"""The one place that chooses how a call goes in.
+
+1. A direct launch: plain tensors, and nothing watching.
+2. A ctx-style `autograd.Function`, when a gradient is needed.
+3. A `setup_context` Function, under `torch.func`. It costs several times as much.
+4. `torch.ops.opkiln.*`, for whatever needs to see the call: compilers, modes and subclasses.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
+
+from opkiln.backends import resolve_backend
+from opkiln.core.contract import Operator
+from opkiln.core.errors import OpkilnError
+from opkiln.core.signature import Arguments, as_tuple
+from opkiln.dispatch import autograd
+from opkiln.dispatch.direct import launch, launch_into
+from opkiln.dispatch.planning import check_out, check_types, common_device
+
+
+def call(
+    op: Operator,
+    tensors: Arguments,
+    scalars: Arguments,
+    options: Arguments,
+    backend: str | None,
+    variant: str | None,
+    out: Any = None,
+) -> Any:
+    watched = (
+        is_dynamo_compiling()
+        or _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+        or (op.autocast_to_float32 and torch.is_autocast_enabled("cuda"))
+    )
+    if not (
+        watched
+        or out is not None
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    ):
+        for tensor in tensors:
+            kind = type(tensor)
+            if kind is Tensor or kind is Parameter:
+                if tensor.requires_grad and is_grad_enabled():
+                    break
+            elif tensor is not None:
+                break
+        else:
+            return launch(op, tensors, scalars, options, backend, variant)
+    return _route(op, tensors, scalars, options, backend, variant, out, bool(watched))
+
+
+def run(op: Operator, arguments: Arguments, backend: str | None, variant: str | None) -> Any:
+    """`call`, with the arguments in schema order."""
+    return call(op, *op.signature.split(arguments), backend, variant)
+
+
+def _route(
+    op: Operator,
+    tensors: Arguments,
+    scalars: Arguments,
+    options: Arguments,
+    backend: str | None,
+    variant: str | None,
+    out: Any,
+    watched: bool,
+) -> Any:
+    outs = () if out is None else _checked_outs(op, out)
+    needs_grad = False
+    for tensor in tensors + outs:
+        if type(tensor) is not Tensor and type(tensor) is not Parameter and tensor is not None:
+            check_types(op, tensors, scalars, options)
+            watched = True
+        needs_grad = needs_grad or (tensor is not None and tensor.requires_grad)
+    if outs and needs_grad and is_grad_enabled():
+        raise OpkilnError(
+            f"{op.base}: out= cannot be used when a gradient is needed; "
+            "leave it out, or call under torch.no_grad()"
+        )
+
+    if is_dynamo_compiling():
+        result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
+    else:
+        autograd.refuse_forward_mode(op, tensors + outs)
+        request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
+        if _are_functorch_transforms_active():
+            check_types(op, tensors, scalars, options)
+            result = autograd.apply_transformed(request, tensors)
+        elif watched:
+            check_types(op, tensors, scalars, options)
+            if (device := common_device(op, tensors + outs)).type != "meta":
+                resolve_backend(backend, device, op.base)
+            result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
+        elif outs:
+            launch_into(op, tensors, scalars, options, backend, variant, outs)
+            return out
+        else:
+            return autograd.apply(request, tensors)
+    if not outs:
+        return result
+    # Whatever is watching must see the write, so here out= is a result and then a copy.
+    check_out(op, outs, as_tuple(result))
+    for destination, value in zip(outs, as_tuple(result), strict=True):
+        destination.copy_(value)
+    return out
+
+
+def _forward(request: autograd.Request, tensors: Arguments) -> Any:
+    op, scalars, options, backend, variant = request[:5]
+    with_tangents = forward_ad._current_level >= 0  # none of them ours, but `call` would ask again
+    return (launch if with_tangents else call)(op, tensors, scalars, options, backend, variant)
+
+
+def _checked_outs(op: Operator, out: Any) -> Arguments:
+    outs = as_tuple(out)
+    if not outs or not all(isinstance(tensor, Tensor) for tensor in outs):
+        raise OpkilnError(f"{op.base}: out= must be a torch.Tensor, got {type(out).__name__}")
+    return outs
+
+
+def _through_torch_ops(
+    op: Operator,
+    tensors: Arguments,
+    scalars: Arguments,
+    options: Arguments,
+    backend: str | None,
+    variant: str | None,
+) -> Any:
+    function = getattr(getattr(torch.ops.opkiln, op.base), op.overload)
+    return function(*op.signature.join(tensors, scalars, options), backend=backend, variant=variant)

@@ -1,0 +1,1 @@
+"""One folder for each operator or close family: its contract, and its kernels by backend."""

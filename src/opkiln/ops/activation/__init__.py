@@ -1,0 +1,195 @@
+"""relu, leaky_relu, sigmoid, silu and clip."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from opkiln.core.contract import Case, Gradient, Operator, Terms
+from opkiln.core.errors import OpkilnError
+from opkiln.core.samples import Samples
+from opkiln.core.tensors import TensorInfo, dense_like
+from opkiln.dispatch import call, declare
+from opkiln.ops.arguments import check_alike
+from opkiln.ops.pointwise import elementwise, like_input, on_both, one_tensor, unary_cases
+
+_FUNCTORS = Path(__file__).with_name("activation.h")
+
+
+def relu(
+    x: Tensor,
+    /,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`max(x, 0)`. NaN passes through, and the gradient at 0 is 0."""
+    return call(RELU, (x,), (), (), backend, variant, out)
+
+
+def leaky_relu(
+    x: Tensor,
+    /,
+    negative_slope: float = 0.01,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x` where it is positive, else `negative_slope * x`. The gradient at 0 is the slope."""
+    return call(LEAKY_RELU, (x,), (negative_slope,), (), backend, variant, out)
+
+
+def sigmoid(
+    x: Tensor,
+    /,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return call(SIGMOID, (x,), (), (), backend, variant, out)
+
+
+def silu(
+    x: Tensor,
+    /,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return call(SILU, (x,), (), (), backend, variant, out)
+
+
+def clip(
+    x: Tensor,
+    /,
+    min: float | None = None,
+    max: float | None = None,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x` held between two numbers, as `torch.clamp`. The gradient on a bound is 1."""
+    if min is None and max is None:
+        raise OpkilnError("clip: min and max are both None; give at least one of them")
+    bounds = (-math.inf if min is None else min, math.inf if max is None else max)
+    return call(CLIP, (x,), bounds, (), backend, variant, out)
+
+
+def _infer(x: TensorInfo, *scalars: complex) -> TensorInfo:
+    if any(isinstance(scalar, complex) for scalar in scalars):
+        raise OpkilnError("its numbers must be real, got a complex one")
+    return like_input(x)
+
+
+def _infer_grad(grad: TensorInfo, saved: TensorInfo, *_: Any) -> TensorInfo:
+    check_alike(grad, saved)
+    return dense_like(saved.shape, saved.dtype, saved, grad)
+
+
+def _cases(*settings: tuple[float, ...]) -> Callable[[Samples], Iterator[Case]]:
+    """The first setting of the scalars meets every layout, and each meets the special values."""
+
+    def cases(samples: Samples) -> Iterator[Case]:
+        yield from unary_cases(samples, *settings[0])
+        for scalars in settings:
+            yield Case(f"extremes {scalars}", (samples.extremes(), *scalars))
+            yield Case(f"NaN and infinity {scalars}", (samples.non_finite(), *scalars))
+
+    return cases
+
+
+def _activation(
+    name: str,
+    scalars: str = "",
+    *,
+    saves_output: bool = False,
+    gradient_terms: Callable[..., list[Terms]] | None = None,
+    terms: Callable[..., Terms] = lambda x, *_: Terms(),
+    **contract: Any,
+) -> Operator:
+    """Declare `name` and `name_grad`, whose functors are `Name` and `NameGrad`."""
+    functor = name.title().replace("_", "")
+    saved = "y" if saves_output else "x"
+    grad = Operator(
+        f"{name}_grad", f"(Tensor grad, Tensor {saved}{scalars}) -> Tensor", _infer_grad
+    )
+    gradient = Gradient(
+        lambda b: [b.run(grad, *b.grads, *b.saved, *b.attributes)],
+        saves_inputs=not saves_output,
+        saves_outputs=saves_output,
+        terms=gradient_terms,
+    )
+    schema = f"(Tensor x{scalars}) -> Tensor"
+    op = Operator(name, schema, _infer, terms=terms, gradient=gradient, in_place=True, **contract)
+    declare(op, **elementwise(_FUNCTORS, functor))
+    declare(grad, **elementwise(_FUNCTORS, f"{functor}Grad"))
+    return op
+
+
+def _clip_reference(x: Tensor, low: float, high: float) -> Tensor:
+    clamped = torch.clamp(x, low, high)
+    # Versions of PyTorch differ on the gradient at a bound, so spell ours out.
+    return (
+        torch.where((x >= low) & (x <= high), x, clamped.detach()) if x.requires_grad else clamped
+    )
+
+
+RELU = _activation(
+    "relu",
+    saves_output=True,
+    reference=torch.relu,
+    flops_per_element=1,
+    cases=_cases(()),
+    workloads=on_both(one_tensor(), (25_000_000,)),
+    peers={"flag_gems": lambda gems, x: gems.relu(x)},
+)
+LEAKY_RELU = _activation(
+    "leaky_relu",
+    ", Scalar negative_slope",
+    reference=F.leaky_relu,
+    flops_per_element=2,
+    cases=_cases((0.01,), (-0.5,)),
+    workloads=on_both(one_tensor(0.01), (50_000_000,)),
+)
+SIGMOID = _activation(
+    "sigmoid",
+    saves_output=True,
+    reference=torch.sigmoid,
+    # An error in the last place of x is x times as large, relatively, in exp(x).
+    terms=lambda x: Terms(torch.sigmoid(x) * (1 + x.clamp(-800, 0).abs())),
+    gradient_terms=lambda g, x: [Terms(g.abs(), stored=g.abs() * torch.sigmoid(x))],
+    flops_per_element=4,
+    cases=_cases(()),
+    workloads=on_both(one_tensor(), (50_000_000,)),
+    peers={"flag_gems": lambda gems, x: gems.sigmoid(x)},
+)
+SILU = _activation(
+    "silu",
+    reference=F.silu,
+    terms=lambda x: Terms(x.abs()),
+    gradient_terms=lambda g, x: [Terms(g.abs() * (1 + x.abs().clamp(max=40)))],
+    flops_per_element=5,
+    cases=_cases(()),
+    workloads=on_both(one_tensor(), (2**27,), torch.bfloat16),
+    peers={"flag_gems": lambda gems, x: gems.silu(x)},
+)
+CLIP = _activation(
+    "clip",
+    ", Scalar min, Scalar max",
+    reference=_clip_reference,
+    flops_per_element=2,
+    cases=_cases((-1.0, 2.0), (-3, 12), (-math.inf, 1.0), (2.0, -1.0), (math.nan, 1.0)),
+    workloads=on_both(one_tensor(-0.5, 1.0), (50_000_000,)),
+    peers={"flag_gems": lambda gems, x, low, high: gems.clamp(x, low, high)},
+)

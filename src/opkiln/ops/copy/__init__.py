@@ -1,0 +1,142 @@
+"""copy and reshape. Where the two sides run along different dimensions, they are a transpose."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from opkiln.backends import resolve_backend
+from opkiln.backends.pointwise import Loop, moving, operands
+from opkiln.core.contract import Backward, Case, Gradient, Operator
+from opkiln.core.dtypes import EVERY_DTYPE
+from opkiln.core.errors import OpkilnError
+from opkiln.core.registry import Call, candidates
+from opkiln.core.samples import Samples
+from opkiln.core.tensors import Shape, TensorInfo, dense
+from opkiln.dispatch import call, declare
+from opkiln.ops.arguments import integers
+from opkiln.ops.pointwise import like_input, on_both, one_tensor, unary_cases
+from opkiln.ops.transpose import copy_variants
+
+
+def copy(
+    x: Tensor,
+    /,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A copy with every bit kept, as `torch.clone`. With `out=`, any strides to any strides."""
+    return call(COPY, (x,), (), (), backend, variant, out)
+
+
+def reshape(
+    x: Tensor,
+    /,
+    shape: Sequence[int] | int,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+) -> Tensor:
+    """As `torch.reshape`: a view where the strides allow, else a copy. One size may be -1."""
+    sizes = integers("reshape", "shape", shape)
+    if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested:
+        resolved = _resolved(tuple(x.shape), sizes)
+        if resolved is not None and _can_view(x, resolved):
+            if (backend, variant) != (None, None) and not torch.compiler.is_compiling():
+                candidates(RESHAPE, resolve_backend(backend, x.device, "reshape"), variant)
+            return x.view(resolved)
+    return call(RESHAPE, (x,), (), (sizes,), backend, variant)
+
+
+def _resolved(old: Shape, new: Shape) -> Shape | None:
+    """`new` with its -1 worked out; None if it cannot hold the elements of `old`."""
+    count, known = math.prod(old), math.prod([size for size in new if size != -1])
+    unknowns = len([size for size in new if size == -1])
+    if any(size < -1 for size in new) or unknowns > 1:
+        return None
+    if unknowns == 0:
+        return new if known == count else None
+    if known == 0 or count % known != 0:
+        return None
+    return tuple([count // known if size == -1 else size for size in new])
+
+
+def _can_view(x: Tensor, shape: Shape) -> bool:
+    """Wherever x's memory breaks between two dimensions, `shape` must have a boundary too."""
+    if x.numel() == 0 or x.is_contiguous():
+        return True
+    boundaries = [math.prod(shape[dim:]) for dim in range(len(shape))]
+    count, expected = 1, 0
+    for dim in reversed(range(x.dim())):
+        if x.shape[dim] == 1:
+            continue
+        if count > 1 and x.stride(dim) != expected and not any(count == b for b in boundaries):
+            return False
+        count, expected = count * x.shape[dim], x.stride(dim) * x.shape[dim]
+    return True
+
+
+def _infer_reshape(x: TensorInfo, shape: Shape) -> TensorInfo:
+    if (resolved := _resolved(x.shape, shape)) is None:
+        raise OpkilnError(
+            f"shape {shape} cannot hold the {x.numel} elements of shape {x.shape}; "
+            "the sizes must multiply to that, and at most one may be -1"
+        )
+    return dense(resolved, x.dtype)
+
+
+def _reshape_loop(call: Call) -> Loop:
+    y, x = operands(call, bits=True)
+    return moving(x.info.shape, replace(y, strides=dense(x.info.shape, x.info.dtype).strides), x)
+
+
+def _reshape_gradient(b: Backward) -> list[Tensor]:
+    (grad,), (shape,) = b.grads, b.shapes
+    return [grad.view(shape) if _can_view(grad, shape) else b.run(RESHAPE, grad, shape)]
+
+
+def _reshape_cases(samples: Samples) -> Iterator[Case]:
+    for label, x in samples.layouts(40, 3, 48):
+        yield Case(label, (x, (-1, 20)))
+    yield Case("empty", (samples.random(0, 4), (2, 0)))
+    yield Case("to 0-d", (samples.random(1, 1), ()))
+
+
+def _heads_last(samples: Samples, shape: Shape) -> tuple[Tensor, Shape]:
+    """Merging attention heads: the reshape that models cannot get as a view."""
+    x = samples.random(*shape)
+    return (x.transpose(-3, -2) if x.dim() > 2 else x), (-1,)
+
+
+COPY = declare(
+    Operator(
+        "copy",
+        "(Tensor x) -> Tensor",
+        like_input,
+        dtypes=EVERY_DTYPE,
+        reference=torch.clone,
+        gradient=Gradient(lambda b: b.grads),
+        in_place=True,
+        cases=unary_cases,
+        workloads=on_both(one_tensor(), (2**27,)),
+    ),
+    **copy_variants(lambda call: moving(call.inputs[0].shape, *operands(call, bits=True))),
+)
+# The registered operator always copies, since a schema cannot say "sometimes a view".
+RESHAPE: Operator = declare(
+    Operator(
+        "reshape",
+        "(Tensor x, SymInt[] shape) -> Tensor",
+        _infer_reshape,
+        dtypes=EVERY_DTYPE,
+        reference=torch.reshape,
+        gradient=Gradient(_reshape_gradient),
+        cases=_reshape_cases,
+        workloads=on_both(_heads_last, (8, 32, 4096, 128), torch.bfloat16, (2, 8, 256, 64)),
+    ),
+    **copy_variants(_reshape_loop),
+)

@@ -1,0 +1,36 @@
+// 32-bit FNV-1a over an element's four bytes, low byte first, applied again and again.
+#pragma once
+#include "numeric.h"
+
+namespace ok {
+
+OK_INLINE u32 fnv1a(u32 x) {
+  u32 hash = 2166136261u;
+#pragma unroll
+  for (int byte = 0; byte < 4; ++byte) hash = (hash ^ (x >> 8 * byte & 0xff)) * 16777619u;
+  return hash;
+}
+
+struct Fnv1a {
+  i32 rounds;
+  OK_INLINE void operator()(u32& y, u32 x) const {
+    for (i32 round = 0; round < rounds; ++round) x = fnv1a(x);
+    y = x;
+  }
+};
+
+#ifndef __CUDACC__
+// Only an innermost loop vectorises, so on the CPU the rounds go outside, over a cached piece.
+OK_INLINE void apply_run(Fnv1a f, i64 n, u32* y, u32* x) {
+  constexpr i64 kPiece = 512;
+  for (i64 begin = 0; begin < n; begin += kPiece) {
+    i64 end = smaller(begin + kPiece, n);
+    for (i64 i = begin; i < end; ++i) y[i] = x[i];
+    for (i32 round = 0; round < f.rounds; ++round) {
+      for (i64 i = begin; i < end; ++i) y[i] = fnv1a(y[i]);
+    }
+  }
+}
+#endif
+
+}  // namespace ok

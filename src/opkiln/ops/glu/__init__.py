@@ -1,0 +1,206 @@
+"""swiglu and geglu, over the two halves of one tensor or over a pair of tensors."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from opkiln.backends.pointwise import Loop, operands
+from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.dtypes import cpp_type
+from opkiln.core.errors import OpkilnError
+from opkiln.core.plan import instance
+from opkiln.core.registry import Call
+from opkiln.core.samples import Samples
+from opkiln.core.tensors import TensorInfo, dense_like
+from opkiln.dispatch import call, declare
+from opkiln.ops.arguments import broadcast_shape, check_alike, promoted_dtype
+from opkiln.ops.pointwise import SHAPES, elementwise, on_both, one_tensor, two_tensors, variants
+from opkiln.ops.reduce import broadcast_terms, sum_to_shape
+
+_FUNCTORS = Path(__file__).with_name("glu.h")
+Formula = Callable[[Tensor, Tensor], Tensor]
+
+
+def swiglu(
+    x: Tensor,
+    /,
+    up: Tensor | None = None,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`silu(first half) * second half` of the last dimension; with `up`, `silu(x) * up`."""
+    if up is None:
+        return call(SWIGLU, (x,), (), (), backend, variant, out)
+    return call(SWIGLU_PAIR, (x, up), (), (), backend, variant, out)
+
+
+def geglu(
+    x: Tensor,
+    /,
+    gate: Tensor | None = None,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`first half * gelu(second half)` of the last dimension; with `gate`, `x * gelu(gate)`.
+
+    GELU is the erf form. Mind that `swiglu` gates the other half.
+    """
+    if gate is None:
+        return call(GEGLU, (x,), (), (), backend, variant, out)
+    return call(GEGLU_PAIR, (x, gate), (), (), backend, variant, out)
+
+
+def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
+    first, second = x.split([x.shape[-1] // 2] * 2, -1)
+    return first, second
+
+
+def _halves_loop(functor: str) -> Callable[[Call], Loop]:
+    """Each tensor of the full width becomes two operands."""
+
+    def describe(call: Call) -> Loop:
+        x = call.inputs[-1]
+        half = x.shape[-1] // 2
+        views = []
+        for view in operands(call):
+            views += [view, view.from_index(-1, half)] if view.info.shape == x.shape else [view]
+        return Loop(_FUNCTORS, instance(functor, cpp_type(x.dtype)), (*x.shape[:-1], half), views)
+
+    return describe
+
+
+def _gradient_terms(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Each half's gradient has the other half as a factor, but not itself: a NaN there is no term."""
+    return g.abs() * (1 + a.abs().nan_to_num(0, 0)) * (1 + b.abs().nan_to_num(0, 0))
+
+
+def _halves_cases(samples: Samples) -> Iterator[Case]:
+    for shape in [(0,), (0, 6), (2,), (14,), (4096,), (9, 2 * 515), (3, 2, 2)]:
+        yield Case(f"shape {shape}", (samples.random(*shape, scale=3.0),))
+    for label, x in samples.layouts(5, 6, 48):
+        yield Case(label, (x,))
+    for label, values in [("extremes", samples.extremes()), ("NaN", samples.non_finite())]:
+        moderate = torch.full_like(values, 0.25)
+        yield Case(f"{label} first", (torch.cat([values, moderate]),))
+        yield Case(f"{label} second", (torch.cat([moderate, values]),))
+
+
+def _pair_cases(samples: Samples) -> Iterator[Case]:
+    for shape in SHAPES:
+        yield Case(f"shape {shape}", two_tensors(samples, shape))
+    yield Case("gapped rows", (samples.gapped(6, 40), samples.random(6, 40)))
+    yield Case("broadcast", (samples.random(6, 40), samples.random(40)))
+
+
+def _over_halves(name: str, second: str, formula: Formula, **contract: Any) -> Operator:
+    def infer(x: TensorInfo) -> TensorInfo:
+        if x.rank == 0 or x.shape[-1] % 2:
+            raise OpkilnError(
+                f"the last dimension must be even, got shape {x.shape}; "
+                f"pass the two halves as {name}(x, {second})"
+            )
+        half = TensorInfo((*x.shape[:-1], x.shape[-1] // 2), x.strides, x.dtype)
+        return dense_like(half.shape, x.dtype, half)
+
+    def infer_grad(grad: TensorInfo, x: TensorInfo) -> TensorInfo:
+        check_alike(grad, infer(x))
+        return dense_like(x.shape, x.dtype, x)
+
+    grad = Operator(f"{name}_grad", "(Tensor grad, Tensor x) -> Tensor", infer_grad)
+    op = Operator(
+        name,
+        "(Tensor x) -> Tensor",
+        infer,
+        reference=lambda x: formula(*_halves(x)),
+        terms=lambda x: Terms(torch.mul(*_halves(x)).abs()),
+        gradient=Gradient(
+            lambda b: [b.run(grad, *b.grads, *b.saved)],
+            saves_inputs=True,
+            terms=lambda g, x: [Terms(torch.cat([_gradient_terms(g, *_halves(x))] * 2, -1))],
+        ),
+        flops_per_element=6,
+        cases=_halves_cases,
+        **contract,
+    )
+    declare(op, **variants(_halves_loop(name.title())))
+    declare(grad, **variants(_halves_loop(f"{name.title()}Grad")))
+    return op
+
+
+def _over_pair(name: str, second: str, formula: Formula) -> Operator:
+    def infer(x: TensorInfo, other: TensorInfo) -> TensorInfo:
+        return dense_like(broadcast_shape(x, other), promoted_dtype(x, other), x, other)
+
+    def infer_grad(grad: TensorInfo, x: TensorInfo, other: TensorInfo) -> list[TensorInfo]:
+        check_alike(grad, result := infer(x, other))
+        return [result, result]
+
+    def gradient(b: Backward) -> list[Tensor | None]:
+        both = zip(b.run(grad, *b.grads, *b.saved), b.shapes, b.needed, strict=True)
+        return [sum_to_shape(b, each, shape) if needed else None for each, shape, needed in both]
+
+    def gradient_terms(g: Tensor, *inputs: Tensor) -> list[Terms]:
+        size = _gradient_terms(g, *inputs)
+        # The terms of a broadcast input's gradient are stored before they are summed.
+        terms = [broadcast_terms(size, x) for x in inputs]
+        return [t._replace(stored=t.size / 4) if t.number > 1 else t for t in terms]
+
+    tensors = f"Tensor x, Tensor {second}"
+    grad = Operator(
+        f"{name}_grad.pair", f"(Tensor grad, {tensors}) -> (Tensor, Tensor)", infer_grad
+    )
+    op = Operator(
+        f"{name}.pair",
+        f"({tensors}) -> Tensor",
+        infer,
+        reference=formula,
+        terms=lambda a, b: Terms((a * b).abs()),
+        gradient=Gradient(gradient, saves_inputs=True, terms=gradient_terms),
+        in_place=True,
+        flops_per_element=12,
+        cases=_pair_cases,
+    )
+    declare(op, **elementwise(_FUNCTORS, name.title()))
+    declare(grad, **elementwise(_FUNCTORS, f"{name.title()}Grad"))
+    return op
+
+
+def _swiglu(first: Tensor, second: Tensor) -> Tensor:
+    return F.silu(first) * second
+
+
+def _geglu(first: Tensor, second: Tensor) -> Tensor:
+    return first * F.gelu(second)
+
+
+_WORKLOADS = on_both(one_tensor(), (8192, 28672), torch.bfloat16)
+SWIGLU = _over_halves(
+    "swiglu",
+    "up",
+    _swiglu,
+    workloads=(
+        *_WORKLOADS,
+        Workload("cuda", (8192, 28672), torch.bfloat16, one_tensor(), backward=True),
+    ),
+    peers={
+        "flag_gems": lambda gems, x: gems.silu_and_mul(*_halves(x)),
+        "liger_kernel.ops.swiglu": lambda liger, x: liger.LigerFusedGateUpSiLUMulFunction.apply(x),
+    },
+)
+SWIGLU_PAIR = _over_pair("swiglu", "up", _swiglu)
+GEGLU = _over_halves(
+    "geglu",
+    "gate",
+    _geglu,
+    workloads=_WORKLOADS,
+    peers={"flag_gems": lambda gems, x: gems.gelu_and_mul(*reversed(_halves(x)))},
+)
+GEGLU_PAIR = _over_pair("geglu", "gate", _geglu)

@@ -1,0 +1,160 @@
+"""sum, over any set of dimensions."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.dtypes import NUMBERS
+from opkiln.core.errors import OpkilnError
+from opkiln.core.samples import Samples
+from opkiln.core.tensors import Shape, TensorInfo, dense
+from opkiln.dispatch import call, declare
+from opkiln.ops.arguments import checked_dim, integers
+from opkiln.ops.pointwise import one_tensor
+from opkiln.ops.reduce import cpu, cuda
+from opkiln.ops.reduce.reduction import reduced_dims, sum_dtype
+
+
+def sum(
+    x: Tensor,
+    /,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The sum over `dim`, or over everything, with the same bits on every run.
+
+    16-bit floats add up in float32, and integers give int64.
+    """
+    dims = () if dim is None else integers("sum", "dim", dim)
+    return call(SUM, (x,), (), (dims, keepdim), backend, variant, out)
+
+
+def sum_to_shape(b: Backward, grad: Tensor, shape: Shape) -> Tensor:
+    """The gradient of a broadcast from `shape`."""
+    padded = (1,) * (grad.dim() - len(shape)) + shape
+    dims = tuple(dim for dim, size in enumerate(padded) if size != grad.shape[dim])
+    summed: Tensor = b.run(SUM, grad, dims, True) if dims else grad
+    return summed if summed.dim() == len(shape) else summed.view(shape)
+
+
+def broadcast_terms(size: Tensor, x: Tensor) -> Terms:
+    """The terms of x's gradient, from their sizes at the shape that x was broadcast to."""
+    return Terms(size.sum_to_size(x.shape), size.numel() // max(x.numel(), 1))
+
+
+def _result_shape(x: TensorInfo, dims: Shape, keepdim: bool) -> Shape:
+    if len({checked_dim(dim, x) for dim in dims}) < len(dims):
+        raise OpkilnError(f"dim {dims} names a dimension of shape {x.shape} more than once")
+    reduced = reduced_dims(x.rank, dims)
+    sizes = enumerate(x.shape)
+    return tuple(
+        1 if dim in reduced else size for dim, size in sizes if keepdim or dim not in reduced
+    )
+
+
+def _kept_as_ones(result: Tensor, shape: Shape, dims: Shape, keepdim: bool) -> Tensor:
+    """A view of a reduction's result that broadcasts against its input."""
+    for dim in () if keepdim else reduced_dims(len(shape), dims):
+        result = result.unsqueeze(dim)
+    return result
+
+
+def _sum_gradient(b: Backward) -> list[Tensor]:
+    return [_kept_as_ones(*b.grads, *b.shapes, *b.attributes).expand(*b.shapes)]
+
+
+def _sum_terms(x: Tensor, dims: Shape, keepdim: bool) -> Terms:
+    number = math.prod(x.shape[dim] for dim in reduced_dims(x.dim(), dims))
+    return Terms(torch.sum(x.abs(), dims, keepdim), number)
+
+
+def _shape_cases(samples: Samples) -> Iterator[Case]:
+    for shape, dims in [
+        ((), ()),
+        ((0, 5), (1,)),
+        ((1,), (0,)),
+        ((300, 5), (-1,)),
+        ((9, 1031), (1,)),
+        ((4096,), ()),
+        ((70, 48), (0,)),
+        ((1031, 3), (0,)),
+        ((3, 40, 33), (1,)),
+        ((6, 5, 32), (0, 2)),
+        ((2, 3, 4, 5, 6), (3, 0)),
+        ((7, 1), (1,)),
+    ]:
+        yield Case(f"shape {shape}, dim {dims}", (samples.random(*shape), dims, len(shape) == 3))
+    for label, x in samples.layouts(5, 6, 40):
+        yield Case(f"{label}, all", (x, (), False))
+        yield Case(f"{label}, dim 1", (x, (1,), False))
+
+
+def spiked(samples: Samples, *shape: int) -> Tensor:
+    """Sparse small integers, with spikes at the ends and at tile edges of the first dimension.
+
+    Every partial sum is exact, and each total fits in 8 bits, so no dropped element can hide.
+    """
+    x = torch.zeros(shape, device=samples.device)
+    edges = [edge for power in range(5, 20) for edge in (2**power - 1, 2**power)]
+    x[[edge for edge in edges if edge < shape[0]]] = 1
+    x[:: shape[0] // 97 + 1] += 1
+    x[0] += 16
+    x[-1] += 32
+    return x.to(samples.dtype)
+
+
+def _sum_cases(samples: Samples) -> Iterator[Case]:
+    yield from _shape_cases(samples)
+    yield Case("nothing to add", (samples.random(3, 0), (1,), False))
+    for label, x, dim in [
+        ("one long row", spiked(samples, 300_001), 0),
+        ("long rows", spiked(samples, 70_001, 3).T.contiguous(), 1),
+        ("long columns", spiked(samples, 20_001, 16), 0),
+    ]:
+        yield Case(label, (x, (dim,), False), exact=True)
+    if samples.dtype.is_floating_point:
+        yield Case("NaN and infinity", (samples.non_finite().view(19, 7), (0,), False))
+        swing = torch.tensor([64.0, -60.0], dtype=samples.dtype, device=samples.device)
+        x = swing.repeat_interleave(4096).repeat(3, 1)
+        yield Case("partial sums past float16", (x, (1,), False), exact=True)
+
+
+def _workloads() -> tuple[Workload, ...]:
+    everything, down = one_tensor((), False), one_tensor((0,), False)
+    return (
+        Workload("cuda", (2**27,), torch.float32, everything),
+        Workload("cuda", (32768, 8192), torch.bfloat16, down, "dim 0"),
+        Workload("cpu", (2**22,), torch.float32, everything),
+        Workload("cpu", (2048, 2048), torch.float32, down, "dim 0"),
+    )
+
+
+SUM = declare(
+    Operator(
+        "sum",
+        "(Tensor x, int[] dim, bool keepdim) -> Tensor",
+        lambda x, dims, keepdim: dense(_result_shape(x, dims, keepdim), sum_dtype(x.dtype)),
+        dtypes=NUMBERS,
+        reference=torch.sum,
+        terms=_sum_terms,
+        gradient=Gradient(_sum_gradient),
+        autocast_to_float32=True,
+        flops_per_element=1,
+        cases=_sum_cases,
+        workloads=_workloads(),
+        peers={
+            "flag_gems": lambda gems, x, dims, keepdim: (
+                gems.sum_dim(x, list(dims), keepdim) if dims else gems.sum(x)
+            )
+        },
+    ),
+    cuda=cuda.variants("Sum"),
+    cpu=cpu.variants("Sum"),
+)

@@ -1,0 +1,65 @@
+// The tuned reduction, where memory runs across results, as in a sum down a matrix's columns.
+//
+// A vector now holds one term of each of kWidth results. kAcross threads take neighbouring
+// vectors, which coalesces, and the rest of the block shares out the terms.
+#include "reduction.h"
+#include "vector.cuh"
+
+namespace ok {
+
+// r.kept counts vectors, and `y_step` lies between the results of one.
+template <int kThreads, int kAcross, int kWidth, int kUnroll, class R>
+__global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Index y_step) {
+  using Index = typename R::Index;
+  using Run = Vector<typename R::Input, kWidth>;
+  constexpr int kDown = kThreads / kAcross;
+  int across = threadIdx.x % kAcross, down = threadIdx.x / kAcross;
+  Index position = Index(blockIdx.x) * kAcross + across;
+  bool exists = position < r.kept.count;
+  auto offsets = r.kept.offsets(exists ? position : 0);
+  auto* x = r.x + offsets[1];
+  Index terms = exists ? r.reduced.count : 0;
+
+  typename R::Value totals[kWidth];
+#pragma unroll
+  for (auto& total : totals) total = R::identity();
+  constexpr Index kStep = kDown * kUnroll;
+  for (Index first = blockIdx.y * kStep + down; first < terms; first += gridDim.y * kStep) {
+    Run runs[kUnroll];
+#pragma unroll
+    for (int u = 0; u < kUnroll; ++u) {
+      runs[u] = Run::all(R::neutral_term());
+      if (first + u * kDown < terms) runs[u] = Run::load(x + r.reduced.offsets(first + u * kDown)[0]);
+    }
+    // A batch is added up by itself first, which shortens the chain that rounding errors grow along.
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) {
+      auto batch = R::lift(runs[0].unpack()[i]);
+#pragma unroll
+      for (int u = 1; u < kUnroll; ++u) batch = R::combine(batch, R::lift(runs[u].unpack()[i]));
+      totals[i] = R::combine(totals[i], batch);
+    }
+  }
+
+  if constexpr (kDown > 1) {
+    __shared__ typename R::Value shared[kWidth][kThreads];
+#pragma unroll
+    for (int half = kDown / 2; half > 0; half /= 2) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        if (half <= down && down < 2 * half) shared[i][threadIdx.x] = totals[i];
+      }
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        if (down < half) totals[i] = R::combine(totals[i], shared[i][threadIdx.x + half * kAcross]);
+      }
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) {
+    if (exists && down == 0) r.store(offsets[0] + i * y_step, blockIdx.y, totals[i]);
+  }
+}
+
+}  // namespace ok

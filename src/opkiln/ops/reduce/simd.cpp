@@ -1,0 +1,86 @@
+// Reductions on the CPU, with SIMD along whichever way memory runs.
+//
+// Short stretches are combined in the value's own type, and those results in a carry that for
+// float is double, so the error does not grow with the length.
+#include "parallel.h"
+#include "reduction.h"
+#include "simd.h"
+
+namespace ok {
+
+template <class V> using Carry = If<kSame<V, float>, double, If<kSame<V, Complex<float>>, Complex<double>, V>>;
+
+template <template <class> class Combiner, class V, class... Rest>
+Combiner<Carry<V>> carrier_of(Reduction<Combiner<V>, Rest...>);
+
+constexpr i64 kStretch = 4096;
+
+// r.reduced has a position for each run of `length` terms, `step` apart.
+template <class R>
+void reduce_rows(R r, i64 parts, i64 length, i64 step) {
+  using Value = typename R::Value;
+  using Carrier = decltype(carrier_of(r));
+  i64 terms = r.reduced.count * length, per_part = ceil_div(terms, parts);
+
+  parallel_for(r.kept.count * parts, per_part / 2 + 8, [&](i64 begin, i64 end) {
+    alignas(64) Wide<typename R::Input> buffer[kStretch];
+    for (i64 item = begin; item < end; ++item) {
+      i64 part = parts > 1 ? item % parts : 0, last = smaller(terms, (part + 1) * per_part);
+      auto offsets = r.kept.offsets(parts > 1 ? item / parts : item);
+      auto carry = Carrier::identity();
+      for (i64 term = part * per_part, n; term < last; term += n) {
+        i64 run = term < length ? 0 : term / length, at = term - run * length;
+        n = smaller(kStretch, smaller(length - at, last - term));
+        auto* x = read_run(r.x + offsets[1] + r.reduced.offsets(run)[0] + at * step, step, n, buffer);
+        Value stretch = fold(n, R::identity(), [=](i64 i) { return R::lift(x[i]); }, R::combine);
+        carry = Carrier::combine(carry, promote<Carry<Value>>(stretch));
+      }
+      r.store(offsets[0], part, promote<Value>(carry));
+    }
+  });
+}
+
+// r.kept has a position for each strip of up to kStrip results, out of `breadth` side by side.
+template <int kStrip, class R>
+void reduce_columns(R r, i64 parts, i64 breadth, i64 y_step, i64 x_step) {
+  using Value = typename R::Value;
+  using Carrier = decltype(carrier_of(r));
+  constexpr int kAtOnce = 4, kPerCarry = 32;
+  i64 strips = ceil_div<i64>(breadth, kStrip), per_part = ceil_div(r.reduced.count, parts);
+
+  parallel_for(parts * r.kept.count, per_part * smaller<i64>(kStrip, breadth) / 2, [&](i64 begin, i64 end) {
+    alignas(64) Wide<typename R::Input> buffers[kAtOnce][kStrip];
+    alignas(64) Value totals[kStrip];
+    alignas(64) Carry<Value> carries[kStrip];
+    for (i64 item = begin; item < end; ++item) {
+      i64 part = item / r.kept.count, strip = item % r.kept.count;
+      i64 n = smaller<i64>(kStrip, breadth - strip % strips * kStrip);
+      i64 term = part * per_part, last = smaller(r.reduced.count, term + per_part);
+      auto offsets = r.kept.offsets(strip);
+      auto read = [&](int k) { return read_run(r.x + offsets[1] + r.reduced.offsets(term + k)[0], x_step, n, buffers[k]); };
+
+      for (i64 i = 0; i < n; ++i) carries[i] = Carrier::identity(), totals[i] = R::identity();
+      while (term < last) {
+        i64 stop = smaller(last, term + kPerCarry);
+        for (; term + kAtOnce <= stop; term += kAtOnce) {
+          auto *a = read(0), *b = read(1), *c = read(2), *d = read(3);
+          OK_SIMD for (i64 i = 0; i < n; ++i) {
+            Value ab = R::combine(R::lift(a[i]), R::lift(b[i])), cd = R::combine(R::lift(c[i]), R::lift(d[i]));
+            totals[i] = R::combine(totals[i], R::combine(ab, cd));
+          }
+        }
+        for (; term < stop; ++term) {
+          auto* a = read(0);
+          OK_SIMD for (i64 i = 0; i < n; ++i) totals[i] = R::combine(totals[i], R::lift(a[i]));
+        }
+        for (i64 i = 0; i < n; ++i) {
+          carries[i] = Carrier::combine(carries[i], promote<Carry<Value>>(totals[i]));
+          totals[i] = R::identity();
+        }
+      }
+      for (i64 i = 0; i < n; ++i) r.store(offsets[0] + i * y_step, part, promote<Value>(carries[i]));
+    }
+  });
+}
+
+}  // namespace ok

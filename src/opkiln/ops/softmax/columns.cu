@@ -1,0 +1,95 @@
+// Softmax along a dimension that is not the fastest in memory, so that rows lie side by side.
+//
+// A vector now holds one element of each of kWidth rows. kAcross threads take neighbouring
+// vectors, which coalesces, and the rest of the block shares out the length in chunks. The map
+// starts from the last chunk, which is still in registers: a short row is read only once.
+#include "held.cuh"
+
+namespace ok {
+
+// With too few rows to fill the device, gridDim.y blocks share them, in two launches.
+enum class Phase { kWhole, kSummarize, kFinish };
+
+template <Phase kPhase, int kThreads, int kAcross, int kWidth, int kCount, class Rows>
+__global__ void __launch_bounds__(kThreads)
+softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
+  using Rule = RuleFor<Rows>;
+  using Summary = typename Rule::Summary;
+  using Index = typename Rows::Index;
+  constexpr int kDown = kThreads / kAcross, kChunk = kDown * kCount, kRows = kAcross * kWidth;
+
+  int across = threadIdx.x % kAcross, down = threadIdx.x / kAcross;
+  Index position = Index(blockIdx.x) * kAcross + across;
+  bool exists = position < rows.space.count;
+  auto row = rows[exists ? position : 0];
+
+  Held<Rows, kWidth> held[kCount];
+  auto element = [&](Index chunk, int k) { return chunk * kChunk + k * kDown + down; };
+  auto inside = [&](Index chunk, int k) { return exists && element(chunk, k) < rows.length; };
+  auto load = [&](Index chunk) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      held[k].load(inside(chunk, k), [&](int t) { return row.at(t, element(chunk, k)); });
+    }
+  };
+  auto part = [&](u32 y, int r) -> Summary& { return parts[(i64(blockIdx.x) * gridDim.y + y) * kRows + r]; };
+  Index chunks = ceil_div<Index>(rows.length, kChunk), per_block = ceil_div<Index>(chunks, gridDim.y);
+  Index first = blockIdx.y * per_block, last = smaller(first + per_block, chunks) - 1;
+
+  Summary own[kWidth];
+#pragma unroll
+  for (Summary& summary : own) summary = Rule::empty();
+  if constexpr (kPhase == Phase::kFinish) {
+    load(last);
+    for (u32 y = down; y < gridDim.y; y += kDown) {
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) own[i] = merge_two<Rule>(own[i], part(y, i * kAcross + across));
+    }
+  } else {
+    for (Index chunk = first; chunk <= last; ++chunk) {
+      load(chunk);
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        Summary fresh = Rule::summarize([&](auto f) {
+#pragma unroll
+          for (int k = 0; k < kCount; ++k) held[k].apply(f, i);
+        });
+        own[i] = merge_two<Rule>(own[i], fresh);
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) held[k].keep_packed();
+  }
+
+  if constexpr (kDown > 1 || kPhase == Phase::kSummarize) {
+    __shared__ Summary shared[kDown][kRows];
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) shared[down][i * kAcross + across] = own[i];
+    __syncthreads();
+    for (int r = threadIdx.x; r < kRows; r += kThreads) {
+      shared[0][r] = Rule::merge([&](auto f) {
+#pragma unroll 8
+        for (int d = 0; d < kDown; ++d) f(shared[d][r]);
+      });
+      if constexpr (kPhase == Phase::kSummarize) part(blockIdx.y, r) = shared[0][r];
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) own[i] = shared[0][i * kAcross + across];
+  }
+
+  if constexpr (kPhase != Phase::kSummarize) {
+    typename Rule::Map maps[kWidth];
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) maps[i] = Rule::map(own[i]);
+    for (Index chunk = last; chunk >= first; --chunk) {
+      if (chunk != last) load(chunk);
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) {
+        if (inside(chunk, k)) held[k].store(row.at(0, element(chunk, k)), [&](int i) { return maps[i]; });
+      }
+    }
+  }
+}
+
+}  // namespace ok

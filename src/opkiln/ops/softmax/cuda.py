@@ -1,0 +1,187 @@
+"""The CUDA variants of softmax and its gradient, best first: when each applies, and its launch."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two, power_of_two_from
+from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
+from opkiln.core.registry import Call, Variant
+from opkiln.core.tensors import ALIGNMENT
+from opkiln.ops.softmax.rows import Rows
+
+THREADS = 256
+BLOCK_THREADS = 128
+BLOCK_COUNT = 4
+CLUSTER_THREADS = 256
+CLUSTER_COUNT = 8
+CLUSTER_FROM = 256 * 8
+SPLIT_COUNT = 4
+COLUMNS_COUNT = 8
+# Vectors for each thread that kernels are compiled for; others round up.
+_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
+_SUMMARY_BYTES = 16  # at most
+
+
+class _Vectors(NamedTuple):
+    """How a row moves."""
+
+    width: int
+    ragged: bool  # rows start or end inside a vector
+    count: int  # in a row, at most
+    most_held: int  # by one thread, in 32 registers
+
+    @staticmethod
+    def of(rows: Rows) -> "_Vectors":
+        widest = ALIGNMENT // rows.itemsize
+        # Where rows start, in elements: the first one, and the steps to the others.
+        starts = [tuple(info.misalignment // rows.itemsize for info in rows.tensors)]
+        starts += [axis.strides for axis in rows.space.axes if axis.size > 1]
+        aligned = common_power_of_two(widest, rows.length, *(s for each in starts for s in each))
+        alike = common_power_of_two(widest, *(s - each[0] for each in starts for s in each))
+        if set(rows.steps) != {1}:
+            width = 1
+        else:
+            width = alike if rows.length >= 2 * alike * alike else aligned
+        held = 32 // (max(4, width * rows.itemsize) // 4) // (len(rows.tensors) - 1)
+        count = max(1, rows.length // width)
+        return _Vectors(width, width > aligned, count, min(held, _COUNTS[-1]))
+
+    def held(self, threads: int) -> int:
+        return next(count for count in _COUNTS if count * threads >= self.count)
+
+
+def _launch(
+    file: str,
+    kernel: str,
+    parameters: tuple[object, ...],
+    rows: Rows,
+    grid: tuple[int, int],
+    threads: int,
+    *extra: Argument,
+    space: Space | None = None,
+    cluster: int = 1,
+) -> Launch:
+    kind, argument = rows.encode(Index.covering(rows.tensors), space)
+    source = Source((Path(__file__).with_name(file),), instance(kernel, *parameters, kind))
+    return Launch(source, (argument, *extra), (*grid, 1), (threads, 1, 1), cluster)
+
+
+def _block_per_row(file: str, kernel: str) -> Callable[[Call], Work]:
+    def plan(call: Call) -> Work:
+        rows = Rows.of(call)
+        return Work((_launch(file, kernel, (THREADS,), rows, (rows.space.count, 1), THREADS),))
+
+    return plan
+
+
+def _block(call: Call) -> Work:
+    rows = Rows.of(call)
+    vectors = _Vectors.of(rows)
+    wanted = max(1, vectors.most_held * BLOCK_COUNT // 8)
+    lanes = min(1024, power_of_two_from(ceil_div(vectors.count, wanted)))
+    # Enough lanes to cover whole sectors together, and to take a ragged row's ends.
+    lanes = max(lanes, min(8, power_of_two_from(vectors.count + 1) // 2))
+    lanes = max(lanes, 2 * vectors.width * vectors.ragged)
+    threads = max(lanes, BLOCK_THREADS)
+    parameters = (threads, lanes, vectors.width, vectors.held(lanes), vectors.ragged)
+    grid = (ceil_div(rows.space.count, threads // lanes), 1)
+    return Work((_launch("block.cu", "softmax_block", parameters, rows, grid, threads),))
+
+
+def _largest_cluster(call: Call) -> int:
+    return 16 if call.target.arch == 90 else 8  # 8 is what every card with clusters promises
+
+
+def _cluster(call: Call) -> Work:
+    rows = Rows.of(call)
+    vectors = _Vectors.of(rows)
+    wanted = power_of_two_from(ceil_div(vectors.count, vectors.most_held * CLUSTER_COUNT // 8))
+    blocks = min(max(2, wanted // CLUSTER_THREADS), _largest_cluster(call))
+    threads = min(max(CLUSTER_THREADS, wanted // blocks), 1024)
+    parameters = (threads, blocks, vectors.width, vectors.held(blocks * threads), vectors.ragged)
+    grid = (rows.space.count * blocks, 1)
+    kernel = "softmax_cluster"
+    return Work((_launch("cluster.cu", kernel, parameters, rows, grid, threads, cluster=blocks),))
+
+
+def _split(call: Call) -> Work:
+    rows = Rows.of(call)
+    vectors = _Vectors.of(rows)
+    held = max(1, vectors.most_held * SPLIT_COUNT // 8)
+    pieces = ceil_div(vectors.count, THREADS * held)
+    parts = min(pieces, ceil_div(16 * call.target.processors, rows.space.count))
+    parameters = (THREADS, vectors.width, held, vectors.ragged)
+    grid = (rows.space.count, parts)
+    steps = tuple(
+        _launch("split.cu", kernel, parameters, rows, grid, THREADS, call.scratch())
+        for kernel in ("softmax_split_summarize", "softmax_split_finish")
+    )
+    return Work(steps, (rows.space.count * parts * _SUMMARY_BYTES,))
+
+
+def _columns(call: Call) -> Work:
+    rows = Rows.of(call)
+    inner, *outer = rows.space.axes
+    width = common_power_of_two(
+        ALIGNMENT // rows.itemsize if set(inner.strides) == {1} else 1,
+        *(inner.size, *rows.steps, *(stride for axis in outer for stride in axis.strides)),
+        *(info.misalignment // rows.itemsize for info in rows.tensors),
+    )
+    space = rows.space.in_steps_of(width)
+    held = min(COLUMNS_COUNT // (len(rows.tensors) - 1), power_of_two_from(rows.length))
+    down = power_of_two_from(ceil_div(rows.length, held))
+    a_line = 128 // (width * rows.itemsize)
+    across = max(THREADS // down, min(a_line, power_of_two_from(space.count)))
+    blocks = ceil_div(space.count, across)
+    chunks = ceil_div(rows.length, THREADS // across * held)
+    parts = ceil_div(chunks, ceil_div(chunks, max(1, 4 * call.target.processors // blocks)))
+
+    def launch(phase: str, scratch: Argument) -> Launch:
+        parameters = (f"Phase::k{phase}", THREADS, across, width, held)
+        grid = (blocks, parts)
+        return _launch(
+            "columns.cu", "softmax_columns", parameters, rows, grid, THREADS, scratch, space=space
+        )
+
+    if parts == 1:
+        return Work((launch("Whole", constant("Q", 0)),))
+    steps = (launch("Summarize", call.scratch()), launch("Finish", call.scratch()))
+    return Work(steps, (blocks * parts * across * width * _SUMMARY_BYTES,))
+
+
+def _row_fits(threads: Callable[[Call], int]) -> Callable[[Call], str | None]:
+    def needs(call: Call) -> str | None:
+        vectors = _Vectors.of(Rows.of(call))
+        most = threads(call) * vectors.most_held
+        return None if vectors.count <= most else f"rows of at most {most * vectors.width} elements"
+
+    return needs
+
+
+def _cluster_suits(call: Call) -> bool:
+    rows = Rows.of(call)
+    vectors = _Vectors.of(rows)
+    long = vectors.count * 8 > CLUSTER_FROM * vectors.most_held
+    fills = rows.space.count * _largest_cluster(call) >= call.target.processors
+    return long and (fills or vectors.count <= 4096 * vectors.most_held)
+
+
+_TUNED = (
+    Variant("columns", _columns, suits=lambda call: Rows.of(call).lie_side_by_side),
+    Variant(
+        "cluster",
+        _cluster,
+        needs=_row_fits(lambda call: 1024 * _largest_cluster(call)),
+        suits=_cluster_suits,
+        min_arch=90,
+    ),
+    Variant("block", _block, needs=_row_fits(lambda call: 1024)),
+    Variant("split", _split),
+)
+FORWARD = (
+    *_TUNED,
+    Variant("online", _block_per_row("online.cu", "softmax_online")),
+    Variant("naive", _block_per_row("naive.cu", "softmax_naive")),
+)
+BACKWARD = (*_TUNED, Variant("naive", _block_per_row("naive.cu", "softmax_grad_naive")))

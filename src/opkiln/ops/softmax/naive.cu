@@ -1,0 +1,52 @@
+// A block for each row, and the formula as it is written: three passes over the row.
+//
+// Subtracting the maximum changes nothing in exact arithmetic and keeps exp from overflowing.
+// Once the rows in flight outgrow the caches, every pass reads memory again.
+#include "collective.cuh"
+#include "elementary.h"
+#include "rows.h"
+
+namespace ok {
+
+struct Largest {
+  template <int kLanes, class W>
+  static OK_INLINE W across(W x) { return warp_reduce<kLanes>(x, [](W a, W b) { return quick_max(a, b); }); }
+};
+
+struct Total {
+  template <int kLanes, class W>
+  static OK_INLINE W across(W x) { return warp_reduce<kLanes>(x, [](W a, W b) { return a + b; }); }
+};
+
+template <int kThreads, class Rows>
+__global__ void softmax_naive(Rows rows) {
+  using W = Wide<typename Rows::Stored>;
+  using Index = typename Rows::Index;
+  auto row = rows[blockIdx.x];
+
+  W max = -infinity<W>();
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads) max = quick_max(max, row.get(1, i));
+  max = group_reduce<kThreads, Largest>(max);
+
+  W sum = 0;
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads) sum += exp(row.get(1, i) - max);
+  sum = group_reduce<kThreads, Total>(sum);
+
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, exp(row.get(1, i) - max) / sum);
+}
+
+// dx = y (dy - sum(dy y)), in two passes.
+template <int kThreads, class Rows>
+__global__ void softmax_grad_naive(Rows rows) {
+  using W = Wide<typename Rows::Stored>;
+  using Index = typename Rows::Index;
+  auto row = rows[blockIdx.x];
+
+  W dot = 0;
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads) dot += row.get(1, i) * row.get(2, i);
+  dot = group_reduce<kThreads, Total>(dot);
+
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, row.get(2, i) * (row.get(1, i) - dot));
+}
+
+}  // namespace ok

@@ -1,0 +1,128 @@
+// Softmax along dense rows, in pieces that stay in the cache between their passes.
+//
+// A piece gets its own maximum, so memory is read once and exp is taken once. When the whole
+// row's summary is known, one factor for each piece makes up for the difference.
+#include "elementary.h"
+#include "parallel.h"
+#include "rows.h"
+#include "simd.h"
+
+namespace ok {
+
+constexpr i64 kPiece = 8192;
+
+template <class W> struct Summary { W max; double sum; };
+
+template <class Rows>
+struct Piece {
+  using T = typename Rows::Stored;
+  using W = Wide<T>;
+  static constexpr bool kForward = Rows::kInputs == 1;
+
+  typename Rows::Row row;
+  i64 begin, n;
+  const W* inputs[2];  // after `summarize`, the forward pass's first is e^(x - max)
+  alignas(64) W buffers[3][kPiece];
+
+  OK_INLINE void open(const Rows& rows, i64 position, i64 index) {
+    row = rows[position];
+    begin = index * kPiece;
+    n = smaller(kPiece, rows.length - begin);
+  }
+
+  OK_INLINE void read() {
+    for (int t = 1; t <= Rows::kInputs; ++t) {
+      inputs[t - 1] = read_run(row.at(t, begin), row.steps[t], n, buffers[t]);
+    }
+  }
+
+  // The exponentials go to `kept`.
+  __attribute__((noinline)) Summary<W> summarize(W* kept) {
+    read();
+    const W *a = inputs[0], *b = inputs[1];
+    auto plus = [](W p, W q) { return p + q; };
+    if constexpr (kForward) {
+      W max = fold(n, -kLargest<W>, [=](i64 i) { return a[i]; }, quick_max<W>);
+      inputs[0] = kept;
+      OK_SIMD for (i64 i = 0; i < n; ++i) kept[i] = exp(a[i] - max);
+      return {max, fold(n, W(0), [=](i64 i) { return kept[i]; }, plus)};
+    } else {
+      return {0, fold(n, W(0), [=](i64 i) { return a[i] * b[i]; }, plus)};
+    }
+  }
+
+  // `factor` is the forward pass's scale, or the gradient's sum(dy y).
+  __attribute__((noinline)) void finish(W factor) {
+    const W *a = inputs[0], *b = inputs[1];
+    write_run(row.at(0, begin), row.steps[0], n, buffers[0],
+              [=](i64 i) { return kForward ? a[i] * factor : b[i] * (a[i] - factor); });
+  }
+};
+
+template <class Rows>
+void softmax_simd(Rows rows, Summary<Wide<typename Rows::Stored>>* parts) {
+  using T = typename Rows::Stored;
+  using W = Wide<T>;
+  constexpr bool kForward = Rows::kInputs == 1;
+  i64 pieces = ceil_div(rows.length, kPiece);
+
+  if (pieces == 1) {
+    parallel_for(rows.space.count, 2 * rows.length, [&](i64 begin, i64 end) {
+      Piece<Rows> piece;
+      for (i64 position = begin; position < end; ++position) {
+        piece.open(rows, position, 0);
+        double sum = piece.summarize(piece.buffers[1]).sum;
+        piece.finish(kForward ? 1 / sum : sum);
+      }
+    });
+    return;
+  }
+
+  // Where the output can hold the exponentials they wait there; otherwise they are taken again.
+  bool kept = kForward && is_direct<T>(rows.steps[0]);
+  auto summarize = [&](Piece<Rows>& piece, i64 position, i64 index) {
+    piece.open(rows, position, index);
+    W* in_output = reinterpret_cast<W*>(piece.row.at(0, piece.begin));
+    parts[position * pieces + index] = piece.summarize(kept ? in_output : piece.buffers[1]);
+  };
+  auto merge = [&](i64 position) {
+    Summary<W>*part = parts + position * pieces, whole = {-kLargest<W>, 0};
+    for (i64 i = 0; i < pieces; ++i) whole.max = quick_max(whole.max, part[i].max);
+    for (i64 i = 0; i < pieces; ++i) whole.sum += part[i].sum * exp(part[i].max - whole.max);
+    for (i64 i = 0; i < pieces; ++i) part[i].sum = kForward ? exp(part[i].max - whole.max) / whole.sum : whole.sum;
+  };
+  auto finish = [&](Piece<Rows>& piece, i64 position, i64 index) {
+    piece.open(rows, position, index);
+    if (kept) {
+      piece.inputs[0] = reinterpret_cast<W*>(piece.row.at(0, piece.begin));
+    } else if (kForward) {
+      piece.summarize(piece.buffers[1]);
+    } else {
+      piece.read();
+    }
+    piece.finish(parts[position * pieces + index].sum);
+  };
+
+  if (rows.space.count >= 4 * max_threads) {  // a row for each thread, so that it stays cached
+    parallel_for(rows.space.count, rows.length, [&](i64 begin, i64 end) {
+      Piece<Rows> piece;
+      for (i64 position = begin; position < end; ++position) {
+        for (i64 index = 0; index < pieces; ++index) summarize(piece, position, index);
+        merge(position);
+        for (i64 index = pieces; index-- > 0;) finish(piece, position, index);
+      }
+    });
+    return;
+  }
+  auto for_every_piece = [&](auto step) {
+    parallel_for(rows.space.count * pieces, kPiece, [&](i64 begin, i64 end) {
+      Piece<Rows> piece;
+      for (i64 i = begin; i < end; ++i) step(piece, i / pieces, i % pieces);
+    });
+  };
+  for_every_piece(summarize);
+  for (i64 position = 0; position < rows.space.count; ++position) merge(position);
+  for_every_piece(finish);
+}
+
+}  // namespace ok

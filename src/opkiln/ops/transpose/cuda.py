@@ -1,0 +1,70 @@
+"""The launches of the CUDA transposes."""
+
+from pathlib import Path
+
+from opkiln.backends.indexing import Index, common_power_of_two, power_of_two_from
+from opkiln.backends.pointwise import Loop
+from opkiln.core.plan import Launch, Source, instance
+from opkiln.core.tensors import ALIGNMENT
+from opkiln.ops.transpose.matrices import Matrices
+
+# Element size -> (rows, columns) of a tile, and threads.
+TILES = {
+    1: (128, 128, 256),
+    2: (128, 128, 256),
+    4: (64, 64, 256),
+    8: (32, 64, 256),
+    16: (32, 32, 256),
+}
+NARROW_TILES = {1: (64, 64, 256), 2: (64, 64, 256), 4: (64, 64, 256), 8: (32, 64, 256)}
+
+
+def naive(loop: Loop) -> Launch:
+    return _launch("naive", Matrices.of(loop), 8, 32, (32, 8, 1))
+
+
+def tiled(loop: Loop) -> Launch:
+    return _launch("tiled", Matrices.of(loop), 32, 32, (32, 8, 1))
+
+
+def swizzled(loop: Loop) -> Launch:
+    matrices = Matrices.of(loop)
+    size = matrices.x.info.dtype.itemsize
+    width = _vector_width(matrices, size)
+    height, breadth, threads = (TILES if width > 1 or size == 16 else NARROW_TILES)[size]
+    # A thin matrix gets a thin tile of the same area.
+    area = height * breadth
+    if (rows := power_of_two_from(matrices.rows.size)) < height:
+        height, breadth = rows, area // rows
+    elif (columns := power_of_two_from(matrices.columns.size)) < breadth:
+        height, breadth = area // columns, columns
+    parameters = (threads, height, breadth, width)
+    return _launch("swizzled", matrices, height, breadth, (threads, 1, 1), *parameters)
+
+
+def _vector_width(matrices: Matrices, size: int) -> int:
+    """At most 8 elements, so that a square of them fits in a thread's registers."""
+    rows, columns = matrices.rows, matrices.columns
+    if rows.strides[0] != 1 or columns.strides[1] != 1:
+        return 1
+    return common_power_of_two(
+        min(8, ALIGNMENT // size),
+        *(rows.size, columns.size, rows.strides[1], columns.strides[0]),
+        *(stride for axis in matrices.batch.axes if axis.size > 1 for stride in axis.strides),
+        *(view.info.misalignment // size for view in (matrices.x, matrices.y)),
+    )
+
+
+def _launch(
+    name: str,
+    matrices: Matrices,
+    height: int,
+    breadth: int,
+    block: tuple[int, int, int],
+    *parameters: int,
+) -> Launch:
+    index = Index.covering([matrices.x.info, matrices.y.info])
+    batch_type, argument = matrices.encode(index, height, breadth)
+    entry = instance(f"transpose_{name}", *parameters, matrices.x.cpp, batch_type)
+    source = Source((Path(__file__).with_name(f"{name}.cu"),), entry)
+    return Launch(source, (argument,), (matrices.num_tiles(height, breadth), 1, 1), block)

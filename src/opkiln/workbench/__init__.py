@@ -1,0 +1,1 @@
+"""The tools: check kernels, time them, and report on the machine."""

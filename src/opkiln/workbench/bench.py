@@ -1,0 +1,214 @@
+"""Verify a workload on our kernels and on the peers, then time whatever passed."""
+
+import contextlib
+import functools
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import opkiln
+from opkiln.backends import runtime_for
+from opkiln.backends.cpu.runtime import HUGE_PAGES_FROM, small_pages
+from opkiln.core import registry
+from opkiln.core.contract import Operator, Workload
+from opkiln.core.dtypes import dtype_name, dtype_names
+from opkiln.core.errors import CompileError, NoKernelError, OpkilnError
+from opkiln.core.samples import Samples
+from opkiln.core.signature import Arguments, as_tuple
+from opkiln.core.tensors import Shape
+from opkiln.dispatch.direct import allocating_with, infos
+from opkiln.dispatch.planning import make_plan
+from opkiln.workbench import oracle, timing
+from opkiln.workbench.accuracy import Expected
+from opkiln.workbench.check import first_mismatch
+from opkiln.workbench.guards import Guards
+from opkiln.workbench.peers import peers
+
+_CHECKING_BYTES_PER_ELEMENT = 96  # the float64 reference, its bound and their temporaries
+_GPU_COPY_BYTES = 2**30
+
+
+@dataclass
+class Entry:
+    """One implementation's result on one workload. Times are in microseconds."""
+
+    name: str
+    variant: str | None = None  # None for a peer
+    default: bool = False
+    status: str = "ok"  # or "wrong", "failed" (it raised) or "skipped" (it does not apply)
+    message: str = ""
+    first_call_ms: float | None = None
+    median_us: float | None = None
+    low_us: float | None = None
+    high_us: float | None = None
+    host_us: float | None = None
+    speedup: float | None = None  # over the best peer
+    share_of_limit: float | None = None
+
+
+@dataclass
+class Row:
+    op: str
+    backend: str
+    shape: Shape
+    dtype: str
+    note: str
+    backward: bool
+    entries: list[Entry]
+    bytes: int = 0
+    flops: int = 0
+    limit_us: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        return any(e.variant is not None and e.status in ("wrong", "failed") for e in self.entries)
+
+
+def workloads(
+    op: Operator,
+    device: torch.device,
+    shapes: Sequence[Shape] = (),
+    dtypes: Sequence[torch.dtype] = (),
+    backward: bool = False,
+) -> list[Workload]:
+    """The contract's own, or its first one with the shapes given; then in each dtype given."""
+    chosen = [each for each in op.workloads if each.device == device.type]
+    if shapes:
+        chosen = [replace(each, shape=shape) for each in chosen[:1] for shape in shapes]
+    if dtypes:
+        chosen = [replace(each, dtype=d) for each in chosen for d in dtypes if d in op.dtypes]
+    if backward:
+        chosen = [replace(each, backward=True) for each in chosen if op.gradient]
+    return list(dict.fromkeys(chosen))
+
+
+def bench(
+    op: Operator,
+    workload: Workload,
+    backend: str,
+    device: torch.device,
+    all_variants: bool = False,
+    compiled: bool = False,
+) -> Row:
+    dtype = dtype_name(workload.dtype)
+    row = Row(op.base, backend, workload.shape, dtype, workload.note, workload.backward, [])
+    if shortage := _memory_shortage(workload, device):
+        row.entries.append(Entry("opkiln", "", True, "skipped", shortage))
+        return row
+    arguments = workload.arguments(Samples.seeded(workload.dtype, device), workload.shape)
+    if workload.backward and not oracle.is_differentiable(op, arguments):
+        raise OpkilnError(f"{op.base}: {dtype_names([workload.dtype])} has no gradient")
+    expected = oracle.expected_outputs(op, arguments)
+    grads = oracle.incoming_gradients(expected) if workload.backward else []
+    row.bytes, row.flops = _cost(op, arguments, expected, workload.backward)
+    if workload.backward:
+        expected = oracle.expected_gradients(op, arguments, grads)
+
+    def job_of(function: Callable[..., Any]) -> timing.Job:
+        if workload.backward:
+            return oracle.backward_of(op, function, arguments, grads)
+        return functools.partial(function, *arguments)
+
+    rivals = _ours(op, arguments, backend, device, all_variants)
+    if (
+        device.type == "cpu"
+        and max(e.value.numel() * e.dtype.itemsize for e in expected) >= HUGE_PAGES_FROM
+    ):
+        rivals.insert(
+            1, (replace(rivals[0][0], name="opkiln, small pages", default=False), rivals[0][1])
+        )
+    rivals += [(Entry(name), function) for name, function in peers(op, device, compiled).items()]
+    row.entries = [entry for entry, _ in rivals]
+    with contextlib.redirect_stdout(sys.stderr):
+        passed = [
+            (e, job_of(f)) for e, f in rivals if _verify(e, lambda f=f: job_of(f)(), expected)
+        ]  # type: ignore[misc]
+    del expected
+    if passed:
+        _time(row, passed, device)
+    return row
+
+
+def _ours(
+    op: Operator, arguments: Arguments, backend: str, device: torch.device, all_variants: bool
+) -> list[tuple[Entry, Callable[..., Any]]]:
+    """The default first. Calls go through the public function, so that its cost is counted."""
+    tensors, scalars, options = op.signature.split(arguments)
+    target = runtime_for(backend, device).target
+    default = make_plan(op, target, infos(tensors), scalars, options).variant
+    function = getattr(opkiln, op.base)
+    usual = function if backend == device.type else functools.partial(function, backend=backend)
+    others = [v.name for v in registry.variants(op, backend) if all_variants and v.name != default]
+    return [
+        (Entry("opkiln", default, default=True), usual),
+        *((Entry("opkiln", name), functools.partial(usual, variant=name)) for name in others),
+    ]
+
+
+def _verify(entry: Entry, compute: timing.Job, expected: list[Expected]) -> bool:
+    """Fill in the entry's status. A peer that raises is recorded; it must not end the run."""
+    is_peer, guards = entry.variant is None, Guards()
+    try:
+        with allocating_with(guards.allocator):
+            start = time.perf_counter()
+            got = as_tuple(compute())
+            entry.first_call_ms = (time.perf_counter() - start) * 1e3
+        if problem := guards.damage() or first_mismatch(got, expected, stepwise=is_peer):
+            entry.status, entry.message = "wrong", problem
+    except NoKernelError as error:
+        entry.status, entry.message = "skipped", str(error)
+    except Exception as error:
+        if not (is_peer or isinstance(error, CompileError)):
+            raise
+        entry.status, entry.message = "failed", f"{type(error).__name__}: {error}"
+    return entry.status == "ok"
+
+
+def _time(row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device) -> None:
+    jobs = [small_pages()(job) if "small pages" in entry.name else job for entry, job in passed]
+    timings = timing.measure(jobs, device)
+    # A CPU workload is timed warm, so its limit is a copy that fits the same caches.
+    copied = row.bytes if device.type == "cpu" else _GPU_COPY_BYTES
+    seconds = max(
+        row.bytes / timing.copy_rate(device, copied), row.flops / timing.flop_rate(device)
+    )
+    row.limit_us = seconds * 1e6
+    of_peers = [t.median for (e, _), t in zip(passed, timings, strict=True) if e.variant is None]
+    for (entry, _), measured in zip(passed, timings, strict=True):
+        entry.median_us, entry.low_us, entry.high_us, entry.host_us = measured
+        entry.speedup = min(of_peers) / measured.median if of_peers else None
+        entry.share_of_limit = row.limit_us / measured.median
+
+
+def _cost(
+    op: Operator, arguments: Arguments, outputs: list[Expected], backward: bool
+) -> tuple[int, int]:
+    """The least traffic, which is each tensor once, and the arithmetic."""
+    inputs: list[Tensor] = oracle.tensors_of(op, arguments)
+    read = sum(x.nbytes for x in inputs)
+    written = sum(each.value.numel() * each.dtype.itemsize for each in outputs)
+    nbytes = read + written
+    if backward and op.gradient:
+        nbytes += read * op.gradient.saves_inputs + written * op.gradient.saves_outputs
+    largest = max(x.numel() for x in (*inputs, *(each.value for each in outputs)))
+    return nbytes, op.flops_per_element * largest
+
+
+def _memory_shortage(workload: Workload, device: torch.device) -> str | None:
+    per_element = _CHECKING_BYTES_PER_ELEMENT if workload.dtype.itemsize > 1 else 16
+    needed = math.prod(workload.shape) * per_element
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        free = torch.cuda.mem_get_info(device)[0]
+    else:
+        free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed <= free:
+        return None
+    return f"verifying it needs about {needed >> 30} GiB of {free >> 30}; pass a smaller --shape"

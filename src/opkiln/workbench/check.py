@@ -1,0 +1,154 @@
+"""Run every variant on its contract's cases, forward and backward, under the accuracy rule."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opkiln.core import registry
+from opkiln.core.contract import Case, Operator
+from opkiln.core.errors import CompileError, NoKernelError
+from opkiln.core.samples import Samples
+from opkiln.core.signature import Arguments, as_tuple
+from opkiln.dispatch.direct import allocating_with
+from opkiln.dispatch.routes import call, run
+from opkiln.workbench import oracle
+from opkiln.workbench.accuracy import Expected, mismatch, same_bits, worse_than_pytorch
+from opkiln.workbench.guards import Guards
+
+_MOST_WORKERS = 8
+
+
+@dataclass(frozen=True)
+class Subject:
+    op: Operator
+    backend: str
+    variant: str | None  # None: whichever the rules pick, which must also meet the second bar
+    dtype: torch.dtype
+    device: torch.device
+
+    def __call__(self, *arguments: Any) -> Any:
+        return run(self.op, arguments, self.backend, self.variant)
+
+    @property
+    def meets_pytorch(self) -> bool:
+        """Only a default, and only on its own hardware, is compared with PyTorch's error."""
+        return self.variant is None and self.backend == self.device.type
+
+
+@dataclass(frozen=True)
+class Failure:
+    case: str
+    direction: str  # "forward" or "backward"
+    message: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    subject: Subject
+    passed: int
+    skipped: int  # cases that the variant does not cover
+    failures: tuple[Failure, ...]
+    skip_reason: str = ""
+
+
+def subjects(
+    ops: Sequence[Operator], backend: str, device: torch.device, dtypes: Sequence[torch.dtype] = ()
+) -> list[Subject]:
+    return [
+        Subject(op, backend, variant, dtype, device)
+        for op in ops
+        for variant in (None, *dict.fromkeys(v.name for v in registry.variants(op, backend)))
+        for dtype in op.dtypes
+        if dtype in dtypes or not dtypes
+    ]
+
+
+def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterator[Verdict]:
+    """Verdicts in order. Most of the time goes to compilers, so several subjects run at once."""
+    guards = Guards()
+    workers = workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
+    with allocating_with(guards.allocator):
+        pool = ThreadPoolExecutor(workers)
+        try:
+            yield from pool.map(lambda subject: _check_subject(subject, guards), all_subjects)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _check_subject(subject: Subject, guards: Guards) -> Verdict:
+    assert subject.op.cases is not None
+    passed, skipped, reason, failures = 0, 0, "", []
+    for case in subject.op.cases(Samples.seeded(subject.dtype)):
+        try:
+            # The guards belong to this thread, so the backward pass must stay on it.
+            with torch.autograd.set_multithreading_enabled(False):
+                failure = _check_case(subject, case, guards)
+        except NoKernelError as error:
+            skipped, reason = skipped + 1, str(error)
+            continue
+        except CompileError as error:
+            failures.append(Failure(case.label, "forward", str(error)))
+            break
+        if failure:
+            failures.append(failure)
+        passed += failure is None
+    return Verdict(subject, passed, skipped, tuple(failures), reason)
+
+
+def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
+    op = subject.op
+    assert op.reference is not None
+    reference = op.reference
+
+    def fresh(writable: bool = False) -> Arguments:
+        return oracle.map_tensors(
+            op, case.arguments, lambda x: guards.copy_of(x, subject.device, writable)
+        )
+
+    def judge(compute: Callable[[Any], Sequence[Tensor]], expected: list[Expected]) -> str | None:
+        """`compute` takes the function to use: ours, or PyTorch's."""
+        got = compute(subject)
+        if problem := guards.damage() or first_mismatch(got, expected):
+            return problem
+        if subject.variant is None and not all(map(same_bits, got, compute(subject))):
+            return "a second run gave different bits"
+        if subject.meets_pytorch and any(each.terms for each in expected):
+            return next(
+                filter(None, map(worse_than_pytorch, got, compute(reference), expected)), None
+            )
+        return None
+
+    guards.damage()  # forget what an earlier case left
+    outputs = oracle.expected_outputs(op, fresh(), case.exact)
+    if problem := judge(lambda f: as_tuple(f(*fresh())), outputs):
+        return Failure(case.label, "forward", problem)
+
+    tensors, scalars, options = op.signature.split(fresh(writable=True))
+    x = tensors[0]
+    fits = (x.shape, x.dtype) == (outputs[0].value.shape, outputs[0].dtype)
+    if op.in_place and fits and x.is_contiguous():
+        call(op, tensors, scalars, options, subject.backend, subject.variant, x)
+        if problem := guards.damage() or mismatch(x, outputs[0]):
+            return Failure(case.label, "forward", f"in place, {problem}")
+
+    if oracle.is_differentiable(op, case.arguments):
+        grads = oracle.incoming_gradients(outputs)
+        gradients = oracle.expected_gradients(op, fresh(), grads)
+        guarded = [guards.copy_of(grad, subject.device) for grad in grads]
+        if problem := judge(lambda f: oracle.backward_of(op, f, fresh(), guarded)(), gradients):
+            return Failure(case.label, "backward", problem)
+    return None
+
+
+def first_mismatch(
+    got: Sequence[Any], expected: Sequence[Expected], stepwise: bool = False
+) -> str | None:
+    if len(got) != len(expected):
+        return f"got {len(got)} tensors, expected {len(expected)}"
+    problems = (mismatch(*pair, stepwise) for pair in zip(got, expected, strict=True))
+    return next(filter(None, problems), None)

@@ -1,0 +1,106 @@
+"""What this machine is, what it can run, and how to get the rest."""
+
+import importlib.metadata
+import platform
+import sys
+import tempfile
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import opkiln
+from opkiln.backends.cuda.compiler import nvrtc_version
+from opkiln.core import registry
+from opkiln.core.cache import cache_dir
+from opkiln.core.errors import OpkilnError
+from opkiln.core.host_compiler import cpu_facts, find_compiler
+from opkiln.core.samples import Samples
+from opkiln.dispatch.routes import run
+from opkiln.workbench import oracle
+from opkiln.workbench.check import first_mismatch
+from opkiln.workbench.peers import LIBRARIES
+
+
+@dataclass(frozen=True)
+class Item:
+    name: str
+    ok: bool
+    detail: str
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"{cpu_facts()['model name']}, {torch.get_num_threads()} threads"
+
+
+def versions() -> dict[str, Any]:
+    """None for a package that is not installed."""
+    found = {name: _version(name) for name in ("triton", *LIBRARIES)}
+    own = opkiln.__version__
+    return {"opkiln": own, "python": platform.python_version(), "torch": torch.__version__, **found}
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def diagnose() -> list[Item]:
+    known = versions()
+    system = f"{platform.system()} {platform.machine()}"
+    supported = "Linux is the supported system (WSL2 on Windows, a container on macOS)"
+    items = [
+        Item("system", sys.platform == "linux", f"{system}; {supported}"),
+        Item(
+            "python", True, f"{known['python']}, PyTorch {known['torch']}, opkiln {known['opkiln']}"
+        ),
+    ]
+    for name, probe in [
+        ("C++ compiler", lambda: find_compiler().run(["--version"]).partition("\n")[0]),
+        ("cpu", lambda: _try_a_kernel(torch.device("cpu"))),
+        ("NVRTC", nvrtc_version),
+        ("cuda", _try_the_gpu),
+        ("cache", _try_the_cache),
+    ]:
+        try:
+            items.append(Item(name, True, probe()))
+        except OpkilnError as error:
+            items.append(Item(name, False, str(error)))
+    for package, name in LIBRARIES.items():
+        absent = f"optional, a peer in `bench` on a GPU: pip install {package.replace('_', '-')}"
+        items.append(Item(name, known[package] is not None, known[package] or absent))
+    return items
+
+
+def _try_a_kernel(device: torch.device) -> str:
+    """Build, run and verify the first operator's last case."""
+    op = next(op for op in registry.operators() if op.cases)
+    assert op.cases is not None
+    *_, case = op.cases(Samples.seeded(op.dtypes[0], device))
+    got = run(op, case.arguments, None, None)
+    if problem := first_mismatch([got], oracle.expected_outputs(op, case.arguments)):
+        raise OpkilnError(f"{op.base} ran and is wrong: {problem}")
+    return f"{device_name(device)}; a kernel was built, run and verified"
+
+
+def _try_the_gpu() -> str:
+    if torch.version.cuda is None:
+        raise OpkilnError("this PyTorch is built without CUDA; for a GPU, install a CUDA build")
+    if not torch.cuda.is_available():
+        raise OpkilnError("PyTorch sees no GPU; it needs an NVIDIA card from sm_75 and its driver")
+    return _try_a_kernel(torch.device("cuda", torch.cuda.current_device()))
+
+
+def _try_the_cache() -> str:
+    try:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_dir()).close()
+    except OSError as error:
+        raise OpkilnError(
+            f"cannot write to {cache_dir()} ({error.strerror}); set OPKILN_CACHE_DIR"
+        ) from error
+    return str(cache_dir())

@@ -1,0 +1,72 @@
+"""From the names that a user gives to operators, dtypes, shapes and a device."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+
+from opkiln.backends import BACKENDS
+from opkiln.core import registry
+from opkiln.core.contract import Operator
+from opkiln.core.dtypes import EVERY_DTYPE, dtype_name
+from opkiln.core.errors import OpkilnError, unknown_name
+from opkiln.core.tensors import MAX_RANK, Shape
+
+_SHORT_DTYPES = {
+    **dict.fromkeys(("f16", "fp16", "half"), "float16"),
+    **dict.fromkeys(("f32", "fp32", "float"), "float32"),
+    **dict.fromkeys(("f64", "fp64", "double"), "float64"),
+    "bf16": "bfloat16",
+}
+_SIZE = re.compile(r"([0-9]{1,19})(?:\^([0-9]{1,2})|([km]))?")
+
+
+def operators_named(names: Sequence[str]) -> list[Operator]:
+    """Those with a reference. A gradient's name stands for its forward operator."""
+    bases = [name.lower().removesuffix("_grad") for name in names]
+    found = [op for base in bases or [None] for op in registry.operators(base)]  # type: ignore[list-item]
+    return [op for op in dict.fromkeys(found) if op.reference is not None]
+
+
+def dtype_named(name: str) -> torch.dtype:
+    known = {dtype_name(dtype): dtype for dtype in EVERY_DTYPE}
+    plain = name.lower().removeprefix("torch.")
+    if (dtype := known.get(_SHORT_DTYPES.get(plain, plain))) is None:
+        raise unknown_name("dtype", name, known)
+    return dtype
+
+
+def shape_named(text: str) -> Shape:
+    """Sizes joined by x or commas, such as 4096x4096, 2^27 or 25M."""
+    matches = [
+        _SIZE.fullmatch(word.strip())
+        for word in re.split("[x,\u00d7]", text.lower().strip("()[], "))
+    ]
+    sizes = tuple(
+        int(m[1]) ** int(m[2] or 1) * {"k": 1000, "m": 10**6}.get(m[3], 1) for m in matches if m
+    )
+    if not all(matches) or not all(sizes) or len(sizes) > MAX_RANK:
+        raise OpkilnError(
+            f"cannot read the shape {text!r}; write up to {MAX_RANK} positive sizes, "
+            "as in 4096x4096, 2^27 or 25M"
+        )
+    return sizes
+
+
+def backends_named(names: Sequence[str]) -> list[str]:
+    """With no name, the backend of the best device present."""
+    for name in names:
+        if name.lower() not in BACKENDS:
+            raise unknown_name("backend", name, BACKENDS)
+    best = "cuda" if torch.cuda.is_available() else "cpu"
+    return list(dict.fromkeys(name.lower() for name in names)) or [best]
+
+
+def hardware_for(backend: str) -> torch.device:
+    if backend == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise OpkilnError(
+            f"backend {backend!r} needs a GPU and PyTorch sees none; see `opkiln doctor`"
+        )
+    return torch.device("cuda", torch.cuda.current_device())

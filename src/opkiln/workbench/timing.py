@@ -1,0 +1,102 @@
+"""The one rule for "fast": rivals take turns, and each gets a median and a spread."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+Job = Callable[[], object]
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
+_SECONDS_PER_JOB = 0.12
+_SECONDS_PER_BATCH = 0.002
+
+
+class Timing(NamedTuple):
+    """Microseconds for one call. `low` and `high` are the quartiles."""
+
+    median: float
+    low: float
+    high: float
+    host: float | None = None  # on a GPU, what the call costs the calling thread
+
+    @staticmethod
+    def of(samples: Sequence[float], host: float | None = None) -> "Timing":
+        low, median, high = statistics.quantiles(samples, n=4)
+        return Timing(median, low, high, host)
+
+
+def measure(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
+    if device.type == "cpu":
+        return [Timing.of(samples) for samples in _wall_clock(jobs, lambda: None, 2000)]
+    # Few enough calls in a batch that the launch queue never fills and makes the host wait.
+    host = [statistics.median(each) for each in _wall_clock(jobs, torch.cuda.synchronize, 100)]
+    return list(map(Timing.of, _device_clock(jobs, host, device), host))
+
+
+def _turns(count: int, rounds: int) -> Iterator[int]:
+    """Each round runs in the other order, so that no job always follows the same rival."""
+    for round_number in range(rounds):
+        yield from range(count)[:: -1 if round_number % 2 else 1]
+
+
+def _wall_clock(jobs: Sequence[Job], wait: Callable[[], None], longest: int) -> list[list[float]]:
+    def once(job: Job) -> float:
+        start = time.perf_counter()
+        job()
+        wait()
+        return time.perf_counter() - start
+
+    seconds = [min(once(job), once(job)) for job in jobs]
+    batches = [max(1, min(longest, int(_SECONDS_PER_BATCH / each))) for each in seconds]
+    per_round = statistics.mean(each * n for each, n in zip(seconds, batches, strict=True))
+    rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(_SECONDS_PER_JOB / per_round)))
+    samples: list[list[float]] = [[] for _ in jobs]
+    for turn in _turns(len(jobs), rounds):
+        job, start = jobs[turn], time.perf_counter()
+        for _ in range(batches[turn]):
+            job()
+        samples[turn].append((time.perf_counter() - start) / batches[turn] * 1e6)
+        wait()
+    return samples
+
+
+def _device_clock(
+    jobs: Sequence[Job], host: list[float], device: torch.device
+) -> list[list[float]]:
+    """Events around each call, with a cold L2 cache and the whole call queued before it starts."""
+    # Reading evicts the cache without leaving dirty lines for the timed call to write back.
+    larger_than_l2 = torch.zeros(
+        torch.cuda.get_device_properties(device).L2_cache_size, device=device
+    )
+    cycles_per_microsecond = 2500  # more than any card's clock
+    events: list[list[tuple[torch.cuda.Event, ...]]] = [[] for _ in jobs]
+    for turn in _turns(len(jobs), _MOST_ROUNDS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(int(cycles_per_microsecond * (2 * host[turn] + 100)))
+        larger_than_l2.sum()
+        start.record()
+        jobs[turn]()
+        end.record()
+        events[turn].append((start, end))
+    torch.cuda.synchronize()
+    return [[start.elapsed_time(end) * 1e3 for start, end in pairs] for pairs in events]
+
+
+@functools.cache
+def copy_rate(device: torch.device, nbytes: int) -> float:
+    """Bytes read plus written in a second, by PyTorch's copy with this much traffic."""
+    source = torch.randn(max(1, nbytes // 8), device=device)
+    destination = torch.zeros_like(source)
+    return 2 * source.nbytes / measure([lambda: destination.copy_(source)], device)[0].median * 1e6
+
+
+@functools.cache
+def flop_rate(device: torch.device) -> float:
+    """Operations in a second, in PyTorch's float32 matrix product."""
+    n = 512 if device.type == "cpu" else 4096
+    a = torch.randn(n, n, device=device)
+    return 2 * n**3 / measure([lambda: a @ a], device)[0].median * 1e6
