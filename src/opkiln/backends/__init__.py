@@ -17,7 +17,7 @@ def resolve_backend(backend: str | None, device: torch.device, where: str) -> st
         raise unknown_name("backend", backend, BACKENDS, where)
     if device.type not in ("cuda", "cpu"):
         raise OpkilnError(f"{where}: tensors must be on a cuda device or the cpu, got {device}")
-    if backend not in (None, device.type):
+    if backend not in (None, device.type) and device.type != "cpu":  # the CPU has the simulators
         raise OpkilnError(
             f"{where}: backend {backend!r} cannot run tensors on {device}; "
             f"move them, or use backend={device.type!r}"
@@ -28,6 +28,10 @@ def resolve_backend(backend: str | None, device: torch.device, where: str) -> st
 @functools.cache
 def runtime_for(backend: str, device: torch.device) -> Runtime:
     """Backends are imported here, on first use, so that importing opkiln touches no device."""
+    if backend == "cuda" and device.type == "cpu":
+        from opkiln.backends.cuda.simulated import SimulatedRuntime
+
+        return SimulatedRuntime()
     if backend == "cuda":
         from opkiln.backends.cuda.runtime import CudaRuntime
 

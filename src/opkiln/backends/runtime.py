@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import torch
 
-from opkiln.core.plan import Step
+from opkiln.core.plan import Plan, Step
 from opkiln.core.registry import Target
-from opkiln.core.tensors import Shape
+from opkiln.core.tensors import Shape, TensorInfo
 
 SHARED_HEADERS = Path(__file__).with_name("include")
 
@@ -26,6 +26,13 @@ class Runtime(Protocol):
 
     def prepare(self, step: Step) -> Run:
         """Compile and load what the step needs. The result may be called from any thread."""
+
+
+@runtime_checkable
+class Simulator(Protocol):
+    """A runtime that takes a plan whole, since to check it, it must know each buffer's size."""
+
+    def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run: ...
 
 
 def allocate_on(device: torch.device) -> Allocate:

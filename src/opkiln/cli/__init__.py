@@ -8,6 +8,7 @@ from opkiln.cli.bench import bench
 from opkiln.cli.check import check
 from opkiln.cli.doctor import doctor
 from opkiln.cli.listing import list_kernels
+from opkiln.cli.run import run
 from opkiln.core.errors import OpkilnError
 
 app = typer.Typer(
@@ -21,6 +22,7 @@ app.command("list")(list_kernels)
 app.command()(doctor)
 app.command()(check)
 app.command()(bench)
+app.command()(run)
 
 
 def main() -> None:

@@ -7,7 +7,17 @@ from typing import Any
 import typer
 from rich.text import Text
 
-from opkiln.cli.common import Backends, Dtypes, Json, Ops, console, print_json, table, with_progress
+from opkiln.cli.common import (
+    Backends,
+    Dtypes,
+    Json,
+    Ops,
+    Sim,
+    console,
+    print_json,
+    table,
+    with_progress,
+)
 from opkiln.core.dtypes import dtype_name, dtype_names
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench import check as checking
@@ -18,16 +28,20 @@ _FAILURES_SHOWN = 20
 
 
 def check(
-    ops: Ops = None, backends: Backends = None, dtypes: Dtypes = None, as_json: Json = False
+    ops: Ops = None,
+    backends: Backends = None,
+    dtypes: Dtypes = None,
+    sim: Sim = False,
+    as_json: Json = False,
 ) -> None:
     """Check every variant against the float64 reference, forward and backward."""
     operators = selection.operators_named(ops or [])
     wanted = [selection.dtype_named(name) for name in dtypes or []]
     subjects = [
         subject
-        for backend in selection.backends_named(backends or [])
+        for backend in selection.backends_named(backends or ["cuda"] * sim)
         for subject in checking.subjects(
-            operators, backend, selection.hardware_for(backend), wanted
+            operators, backend, selection.device_for(backend, sim), wanted
         )
     ]
     if not subjects:
@@ -56,6 +70,7 @@ def _record(verdict: Verdict) -> dict[str, Any]:
         "variant": subject.variant or "default",
         "dtype": dtype_name(subject.dtype),
         "device": str(subject.device),
+        "simulated": subject.simulated,
         "passed": verdict.passed,
         "skipped": verdict.skipped,
         "failures": list(map(asdict, verdict.failures)),
@@ -82,6 +97,8 @@ def _print(verdicts: list[Verdict]) -> None:
         for verdict in verdicts
         for failure in verdict.failures
     ]
+    if any(verdict.subject.simulated for verdict in verdicts):
+        notes.append("cuda ran in the simulator, as an sm_80 device, with every access checked")
     out = console()
     out.print(report)
     for line in notes + failures[:_FAILURES_SHOWN]:

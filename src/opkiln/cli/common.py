@@ -27,6 +27,7 @@ Backends = Annotated[
 Dtypes = Annotated[
     list[str] | None, typer.Option("--dtype", help="Such as float32 or bf16; repeatable.")
 ]
+Sim = Annotated[bool, typer.Option("--sim", help="Use the simulator even if there is a GPU.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
 
 _SECONDS_BETWEEN_LOG_LINES = 10

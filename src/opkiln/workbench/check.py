@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opkiln.backends.cuda import simulated
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.errors import CompileError, NoKernelError
@@ -16,6 +17,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.dispatch.direct import allocating_with
 from opkiln.dispatch.routes import call, run
+from opkiln.sim.report import KernelFault
 from opkiln.workbench import oracle
 from opkiln.workbench.accuracy import Expected, mismatch, same_bits, worse_than_pytorch
 from opkiln.workbench.guards import Guards
@@ -35,9 +37,13 @@ class Subject:
         return run(self.op, arguments, self.backend, self.variant)
 
     @property
+    def simulated(self) -> bool:
+        return self.backend != self.device.type
+
+    @property
     def meets_pytorch(self) -> bool:
         """Only a default, and only on its own hardware, is compared with PyTorch's error."""
-        return self.variant is None and self.backend == self.device.type
+        return self.variant is None and not self.simulated
 
 
 @dataclass(frozen=True)
@@ -86,11 +92,13 @@ def _check_subject(subject: Subject, guards: Guards) -> Verdict:
     for case in subject.op.cases(Samples.seeded(subject.dtype)):
         try:
             # The guards belong to this thread, so the backward pass must stay on it.
-            with torch.autograd.set_multithreading_enabled(False):
+            with torch.autograd.set_multithreading_enabled(False), simulated.checking():
                 failure = _check_case(subject, case, guards)
         except NoKernelError as error:
             skipped, reason = skipped + 1, str(error)
             continue
+        except KernelFault as fault:
+            failure = Failure(case.label, "forward", f"in place, {fault}")
         except CompileError as error:
             failures.append(Failure(case.label, "forward", str(error)))
             break
@@ -112,7 +120,10 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
 
     def judge(compute: Callable[[Any], Sequence[Tensor]], expected: list[Expected]) -> str | None:
         """`compute` takes the function to use: ours, or PyTorch's."""
-        got = compute(subject)
+        try:
+            got = compute(subject)
+        except KernelFault as fault:
+            return str(fault)
         if problem := guards.damage() or first_mismatch(got, expected):
             return problem
         if subject.variant is None and not all(map(same_bits, got, compute(subject))):

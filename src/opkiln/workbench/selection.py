@@ -62,6 +62,11 @@ def backends_named(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name.lower() for name in names)) or [best]
 
 
+def device_for(backend: str, simulate: bool) -> torch.device:
+    """The backend's hardware if there is any. On the CPU an accelerator backend is simulated."""
+    return hardware_for("cpu" if simulate or not torch.cuda.is_available() else backend)
+
+
 def hardware_for(backend: str) -> torch.device:
     if backend == "cpu":
         return torch.device("cpu")

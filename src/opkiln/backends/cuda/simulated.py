@@ -1,0 +1,114 @@
+"""Run CUDA plans on CPU tensors, in the simulator."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from opkiln.backends.cuda.compiler import INCLUDE_DIRS
+from opkiln.backends.runtime import Allocate, Run, allocate_on
+from opkiln.core.errors import OpkilnError
+from opkiln.core.packing import packer
+from opkiln.core.plan import Fill, Launch, Plan, Source, Step
+from opkiln.core.registry import Target
+from opkiln.core.sources import joined
+from opkiln.core.tensors import TensorInfo
+from opkiln.sim.cuda import device
+from opkiln.sim.cuda.build import ARCH, PROCESSORS
+from opkiln.sim.report import KernelFault, Report
+
+
+@dataclass
+class Checks:
+    """How to check, and the report of each launch so far."""
+
+    count: bool
+    seed: int
+    reports: list[Report] = field(default_factory=list)
+
+
+class _ThisThread(threading.local):
+    checks: Checks | None = None
+
+
+_this_thread = _ThisThread()
+
+
+@contextlib.contextmanager
+def checking(count: bool = False, seed: int = 0) -> Iterator[list[Report]]:
+    """Check the simulated calls that this thread makes. An error raises `KernelFault`."""
+    previous, checks = _this_thread.checks, Checks(count, seed)
+    _this_thread.checks = checks
+    try:
+        yield checks.reports
+    finally:
+        _this_thread.checks = previous
+
+
+class SimulatedRuntime:
+    target = Target("cuda", ARCH, PROCESSORS)
+
+    def allocator(self, nbytes: int) -> Allocate:
+        return allocate_on(torch.device("cpu"))
+
+    def prepare(self, step: Step) -> Run:
+        """A step alone says nothing of its buffers' sizes, so it runs unchecked."""
+        return lambda addresses, scalars: _run((step,), (), None, addresses, scalars)
+
+    def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
+        slots = [
+            *((_reach(info), f"input {i}", True) for i, info in enumerate(inputs)),
+            *((_reach(info), f"output {i}", False) for i, info in enumerate(plan.outputs)),
+            *((nbytes, f"scratch {i}", False) for i, nbytes in enumerate(plan.scratch)),
+        ]
+
+        def run(addresses: list[int], scalars: Sequence[Any]) -> None:
+            memory = [device.Allocation(a, *slot) for a, slot in zip(addresses, slots, strict=True)]
+            _run(plan.steps, memory, _this_thread.checks, addresses, scalars)
+
+        return run
+
+
+def _run(
+    steps: Sequence[Step],
+    memory: Sequence[device.Allocation],
+    checks: Checks | None,
+    addresses: list[int],
+    scalars: Sequence[Any],
+) -> None:
+    # Compile first: other threads can use the device meanwhile.
+    launches = (step for step in steps if isinstance(step, Launch))
+    kernels = {step.source: _kernel(step.source, checks is not None) for step in launches}
+    with device.session(memory, True, checks.count, checks.seed) if checks else device.session():
+        for step in steps:
+            if isinstance(step, Fill):
+                device.fill(addresses[step.slot], step.byte, step.nbytes)
+                continue
+            if step.cluster > 1:
+                raise OpkilnError(f"{step.source.entry}: the simulator does not model clusters")
+            arguments = packer(step.arguments)[0](addresses, scalars)
+            report = kernels[step.source].launch(
+                step.grid, step.block, step.shared_bytes, arguments
+            )
+            if checks:
+                checks.reports.append(report)
+            if report.errors:
+                raise KernelFault("\n".join(map(str, report.errors)))
+
+
+@functools.cache
+def _kernel(source: Source, checked: bool) -> device.Kernel:
+    text = joined(source.files, INCLUDE_DIRS) + "using namespace ok;\n"
+    return device.Kernel(text, f"ok::{source.entry}", checked)
+
+
+def _reach(info: TensorInfo | None) -> int:
+    """The bytes from a tensor's first element to the end of its last."""
+    if info is None or info.numel == 0:
+        return 0
+    last = sum((size - 1) * stride for size, stride in zip(info.shape, info.strides, strict=True))
+    return (last + 1) * info.dtype.itemsize

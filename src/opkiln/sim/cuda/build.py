@@ -1,0 +1,103 @@
+"""Build CUDA C++ for the simulator: a whole program, or one kernel as a library."""
+
+import re
+from pathlib import Path
+
+from opkiln.core.cache import cached
+from opkiln.core.errors import CompileError
+from opkiln.sim import toolchain
+from opkiln.sim.cuda.rewrite import rewrite
+from opkiln.sim.staging import Program, stage
+from opkiln.sim.tokens import Code
+
+ARCH, PROCESSORS = 80, 108  # as in native/state.h
+
+_OPERATORS = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")  # new and delete
+RUNTIME = toolchain.Runtime(
+    main=Path(__file__).with_name("native") / "runtime.cpp",
+    include_dir=Path(__file__).resolve().with_name("include"),
+    wrapped=("printf", "__assert_fail", "malloc", "free", *_OPERATORS),
+)
+
+# Headers whose contents the simulator keeps in another.
+_SAME_AS = {
+    r"cuda(_runtime_api|_profiler_api|_device_runtime_api)?\.h|(vector|builtin|driver)_types\.h"
+    r"|(device|vector|math|device_atomic)_functions\.h"
+    r"|device_launch_parameters\.h": "cuda_runtime.h",
+    r"cooperative_groups/(reduce|scan)\.h": "cooperative_groups.h",
+}
+_LIBRARIES = {
+    r"cub/.*": "CUB",
+    r"thrust/.*": "Thrust",
+    r"cublas.*": "cuBLAS",
+    r"cudnn.*": "cuDNN",
+    r"cufft.*": "cuFFT",
+    r"curand.*": "cuRAND",
+    r"cusparse.*": "cuSPARSE",
+    r"cusolver.*": "cuSOLVER",
+    r"(cutlass|cute)/.*": "CUTLASS",
+    r"cuda/.*": "libcu++",
+    r"nccl\.h|nvtx3/.*|nvToolsExt\.h|nvrtc\.h|cuComplex\.h|cuda_(?!(fp16|bf16|runtime)\.h)\w+\.h"
+    r"|cooperative_groups/.*": "this part of CUDA",
+}
+_MISSING_NAME = re.compile(
+    r"(?:undeclared identifier|unknown type name) .((?:__|cu)\w+)"
+    r"|[\u2018']((?:__|cu)\w+)[\u2019'] (?:was not declared|does not name a type)"
+)
+
+
+def build_program(program: Program, checked: bool) -> bytes:
+    with toolchain.scratch_folder() as folder:
+        main = stage(program, folder, _substitute)
+        flags = ["-include", "cuda_runtime.h", "-include", "assert.h", *program.include_flags()]
+        flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
+        text = toolchain.preprocess(main, RUNTIME, flags)
+    key = [text, str(checked), *toolchain.identity(RUNTIME)]
+    try:
+        return cached("sim", key, lambda: _build(text, checked, library=False))
+    except CompileError as error:
+        raise CompileError(_explained(str(error), program)) from None
+
+
+def build_kernel(text: str, entry: str, checked: bool) -> bytes:
+    """A library that launches the kernel `entry`. `text` has its own headers expanded."""
+
+    def build() -> bytes:
+        with toolchain.scratch_folder() as folder:
+            (folder / "kernel.cu").write_text(f"{text}\nOKSIM_ENTRY({entry})\n", "utf-8")
+            flags = [
+                "-nostdinc++",
+                "-include",
+                "opkiln_sim/device.h",
+                "-include",
+                "opkiln_sim/packed.h",
+            ]
+            preprocessed = toolchain.preprocess(folder / "kernel.cu", RUNTIME, flags)
+        return _build(preprocessed, checked, library=True)
+
+    return cached("sim", [text, entry, str(checked), *toolchain.identity(RUNTIME)], build)
+
+
+def _build(preprocessed: str, checked: bool, library: bool) -> bytes:
+    code = Code(preprocessed)
+    # Threads give way at volatile accesses, which even a plain run can see only by tracing.
+    traced = checked or not {"volatile", "__ldcv"}.isdisjoint(code.words)
+    return toolchain.build(rewrite(code, checked), RUNTIME, traced=traced, library=library)
+
+
+def _substitute(header: str) -> str | None:
+    for pattern, same in _SAME_AS.items():
+        if re.fullmatch(pattern, header):
+            return f"#include <{same}>"
+    for pattern, library in _LIBRARIES.items():
+        if re.fullmatch(pattern, header):
+            return f"#error the simulator does not provide {library} ({header})"
+    return None
+
+
+def _explained(log: str, program: Program) -> str:
+    if re.search(r"undefined (reference to .|symbol: )main\b", log):
+        return f"{program.path}: error: there is no main(), so there is nothing to run"
+    if names := sorted({first or second for first, second in _MISSING_NAME.findall(log)}):
+        return f"{log}\nnote: if CUDA has {', '.join(names)}, the simulator does not provide it"
+    return log

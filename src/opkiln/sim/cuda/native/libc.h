@@ -1,0 +1,66 @@
+// The C library as device code sees it. The linker's --wrap sends the program's calls here.
+#pragma once
+#include <cassert>
+
+#include "launches.h"
+
+namespace oksim {
+
+inline void* allocate_in_kernel(size_t size) {
+  Region* region = memory.allocate(std::max<size_t>(size, 1), Space::kGlobal);
+  if (region && options.check) region->start_uninitialized();
+  return region ? reinterpret_cast<void*>(region->start) : nullptr;
+}
+
+inline void free_in_kernel(void* address, uintptr_t site) {
+  races.settle();
+  if (address && !memory.release(uintptr_t(address)))
+    fail({"out-of-bounds", kError, site}, format("frees %p, which is not a live allocation", address), "free each allocation once",
+         cudaErrorIllegalAddress);
+  sites.forget_regions();
+}
+
+void trap() {
+  require_kernel(OKSIM_CALLER);
+  fail({"crash", kError, OKSIM_CALLER}, "calls __trap()", "", cudaErrorLaunchFailure);
+}
+
+OKSIM_EXPORT int __wrap_printf(const char* pattern, ...) {
+  va_list values;
+  va_start(values, pattern);
+  int result = 0;
+  if (in_kernel()) {
+    device_output += vformat(pattern, values);
+    if (device_output.size() > 1 << 20) flush_output();
+  } else {
+    result = vprintf(pattern, values);
+  }
+  va_end(values);
+  return result;
+}
+
+OKSIM_EXPORT void __wrap___assert_fail(const char* condition, const char* file, unsigned line, const char* function) {
+  if (!in_kernel()) __assert_fail(condition, file, line, function);
+  fail({"assertion", kError, OKSIM_CALLER}, format("fails assert(%s)", condition), "", cudaErrorAssert);
+}
+
+OKSIM_EXPORT void* __wrap_malloc(size_t size) { return in_kernel() ? allocate_in_kernel(size) : malloc(size); }
+
+OKSIM_EXPORT void __wrap_free(void* address) {
+  if (in_kernel()) return free_in_kernel(address, OKSIM_CALLER);
+  if (memory.is_device(uintptr_t(address))) {
+    report.add({"out-of-bounds", kError, OKSIM_CALLER}, "host code passes device memory to free()", "use cudaFree");
+    exit(1);
+  }
+  free(address);
+}
+
+// new and new[], then delete and delete[], each without and with a size.
+OKSIM_EXPORT void* __wrap__Znwm(size_t size) { return in_kernel() ? allocate_in_kernel(size) : ::operator new(size); }
+OKSIM_EXPORT void* __wrap__Znam(size_t) __attribute__((alias("__wrap__Znwm")));
+OKSIM_EXPORT void __wrap__ZdlPv(void* address) { in_kernel() ? free_in_kernel(address, OKSIM_CALLER) : ::operator delete(address); }
+OKSIM_EXPORT void __wrap__ZdaPv(void*) __attribute__((alias("__wrap__ZdlPv")));
+OKSIM_EXPORT void __wrap__ZdlPvm(void*) __attribute__((alias("__wrap__ZdlPv")));
+OKSIM_EXPORT void __wrap__ZdaPvm(void*) __attribute__((alias("__wrap__ZdlPv")));
+
+}  // namespace oksim

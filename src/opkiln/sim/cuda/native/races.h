@@ -1,0 +1,219 @@
+// Two accesses race if they share a byte, one writes, and nothing orders them. The verdict comes
+// from that order, not from how the threads happened to be scheduled.
+//
+// Time is counted in stamps. A block takes a new one whenever it synchronises, and each access is
+// recorded with its block's stamp. An earlier access is ordered before this thread's if
+//   - it belongs to an earlier launch, or to this thread;
+//   - a barrier, or a warp operation of both threads, came after its stamp;
+//   - its block *published* the stamp by a fence, and this thread later *acquired* by an atomic or
+//     a volatile read. An atomic or volatile write with no fence only *signals*, which is enough
+//     within a block and earns a warning between blocks.
+#pragma once
+#include <deque>
+
+#include "sites.h"
+
+namespace oksim {
+
+class Races {
+ public:
+  void begin_launch() {
+    first_ += stamps_.size();
+    stamps_.assign(1, {});
+  }
+
+  void begin_block(Block& b) {
+    b.unfenced.clear();
+    b.unsignalled.clear();
+    b.acquired = b.acquired_by_any = 0;
+    b.has_news = false;
+    take_stamp(b);
+    b.barrier_stamp = b.stamp;
+  }
+
+  void pass_barrier() {
+    block->barrier_stamp = advance();
+    block->acquired = block->acquired_by_any;
+  }
+
+  void pass_warp_operation(Warp& warp, u32 mask, u32 lanes) {
+    u32 stamp = advance(), acquired = 0;
+    if (block->acquired_by_any > block->acquired) {
+      for_each_lane(lanes, [&](u32 lane) { acquired = std::max(acquired, warp.lanes[lane]->history.acquired); });
+      for_each_lane(lanes, [&](u32 lane) { warp.lanes[lane]->history.acquired = acquired; });
+    }
+    if (mask == kWholeWarp) return void(warp.synced = stamp);
+    // Each lane is now after the others, and after whatever any of them was after.
+    warp.pairs.resize(32 * 32);
+    u32 joined[32] = {};
+    for_each_lane(lanes, [&](u32 lane) {
+      for (u32 other = 0; other < 32; ++other) joined[other] = std::max(joined[other], warp.pairs[32 * lane + other]);
+    });
+    for_each_lane(mask, [&](u32 lane) { joined[lane] = stamp; });
+    for_each_lane(lanes, [&](u32 lane) { memcpy(&warp.pairs[32 * lane], joined, sizeof joined); });
+  }
+
+  void publish(bool fenced) {
+    u32 now = stamps_.size();
+    for (u32 stamp : block->unsignalled) stamps_[stamp].signalled = now;
+    block->unsignalled.clear();
+    if (fenced) {
+      for (u32 stamp : block->unfenced) stamps_[stamp].fenced = now;
+      block->unfenced.clear();
+    }
+    block->has_news = false;
+    take_stamp(*block);
+  }
+
+  void signal() {
+    if (block->has_news) publish(false);
+  }
+
+  void acquire() { running->history.acquired = block->acquired_by_any = stamps_.size() - 1; }
+
+  // Check one word's share of an access against the word's records, and then join them.
+  __attribute__((always_inline)) void visit(Region& region, size_t word, u32 bytes, u32 site, bool writes, bool synchronizes) {
+    Cell& cell = region.cells[word];
+    Record mine{bytes, writes, synchronizes, running->id, site, first_ + block->stamp};
+    u64 horizon = first_ + (region.space == Space::kShared ? block->barrier_stamp : 1);
+    if (cell.records[0].stamp < horizon && cell.records[1].stamp < horizon && cell.records[2].stamp < horizon) {
+      cell.records[0] = mine;
+    } else {
+      compare(region, word, mine, horizon);
+    }
+  }
+
+  // Two threads that write the same value do no harm. A hook runs before its store, so the verdict
+  // on such a pair waits until the thread's next write or pause.
+  void settle() {
+    if (has_suspects()) settle_suspects();
+  }
+  bool has_suspects() const { return !suspects_.empty(); }
+  void discard() { suspects_.clear(); }
+
+ private:
+  struct Stamp { u32 block, fenced = ~0u, signalled = ~0u; };
+  struct Conflict { const Region* region; size_t word; Record earlier, mine; };
+  struct Suspect { Conflict conflict; char before[4]; };
+  enum Order { kOrdered, kSignalled, kUnordered };
+
+  u64 first_ = 0;  // a record holds this plus the stamp, so that old launches need no clearing
+  std::deque<Stamp> stamps_;
+  std::vector<Suspect> suspects_;
+
+  void take_stamp(Block& b) {
+    b.stamp = stamps_.size();
+    b.stamp_used = false;
+    stamps_.push_back({b.id});
+    b.unfenced.push_back(b.stamp);
+    b.unsignalled.push_back(b.stamp);
+  }
+
+  // A stamp later than every access of this block so far.
+  u32 advance() {
+    if (block->stamp_used) take_stamp(*block);
+    return block->stamp;
+  }
+
+  const Stamp& stamp_of(Record record) const { return stamps_[record.stamp - first_]; }
+
+  Order order(Record earlier) const {
+    u32 time = earlier.stamp - first_, acquired = std::max(running->history.acquired, block->acquired);
+    const Stamp& stamp = stamp_of(earlier);
+    if (stamp.block != block->id)
+      return stamp.fenced <= acquired ? kOrdered : stamp.signalled <= acquired ? kSignalled : kUnordered;
+    if (earlier.thread == running->id || time < block->barrier_stamp || stamp.signalled <= acquired) return kOrdered;
+    if (earlier.thread / 32 != running->id / 32) return kUnordered;
+    const Warp& warp = my_warp();
+    u32 pair = warp.pairs.empty() ? 0 : warp.pairs[32 * running->lane() + earlier.thread % 32];
+    return time < std::max(warp.synced, pair) ? kOrdered : kUnordered;
+  }
+
+  __attribute__((noinline)) void compare(Region& region, size_t word, Record mine, u64 horizon) {
+    Record* records = region.cells[word].records;
+    bool updates = sites.slots[mine.site].access >= Access::kAtomic;
+    int free_slot = -1, kept_read = -1;
+    for (int slot = 2; slot >= 0; --slot) {
+      Record earlier = records[slot];
+      if (earlier.stamp >= horizon) {
+        Order found = order(earlier);
+        if (found != kOrdered && (earlier.bytes & mine.bytes) && (earlier.writes || mine.writes))
+          judge({&region, word, earlier, mine}, found);
+        // Whatever would race with the earlier access would race with this one too.
+        bool stands_for = found == kOrdered ? mine.writes >= earlier.writes && mine.synchronizes <= earlier.synchronizes
+                                            : updates && earlier.synchronizes;
+        if (!stands_for || (earlier.bytes & ~mine.bytes)) {
+          if (!earlier.writes && kept_read < 0) kept_read = slot;
+          continue;
+        }
+        records[slot] = {};
+      }
+      free_slot = slot;
+    }
+    // In a full cell a read gives way first. Forgetting can hide a race but never invents one.
+    records[free_slot >= 0 ? free_slot : kept_read >= 0 ? kept_read : 2] = mine;
+  }
+
+  bool same_block(const Conflict& c) const { return stamp_of(c.earlier).block == block->id; }
+  bool same_warp(const Conflict& c) const { return same_block(c) && c.earlier.thread / 32 == c.mine.thread / 32; }
+
+  void judge(const Conflict& c, Order found) {
+    Access theirs = sites.slots[c.earlier.site].access, mine = sites.slots[c.mine.site].access;
+    bool any_volatile = theirs == Access::kVolatile || mine == Access::kVolatile;
+    bool both_synchronize = c.earlier.synchronizes && c.mine.synchronizes;
+    if (both_synchronize && !(theirs == mine && any_volatile && c.region->space == Space::kShared)) return;
+    // A compare-and-swap loop begins with a plain read, and copes with a stale one.
+    if (theirs == Access::kCompareAndSwap && !c.mine.writes) return;
+    if (mine == Access::kCompareAndSwap && !c.earlier.writes) return;
+
+    if (any_volatile && same_warp(c)) {
+      tell(c, kWarning, "", "this relies on a warp running in step, which no GPU since Volta promises; use __syncwarp() or shuffles");
+    } else if (both_synchronize) {
+      tell(c, kWarning, "", "volatile does not order threads; unless this is a flag that one waits for, add __syncthreads()");
+    } else if (found == kSignalled) {
+      tell(c, kWarning, ", with an atomic or a flag between them but no fence", "call __threadfence() before setting the flag or releasing the lock");
+    } else if (c.earlier.writes && c.mine.writes && theirs == Access::kPlain && mine == Access::kPlain) {
+      suspects_.push_back({c, {}});
+      memcpy(suspects_.back().before, address_of(c), size_of(c));
+    } else {
+      tell_race(c);
+    }
+  }
+
+  static char* address_of(const Conflict& c) {
+    return reinterpret_cast<char*>(c.region->start + 4 * c.word + __builtin_ctz(c.earlier.bytes & c.mine.bytes));
+  }
+  static size_t size_of(const Conflict& c) { return __builtin_popcount(c.earlier.bytes & c.mine.bytes); }
+
+  OKSIM_COLD void settle_suspects() {
+    for (const auto& [conflict, before] : suspects_) {
+      if (memcmp(before, address_of(conflict), size_of(conflict))) {
+        tell_race(conflict);
+      } else {
+        tell(conflict, kWarning, ", and both write the same value", "harmless while the values agree; let one thread write it");
+      }
+    }
+    suspects_.clear();
+  }
+
+  void tell_race(const Conflict& c) {
+    tell(c, kError, ", and nothing orders the two",
+         !same_block(c) ? "blocks run in any order: use atomics, give each block its own output, or launch twice"
+         : same_warp(c) ? "put __syncthreads() between them (__syncwarp() if only one warp is involved), or use atomics"
+                        : "put __syncthreads() between them, or use atomics");
+  }
+
+  void tell(const Conflict& c, Severity severity, const char* remark, const char* hint) {
+    Finding finding{"race", severity, sites.slots[c.mine.site].address, sites.slots[c.earlier.site].address};
+    if (!report.is_new(finding)) return;
+    report.add(finding,
+               who() + (c.mine.writes ? " writes " : " reads ") + place(uintptr_t(address_of(c)), size_of(c), *c.region) +
+                   " that " + thread_name(c.earlier.thread, stamp_of(c.earlier).block) +
+                   (c.earlier.writes ? " wrote" : " read") + " at {other}" + remark,
+               hint);
+  }
+};
+
+inline Races races;
+
+}  // namespace oksim

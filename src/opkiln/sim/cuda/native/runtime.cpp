@@ -1,0 +1,52 @@
+// The CUDA simulator's runtime, and the two ways in: as a program's library, and from Python.
+#include "api_device.h"
+#include "libc.h"
+#include "narrow.h"
+#include "ordering.h"
+#include "signals.h"
+#include "warps.h"
+
+namespace oksim {
+
+// A program gets its settings from `opkiln run`, through the environment.
+const bool is_program = [] {
+  const char* settings = getenv("OPKILN_SIM_SETTINGS");
+  int check, count;
+  if (!settings || sscanf(settings, "%d %d %llu %zu", &check, &count, &options.seed, &memory.capacity) != 4) return false;
+  options.check = check, options.count = count;
+  report.path = getenv("OPKILN_SIM_REPORT");
+  setvbuf(stdout, nullptr, _IOLBF, 0);
+  report_signals();
+  atexit([] {
+    flush_output();
+    counters.write();
+  });
+  return true;
+}();
+
+OKSIM_EXPORT void oksim_set_options(bool check, bool count, u64 seed) { options = {check, count, seed}; }
+
+// Memory that PyTorch owns.
+OKSIM_EXPORT void oksim_lend(uintptr_t start, size_t size, const char* name, bool initialized) {
+  Region& region = memory.add(start, size, Space::kGlobal, name);
+  if (!initialized) region.start_uninitialized();
+}
+
+OKSIM_EXPORT void oksim_take_back(uintptr_t start) { memory.regions.erase(start); }
+
+OKSIM_EXPORT void oksim_fill(void* start, int byte, size_t size) {
+  memset(start, byte, size);
+  if (Region* region = memory.find(uintptr_t(start))) region->set_written(uintptr_t(start), size);
+}
+
+// The report since the last call. A fault does not outlive it, as it would on a GPU.
+OKSIM_EXPORT const char* oksim_take_report() {
+  static std::string taken;
+  last_error = sticky_error = cudaSuccess;
+  if (!device_output.empty()) flush_output();
+  counters.write();
+  taken = report.take();
+  return taken.c_str();
+}
+
+}  // namespace oksim

@@ -1,0 +1,79 @@
+// The report: one JSON object a line, which report.py reads.
+//
+// A program appends to a file as it goes, so that a crash loses nothing. Inside Python the lines
+// wait in a string. Code is named by offsets into the module; Python turns them into source lines.
+#pragma once
+#include <execinfo.h>
+
+#include <set>
+#include <tuple>
+
+#include "module.h"
+
+namespace oksim {
+
+enum Severity { kWarning, kError };
+
+inline std::string quoted(const std::string& text) {
+  std::string result = "\"";
+  for (unsigned char c : text)
+    result += c < 32 || c == '"' || c == '\\' ? format("\\u%04x", c) : std::string(1, c);
+  return result + '"';
+}
+
+struct Finding {
+  const char* kind;
+  Severity severity;
+  uintptr_t site = 0;   // a return address: what the finding is about
+  uintptr_t other = 0;  // a second one; its line replaces "{other}" in the message
+};
+
+struct Report {
+  static constexpr int kMostFindings = 200;  // of each severity
+  const Module* module = nullptr;
+  const char* path = nullptr;
+  std::string lines;
+  std::set<std::tuple<const char*, Severity, uintptr_t, uintptr_t>> seen;
+  int counts[2] = {};
+
+  void write(const std::string& line) {
+    if (FILE* file = path ? fopen(path, "a") : nullptr) {
+      fprintf(file, "%s\n", line.c_str());
+      fclose(file);
+    } else {
+      lines += line + "\n";
+    }
+  }
+
+  // The offset of the call that returns to `site`.
+  u64 offset(uintptr_t site) const { return module && module->holds(site) ? site - 1 - module->bias : 0; }
+
+  // True the first time: a fault in a loop is told once, and only then is its message worth making.
+  bool is_new(const Finding& f) {
+    return counts[f.severity] < kMostFindings && seen.insert({f.kind, f.severity, f.site, f.other}).second;
+  }
+
+  OKSIM_COLD void add(const Finding& finding, const std::string& message, const char* hint) {
+    ++counts[finding.severity];
+    void* callers[24];
+    int depth = backtrace(callers, 24);
+    std::string frames = format("%llu", offset(finding.site));
+    for (int i = 0; i < depth; ++i)
+      if (u64 frame = offset(uintptr_t(callers[i]))) frames += format(", %llu", frame);
+    write(format(R"({"kind": "%s", "severity": "%s", "frames": [%s], "other": %llu, "message": %s, "hint": %s})",
+                 finding.kind, finding.severity == kError ? "error" : "warning", frames.c_str(),
+                 offset(finding.other), quoted(message).c_str(), quoted(hint).c_str()));
+  }
+
+  std::string take() {
+    seen.clear();
+    counts[kWarning] = counts[kError] = 0;
+    std::string taken;
+    taken.swap(lines);
+    return taken;
+  }
+};
+
+inline Report report;
+
+}  // namespace oksim

@@ -1,0 +1,102 @@
+"""Copy a user's file and its own headers to a folder, as clean UTF-8 that any compiler reads.
+
+`#line` keeps every message pointing at the originals, which are never touched.
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from opkiln.core.errors import OpkilnError
+from opkiln.core.sources import line_directive
+
+MOST_BYTES = 4 << 20
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
+_DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A user's source file, and how to read it."""
+
+    path: Path
+    defines: Mapping[str, str] = field(default_factory=dict)  # they override the file's own
+    include_dirs: Sequence[Path] = ()
+
+    def include_flags(self) -> list[str]:
+        return [f"-I{folder.absolute()}" for folder in self.include_dirs]
+
+
+def read_source(path: Path) -> str:
+    try:
+        if not path.is_file():
+            reason = "it is not a regular file" if path.exists() else "there is no such file"
+            raise OpkilnError(f"cannot read {path}: {reason}")
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise OpkilnError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MOST_BYTES:
+        raise OpkilnError(f"{path} is larger than {MOST_BYTES >> 20} MiB, the limit for source")
+    for encoding in _likely_encodings(data):
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return re.sub(
+                r"\r+\n?", lambda m: "\n" if "\n" in m[0] else "\n" * len(m[0]), text
+            ).strip("\ufeff\x1a")
+    raise OpkilnError(f"{path} is not text; give the source file")
+
+
+def _likely_encodings(data: bytes) -> list[str]:
+    if marked := [encoding for mark, encoding in _MARKS.items() if data.startswith(mark)]:
+        return marked[:1]
+    if data.count(0) > len(data) // 4:  # UTF-16 with no mark: ASCII has a zero in every unit
+        return ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
+    return ["utf-8", "gb18030", "latin-1"]
+
+
+def stage(
+    program: Program, folder: Path, substitute: Callable[[str], str | None] = lambda _: None
+) -> Path:
+    """Returns the copy of the main file.
+
+    `substitute` is asked about each header that is not the user's, and may answer with a line to
+    stand for the `#include`.
+    """
+    copies: dict[Path, Path] = {}
+
+    def copy(path: Path, preamble: str = "") -> Path:
+        identity = path.resolve()
+        if identity not in copies:
+            copies[identity] = folder / f"staged-{len(copies)}.cu"
+            text = _DEFINE.sub(override, read_source(path))
+            text = _INCLUDE.sub(lambda match: include(match, path), text)
+            heading = line_directive(1, path.absolute())
+            copies[identity].write_text(f"{preamble}{heading}\n{text}\n", encoding="utf-8")
+        return copies[identity]
+
+    def override(match: re.Match[str]) -> str:
+        return match[0] + "_OVERRIDDEN" * (match[1] in program.defines)
+
+    def include(match: re.Match[str], includer: Path) -> str:
+        name = (match[1] or match[2]).replace("\\", "/")
+        for parent in ([includer.parent] if match[1] else []) + list(program.include_dirs):
+            if (parent / name).is_file():
+                return f'#include "{copy(parent / name).name}"'
+        replacement = substitute(name)
+        return match[0] if replacement is None else replacement
+
+    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines.items())
+    return copy(program.path, f'#line 1 "<-D>"\n{defines}')

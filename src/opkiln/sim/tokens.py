@@ -1,0 +1,111 @@
+"""The tokens of a user's code within preprocessed C++, and edits that keep every line number.
+
+Working after the preprocessor means that comments and dead branches are gone, and that whatever
+hid in a macro is in plain sight.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from opkiln.core.errors import CompileError
+
+_MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
+_TOKEN = re.compile(
+    r"""(?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
+      | "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)*'
+      | ^\#[^\n]* | \d[\w.']* | [\w$]+ | :: | -> | \n | \S""",
+    re.VERBOSE | re.DOTALL | re.MULTILINE,
+)
+_PAIRS = {"(": ")", "[": "]", "{": "}"}
+
+
+class Token(NamedTuple):
+    text: str
+    start: int
+    file: str
+    line: int
+
+
+class Code:
+    """Tokens outside system headers, by position. `<` and `>` always stand alone."""
+
+    def __init__(self, preprocessed: str) -> None:
+        self._text = preprocessed
+        self._tokens = list(_tokens(preprocessed))
+        self._edits: dict[int, str] = {}
+        self.words = [token.text for token in self._tokens]
+
+    def __getitem__(self, at: int) -> str:
+        """The token's text; empty past either end."""
+        return self.words[at] if 0 <= at < len(self.words) else ""
+
+    def find(self, *words: str) -> list[int]:
+        """Where these tokens stand in a row."""
+        starts = (at for at, word in enumerate(self.words) if word == words[0])
+        return [at for at in starts if tuple(self.words[at : at + len(words)]) == words]
+
+    def partner(self, at: int) -> int:
+        """The bracket that closes or opens this one."""
+        step = 1 if self[at] in _PAIRS else -1
+        depth, position = 0, at
+        while self[position]:
+            depth += (self[position] in _PAIRS) - (self[position] in _PAIRS.values())
+            if depth == 0:
+                return position
+            position += step
+        raise self.error(at, f"this {self[at]} has no partner")
+
+    def walk(self, at: int) -> Iterator[int]:
+        """Positions from `at` on, stepping over what is inside brackets."""
+        while self[at]:
+            yield at
+            at = (self.partner(at) if self[at] in _PAIRS else at) + 1
+
+    def replace(self, at: int, text: str, count: int = 1) -> None:
+        self._edits.update({at + offset: "" if offset else text for offset in range(count)})
+
+    def surround(self, at: int, before: str = "", after: str = "") -> None:
+        self._edits[at] = before + self._edits.get(at, self[at]) + after
+
+    def cut(self, first: int, last: int) -> str:
+        """Remove these tokens, and return them as one line."""
+        pieces = []
+        for at in range(first, last + 1):
+            touches = self._tokens[at].start == self._tokens[at - 1].start + len(self[at - 1])
+            pieces.append(("" if touches else " ") + self._edits.get(at, self[at]))
+        self.replace(first, "", last + 1 - first)
+        return "".join(pieces)
+
+    def error(self, at: int, message: str) -> CompileError:
+        token = self._tokens[min(at, len(self._tokens) - 1)]
+        return CompileError(f"{token.file}:{token.line}: error: {message}")
+
+    def edited(self) -> str:
+        pieces, done = [], 0
+        for at, text in sorted(self._edits.items()):
+            token = self._tokens[at]
+            pieces += [self._text[done : token.start], text]
+            done = token.start + len(token.text)
+        return "".join([*pieces, self._text[done:]])
+
+
+def _tokens(text: str) -> Iterator[Token]:
+    markers = list(_MARKER.finditer(text))
+    system_headers = set()
+    for marker, end in zip(markers, [*(m.start() for m in markers[1:]), len(text)], strict=True):
+        # Flag 1 enters a file and 3 means a system header; 3 alone also marks a system's macro.
+        if {"1", "3"} <= set(marker[3].split()):
+            system_headers.add(marker[2])
+        if marker[2] in system_headers:
+            continue
+        file, line = _unescaped(marker[2]), int(marker[1])
+        for match in _TOKEN.finditer(text, marker.end(), end):
+            if match[0][0] not in "#\n":
+                yield Token(match[0], match.start(), file, line)
+            line += match[0].count("\n")
+
+
+def _unescaped(name: str) -> str:
+    return os.fsdecode(name.encode().decode("unicode_escape").encode("latin-1"))

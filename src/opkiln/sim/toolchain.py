@@ -1,0 +1,150 @@
+"""Drive the host compiler for a simulator: preprocess, compile with tracing, link a runtime."""
+
+import contextlib
+import functools
+import hashlib
+import re
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opkiln.core.cache import cached
+from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.core.host_compiler import HostCompiler, find_compiler
+from opkiln.core.sources import joined
+
+NATIVE = Path(__file__).with_name("native")
+
+# Accelerators wrap integers and let any pointer alias any other, and users' code counts on both.
+_LANGUAGE = "-std=c++17 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing -fsigned-char"
+_CODE = "-g1 -w -Wno-narrowing -fno-plt -fno-math-errno -fno-stack-protector -fno-builtin-printf"
+_TRACED = "-fsanitize=thread,alignment -fno-builtin-memset -fno-builtin-memmove"
+_FLAGS = {
+    # (is clang, is traced). Traced code is optimised only in ways that leave each access whole,
+    # in its place, and at one address in the code.
+    (False, False): "-O2",
+    (
+        False,
+        True,
+    ): f"{_TRACED} -fsanitize=bounds -O1 -fno-tree-sra -fno-tree-loop-im -fno-tree-sink "
+    "-fno-tree-ch -fno-thread-jumps -fno-tree-dominator-opts -fno-tree-phiprop "
+    "--param=tsan-distinguish-volatile=1 --param=tsan-instrument-func-entry-exit=0",
+    (True, False): "-O2 -fno-sanitize=undefined",
+    (True, True): f"-O0 -fno-sanitize=undefined {_TRACED} -fsanitize=array-bounds "
+    "-fno-sanitize-trap=all -mllvm -tsan-distinguish-volatile "
+    "-mllvm -tsan-instrument-read-before-write -mllvm -tsan-instrument-func-entry-exit=0",
+}
+_GCC_ONLY = "-fno-gnu-unique -fstack-clash-protection -fmax-errors=10 -fno-diagnostics-show-caret"
+_TRACED_FUNCTIONS = ("memcpy", "memmove", "memset")
+_building_runtime = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A simulator's shared library. It is built once, and everything simulated links with it."""
+
+    main: Path
+    include_dir: Path  # the headers that simulated code sees
+    wrapped: tuple[str, ...]  # C functions that it stands in for
+
+    @functools.cached_property
+    def _text(self) -> str:
+        return joined((self.main,), (self.include_dir, NATIVE))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of the runtime and all of its headers."""
+        headers = [path.read_text("utf-8") for path in sorted(self.include_dir.rglob("*.h"))]
+        return hashlib.sha256(repr([self._text, headers, self.wrapped]).encode()).hexdigest()
+
+    @property
+    def name(self) -> str:
+        return f"libopkiln-sim-{self.digest[:16]}.so"
+
+    def image(self) -> bytes:
+        flags = [*_LANGUAGE.split(), "-O2", "-w", "-shared", f"-Wl,-soname,{self.name}", "-pthread"]
+
+        def build() -> bytes:
+            with scratch_folder() as folder:
+                _compiler().run(["-x", "c++", "-", *flags, "-o", str(folder / "out")], self._text)
+                return (folder / "out").read_bytes()
+
+        with _building_runtime:
+            return cached("sim", [self._text, *flags, _compiler().identity], build)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise OpkilnError(
+            f"cannot build or run in a temporary folder: {error}; check TMPDIR"
+        ) from error
+
+
+def identity(runtime: Runtime) -> list[str]:
+    """What a cache key needs, apart from the source."""
+    rewriters = sorted(Path(__file__).parent.rglob("*.py"))
+    return [runtime.digest, _compiler().identity, _digest_of(tuple(rewriters))]
+
+
+def preprocess(source: Path, runtime: Runtime, flags: Sequence[str]) -> str:
+    output = source.with_suffix(".ii")
+    arguments = [
+        "-E",
+        *_LANGUAGE.split(),
+        "-w",
+        "-U_FORTIFY_SOURCE",
+        "-isystem",
+        str(runtime.include_dir),
+    ]
+    _run([*arguments, *flags, "-x", "c++", str(source), "-o", str(output)])
+    return output.read_text("utf-8", errors="replace").replace(f"{source.parent}/", "")
+
+
+def build(preprocessed: str, runtime: Runtime, *, traced: bool, library: bool) -> bytes:
+    """A shared library or a program. Either finds the runtime beside it, or already loaded."""
+    is_clang = _is_clang(_compiler())
+    flags = (
+        f"{_LANGUAGE} {_CODE} {_FLAGS[is_clang, traced]} {'' if is_clang else _GCC_ONLY}".split()
+    )
+    with scratch_folder() as folder:
+        source, unit, output = (folder / name for name in ("unit.ii", "unit.o", "out"))
+        source.write_text(preprocessed, "utf-8")
+        _run(["-c", *flags, str(source), "-o", str(unit)])
+        (folder / runtime.name).write_bytes(runtime.image())
+        wraps = [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
+        kind = ["-shared"] if library else ["-pthread", "-Wl,-rpath,$ORIGIN"]
+        _run([str(unit), str(folder / runtime.name), "-g", *kind, *wraps, "-o", str(output)])
+        return output.read_bytes()
+
+
+def _run(arguments: Sequence[str]) -> None:
+    """On failure the message is the compiler's log, less what speaks of our rewriting."""
+    try:
+        _compiler().run(arguments)
+    except CompileError as error:
+        heading, _, log = str(error).partition("\n")
+        noise = re.compile(r".*: In lambda function:|compilation terminated.*|collect2: .*")
+        kept = [line for line in log.splitlines() if not noise.fullmatch(line)]
+        raise CompileError("\n".join(kept) if "error" in log else f"{heading}\n{log}") from None
+
+
+def _compiler() -> HostCompiler:
+    """As `find_compiler`, but zig has to be told to bring the C++ library."""
+    program, *rest = find_compiler().command
+    return HostCompiler((program, *(["c++", *rest[1:]] if rest[:1] == ["cc"] else rest)))
+
+
+@functools.cache
+def _is_clang(compiler: HostCompiler) -> bool:
+    return "clang" in compiler.run(["--version"])
+
+
+@functools.cache
+def _digest_of(files: tuple[Path, ...]) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
