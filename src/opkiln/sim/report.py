@@ -99,5 +99,7 @@ def _traffic(records: list[dict[str, Any]]) -> tuple[Traffic, ...]:
     for r in records:
         key = (r["kernel"], *r["at"], r["space"], r["access"], r["width"])
         totals.setdefault(key, Counter()).update({name: r[name] for name in _TOTALS})
-    rows = ((*key, *(counts[name] for name in _TOTALS)) for key, counts in totals.items())
+    rows: list[Any] = [
+        (*key, *(counts[name] for name in _TOTALS)) for key, counts in totals.items()
+    ]
     return tuple(sorted(Traffic(*row) for row in rows))

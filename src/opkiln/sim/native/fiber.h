@@ -1,6 +1,6 @@
 // Fibers: stacks that take turns on one thread of the host.
 //
-// On x86-64 a switch saves six registers. ucontext, which serves other processors, makes a system
+// On x86-64 a switch is seven instructions. ucontext, which serves other processors, makes a system
 // call on each switch.
 #pragma once
 #include "basics.h"
@@ -21,42 +21,43 @@ struct Context {
     saved.uc_link = nullptr;
     makecontext(&saved, entry, 0);
   }
+  void prefetch() const {}
   void switch_to(Context& next) { swapcontext(&saved, &next.saved); }
 };
 
 }  // namespace oksim
 #else
 
-// It ends in a jump because the processor would predict a `ret` wrongly every time.
-extern "C" __attribute__((visibility("hidden"))) void oksim_switch(void** save, void* restore);
-asm(R"(
-  .pushsection .text
-  .p2align 4
-  .globl oksim_switch
-  .hidden oksim_switch
-oksim_switch:
-  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
-  mov %rsp, (%rdi)
-  mov %rsi, %rsp
-  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
-  pop %rax
-  jmp *%rax
-  .popsection
-)");
-
 namespace oksim {
 
 struct Context {
-  void* top;
+  void *stack_pointer, *frame_pointer, *resume_at;
 
   void start_at(void (*entry)(), char* stack, size_t bytes) {
-    // Six registers, the entry, and a null return address at which a backtrace stops.
-    void** frame = reinterpret_cast<void**>(stack + bytes) - 8;
-    frame[6] = reinterpret_cast<void*>(entry);
-    frame[7] = nullptr;
-    top = frame;
+    void** top = reinterpret_cast<void**>(stack + bytes) - 1;
+    *top = nullptr;  // the return address, at which a backtrace stops
+    *this = {top, nullptr, reinterpret_cast<void*>(entry)};
   }
-  void switch_to(Context& next) { oksim_switch(&top, next.top); }
+
+  void prefetch() const {
+    for (int line = 0; line < 3; ++line) __builtin_prefetch(static_cast<char*>(stack_pointer) + 64 * line);
+  }
+
+  // Inline, with no call and no return, so that the processor's prediction of returns stays right.
+  // The compiler saves whichever registers are live.
+  __attribute__((always_inline)) void switch_to(Context& next) {
+    Context *from = this, *to = &next;
+    asm volatile(R"(
+      lea 1f(%%rip), %%rax
+      mov %%rsp, (%0); mov %%rbp, 8(%0); mov %%rax, 16(%0)
+      mov (%1), %%rsp; mov 8(%1), %%rbp; jmp *16(%1)
+    1:)"
+                 : "+D"(from), "+S"(to)
+                 :
+                 : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "xmm0", "xmm1",
+                   "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
+                   "xmm13", "xmm14", "xmm15", "cc", "memory");
+  }
 };
 
 }  // namespace oksim
@@ -65,7 +66,8 @@ struct Context {
 namespace oksim {
 
 struct Fiber : Context {
-  static constexpr size_t kStackBytes = 1 << 20, kGuardBytes = 64 << 10;
+  // An odd number of pages, or all stacks would share a few sets of the TLB.
+  static constexpr size_t kStackBytes = (1 << 20) + 4096, kGuardBytes = 64 << 10;
   // Each stack takes two of the 65530 mappings that Linux allows a process.
   static constexpr size_t kMost = 24576;
   char* const stack = must_have(reserve(kStackBytes));
@@ -77,7 +79,7 @@ struct Fiber : Context {
   // `entry` never returns. Stacks start at different offsets, or all would share a few cache sets.
   void start_at(void (*entry)()) {
     static size_t started = 0;
-    Context::start_at(entry, stack, kStackBytes - started++ % 101 * 320);
+    Context::start_at(entry, stack, kStackBytes - started++ % 11 * 320);
   }
 };
 

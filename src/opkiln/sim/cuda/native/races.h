@@ -76,8 +76,11 @@ class Races {
     Cell& cell = region.cells[word];
     Record mine{bytes, writes, synchronizes, running->id, site, first_ + block->stamp};
     u64 horizon = first_ + (region.space == Space::kShared ? block->barrier_stamp : 1);
-    if (cell.records[0].stamp < horizon && cell.records[1].stamp < horizon && cell.records[2].stamp < horizon) {
-      cell.records[0] = mine;
+    auto& [a, b, c] = cell.records;
+    if (a.stamp < horizon && b.stamp < horizon && c.stamp < horizon) {
+      a = mine;
+    } else if (!writes && !(a.writes | b.writes | c.writes) && a.stamp >= horizon && b.stamp >= horizon) {
+      c = mine;  // one more of many readers
     } else {
       compare(region, word, mine, horizon);
     }
@@ -146,8 +149,8 @@ class Races {
           if (!earlier.writes && kept_read < 0) kept_read = slot;
           continue;
         }
-        records[slot] = {};
       }
+      records[slot] = {};
       free_slot = slot;
     }
     // In a full cell a read gives way first. Forgetting can hide a race but never invents one.

@@ -29,6 +29,7 @@ inline void pass_on(Context& from) {
   if (!block->ready.empty()) {
     next = block->ready.back();
     block->ready.pop_back();
+    if (block->ready.size() > 1) block->ready.end()[-2]->prefetch();
   } else if (block->started < launch.threads) {
     next = idle_fiber();
   } else {

@@ -1,0 +1,74 @@
+// The workloads of simulator_speed.py. Given a name and a size, prints best seconds and peak bytes.
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+constexpr int kThreads = 256, kTile = 16;
+
+__global__ void add(const float* a, const float* b, float* c, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) c[i] = a[i] + b[i];
+}
+
+__global__ void tree(const float* a, const float*, float* c, int n) {
+  __shared__ float part[kThreads];
+  int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
+  part[t] = i < n ? a[i] : 0;
+  __syncthreads();
+  for (int step = blockDim.x / 2; step > 0; step /= 2) {
+    if (t < step) part[t] += part[t + step];
+    __syncthreads();
+  }
+  if (t == 0) c[blockIdx.x] = part[0];
+}
+
+__global__ void shuffle(const float* a, const float*, float* c, int) {
+  float value = a[blockIdx.x * blockDim.x + threadIdx.x];
+  for (int step = 16; step > 0; step /= 2) value += __shfl_down_sync(~0u, value, step);
+  if (threadIdx.x % 32 == 0) atomicAdd(c, value);
+}
+
+// 256 x 256 x 256.
+__global__ void matmul(const float* a, const float* b, float* c, int) {
+  __shared__ float tile_a[kTile][kTile], tile_b[kTile][kTile];
+  int x = threadIdx.x % kTile, y = threadIdx.x / kTile;
+  int row = blockIdx.x / 16 * kTile + y, column = blockIdx.x % 16 * kTile + x;
+  float sum = 0;
+  for (int first = 0; first < 256; first += kTile) {
+    tile_a[y][x] = a[row * 256 + first + x];
+    tile_b[y][x] = b[(first + y) * 256 + column];
+    __syncthreads();
+    for (int k = 0; k < kTile; ++k) sum += tile_a[y][k] * tile_b[k][x];
+    __syncthreads();
+  }
+  c[row * 256 + column] = sum;
+}
+
+long peak_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmHWM:") {}
+  return status >> word, std::stol(word) * 1024;
+}
+
+int main(int, char** arguments) {
+  std::string name = arguments[1];
+  auto kernel = name == "add" ? add : name == "tree" ? tree : name == "shuffle" ? shuffle : matmul;
+  int n = std::stoi(arguments[2]);
+  float *buffers[3], best = 1e9, milliseconds;
+  for (float*& buffer : buffers) cudaMalloc(&buffer, 4 * n), cudaMemset(buffer, 0, 4 * n);
+  cudaEvent_t start, end;
+  cudaEventCreate(&start);
+  cudaEventCreate(&end);
+  for (int repeat = 0; repeat < 5; ++repeat) {
+    cudaEventRecord(start);
+    kernel<<<n / kThreads, kThreads>>>(buffers[0], buffers[1], buffers[2], n);
+    cudaEventRecord(end);
+    cudaEventSynchronize(end);
+    cudaEventElapsedTime(&milliseconds, start, end);
+    best = std::min(best, milliseconds);
+  }
+  printf("%g %ld\n", best / 1000, peak_bytes());
+}
