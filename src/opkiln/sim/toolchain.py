@@ -80,6 +80,8 @@ def scratch_folder() -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
             yield Path(folder)
+    except BrokenPipeError:
+        raise  # our own output was closed, which is no fault of the folder
     except OSError as error:
         raise OpkilnError(
             f"cannot build or run in a temporary folder: {error}; check TMPDIR"

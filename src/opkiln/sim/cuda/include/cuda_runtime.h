@@ -1,6 +1,7 @@
 // What nvcc puts before every file.
 #pragma once
 #include <limits.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <time.h>
 

@@ -1,5 +1,6 @@
 // The C library as device code sees it. The linker's --wrap sends the program's calls here.
 #pragma once
+#undef NDEBUG  // zig defines it, which hides __assert_fail
 #include <cassert>
 
 #include "launches.h"

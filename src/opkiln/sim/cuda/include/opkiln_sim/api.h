@@ -22,7 +22,10 @@ constexpr unsigned cudaStreamDefault = 0, cudaStreamNonBlocking = 1;
 constexpr unsigned cudaEventDefault = 0, cudaEventBlockingSync = 1, cudaEventDisableTiming = 2;
 constexpr unsigned cudaHostAllocDefault = 0, cudaHostAllocPortable = 1, cudaHostAllocMapped = 2, cudaHostAllocWriteCombined = 4;
 constexpr unsigned cudaMemAttachGlobal = 1, cudaMemAttachHost = 2, cudaDeviceMapHost = 8;
+constexpr unsigned cudaHostRegisterDefault = 0;
 constexpr int cudaCpuDeviceId = -1;
+enum cudaMemLocationType { cudaMemLocationTypeDevice = 1, cudaMemLocationTypeHost };
+struct cudaMemLocation { cudaMemLocationType type; int id; };
 
 // The values given here are an A100's. The limits that the simulator enforces are filled in by it.
 struct cudaDeviceProp {
@@ -103,6 +106,9 @@ OKSIM_API cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t 
 }
 OKSIM_API cudaMemset(void* to, int byte, size_t size) { return cudaMemset2D(to, size, byte, size, 1); }
 OKSIM_API cudaMemsetAsync(void* to, int byte, size_t size, cudaStream_t = nullptr) { return cudaMemset(to, byte, size); }
+OKSIM_API cudaHostRegister(void*, size_t, unsigned) { return oksim::status(); }
+OKSIM_API cudaHostUnregister(void*) { return oksim::status(); }
+OKSIM_API cudaMemPrefetchAsync(const void*, size_t, cudaMemLocation, unsigned, cudaStream_t = nullptr) { return oksim::status(); }
 OKSIM_API cudaMemPrefetchAsync(const void*, size_t, int, cudaStream_t = nullptr) { return oksim::status(); }
 
 // Symbols.
@@ -156,6 +162,15 @@ template <class Kernel> OKSIM_API cudaFuncSetAttribute(Kernel* kernel, cudaFuncA
 }
 template <class Kernel> OKSIM_API cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, Kernel kernel, int threads, size_t shared_bytes) {
   return oksim::occupancy(blocks, (const void*)kernel, threads, shared_bytes);
+}
+// Registers are not modelled, so the largest block allowed is always the best.
+template <class Kernel> OKSIM_API cudaOccupancyMaxPotentialBlockSize(int* grid, int* threads, Kernel kernel, size_t shared_bytes = 0, int most_threads = 0) {
+  int blocks = 0;
+  *threads = most_threads > 0 && most_threads < 1024 ? most_threads : 1024;
+  cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, *threads, shared_bytes);
+  cudaDeviceGetAttribute(grid, cudaDevAttrMultiProcessorCount, 0);
+  *grid *= blocks;
+  return error;
 }
 
 // Streams and events.

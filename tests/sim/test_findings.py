@@ -1,0 +1,130 @@
+"""The checker on programs/findings.cu, whose comments say what it must find."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from opkiln.sim.staging import Program
+from opkiln.workbench.run import Settings, run_simulated
+
+SOURCE = Path(__file__).with_name("programs") / "findings.cu"
+
+
+def expectations():
+    """Each case's marks are those since the case before, or within its own body."""
+    cases, marks, is_open = {}, [], False
+    for number, line in enumerate(SOURCE.read_text().splitlines(), start=1):
+        if mark := re.search(r"  // (error|warning): ([\w-]+)$", line):
+            marks.append((mark[2], mark[1], number))
+        if case := re.match(r"CASE\((\w+)", line):
+            cases[case[1]], is_open = marks, True
+        if is_open and line.endswith("}") and not line.startswith(" "):
+            marks, is_open = [], False
+    return cases
+
+
+CASES = expectations()
+
+
+def run(name, **settings):
+    return run_simulated(Program(SOURCE), Settings([name], **settings))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_findings_are_those_marked_whatever_the_order_of_blocks(name):
+    assert bool(CASES[name]) != name.startswith("right_")
+    for seed in (0, 1, 2):
+        outcome = run(name, seed=seed)
+        findings = outcome.report.findings
+        assert [(f.kind, f.severity) for f in findings] == [mark[:2] for mark in CASES[name]]
+        for finding, (_, _, line) in zip(findings, CASES[name], strict=True):
+            assert finding.file == str(SOURCE)
+            assert line == finding.line or f"at line {line}" in finding.message
+        assert outcome.status == (name == "host_reads_device"), outcome
+        assert outcome.ok == all(severity == "warning" for _, severity, _ in CASES[name])
+
+
+@pytest.mark.parametrize("name", [n for n in CASES if n.startswith(("right_", "volatile_"))])
+def test_right_kernels_are_right_unchecked_too(name):
+    assert run(name, check=False).ok
+
+
+@pytest.mark.parametrize(
+    "name, words",
+    [
+        ("write_past_end", r"unguarded: thread \(36,0,0\) of block \(1,0,0\) writes 4 bytes at 0x"),
+        ("write_past_end", r"offset 400 of the 400-byte allocation"),
+        ("read_before_start", r"offset -4 of the 128-byte allocation"),
+        ("use_after_free", r"freed allocation"),
+        ("host_pointer", r"not device memory"),
+        ("shared_into_next_array", r"offset 128 of the 128-byte shared variable first"),
+        ("misaligned_vector", r"offset 8 .* not a multiple of 16"),
+        ("missing_barrier", r"thread \(32,0,0\) .* that thread \(31,0,0\) .* read at line \d+"),
+        ("block_too_large", r"the block is \(64,32,1\)"),
+        ("spin_deadlock", r"deadlock"),
+        ("failed_assert", r"thread \(31,0,0\) .* assert\(threadIdx.x < n\)"),
+    ],
+)
+def test_a_message_names_the_thread_and_the_place(name, words):
+    assert re.search(words, run(name).report.findings[0].message)
+
+
+def test_the_seed_picks_the_order_of_blocks(simulate):
+    text = """
+        __global__ void speak() { printf("%d ", blockIdx.x); }
+        int main() { speak<<<12, 1>>>(); }
+    """
+    first, again, other = (simulate(text, seed=seed).stdout for seed in (1, 1, 2))
+    assert first == again != other
+    assert sorted(map(int, other.split())) == list(range(12))
+
+
+def test_a_fault_in_a_library_function_names_the_line_that_called_it(simulate):
+    outcome = simulate("""
+        #include <algorithm>
+        __global__ void k(int* x) {
+          std::swap(x[0], x[4]);
+        }
+        int main() { int* x; cudaMallocManaged(&x, 16); k<<<1, 1>>>(x); }
+    """)
+    assert [(f.kind, f.line) for f in outcome.report.findings] == [("out-of-bounds", 3)]
+
+
+def test_copying_unset_memory_back_and_a_bad_local_index_only_warn(simulate):
+    outcome = simulate("""
+        __global__ void k(int* x, int i) {
+          int local[2][2] = {{1, 2}, {3, 4}};
+          x[0] = local[0][i];
+        }
+        int main() {
+          int *x, host[2];
+          cudaMalloc(&x, 8);
+          k<<<1, 1>>>(x, 2);
+          cudaMemcpy(host, x, 8, cudaMemcpyDeviceToHost);
+        }
+    """)
+    found = [(f.kind, f.line) for f in outcome.report.findings]
+    assert outcome.ok and found == [("out-of-bounds", 3), ("uninitialized", 9)]
+
+
+def test_host_threads_share_the_device(simulate):
+    outcome = simulate("""
+        #include <thread>
+        #include <vector>
+        __global__ void count(int* x) { __syncthreads(); atomicAdd(x, 1); }
+        int main() {
+          std::vector<int> totals(4);
+          std::vector<std::thread> threads;
+          for (int& total : totals) threads.emplace_back([&total] {
+            int* x;
+            cudaMalloc(&x, 4);
+            cudaMemset(x, 0, 4);
+            for (int i = 0; i < 50; ++i) count<<<4, 64>>>(x);
+            cudaMemcpy(&total, x, 4, cudaMemcpyDeviceToHost);
+          });
+          for (auto& thread : threads) thread.join();
+          return totals != std::vector<int>(4, 50 * 256);
+        }
+    """)
+    assert outcome.ok and not outcome.report.findings

@@ -1,0 +1,100 @@
+"""The library's own CUDA kernels, on CPU tensors, in the simulator."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import OPERATORS, assert_right, random, typical_case
+
+import opkiln as ok
+from opkiln.backends.cuda.simulated import SimulatedRuntime, checking
+from opkiln.core import registry
+from opkiln.core.contract import Case, Operator
+from opkiln.core.dtypes import dtype_name
+from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, constant
+from opkiln.core.registry import Variant
+from opkiln.dispatch import declare
+from opkiln.ops.pointwise import like_input
+from opkiln.sim.cuda.build import ARCH
+from opkiln.workbench.check import check, subjects
+
+CPU = torch.device("cpu")
+FAULTY = Path(__file__).with_name("programs") / "copies.cuh"
+
+
+def matrix():
+    """Every portable variant in one dtype. Other dtypes and the defaults are in the full matrix."""
+    for op in OPERATORS:
+        newer = {v.name for v in registry.variants(op, "cuda") if v.min_arch > ARCH}
+        for subject in subjects([op], "cuda", CPU):
+            if subject.variant not in newer:
+                quick = subject.variant and subject.dtype == op.dtypes[0]
+                name = f"{op.name}-{subject.variant or 'default'}-{dtype_name(subject.dtype)}"
+                yield pytest.param(subject, id=name, marks=[] if quick else pytest.mark.full)
+
+
+@pytest.mark.parametrize("subject", list(matrix()))
+def test_every_portable_variant_is_right_and_has_no_errors(subject):
+    (verdict,) = check([subject], workers=1)
+    assert not verdict.failures
+    assert verdict.passed or subject.dtype != subject.op.dtypes[0]
+
+
+@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+def test_a_plain_call_is_right_in_a_narrow_dtype(op):
+    dtype = torch.bfloat16 if torch.bfloat16 in op.dtypes else None
+    assert_right(op, typical_case(op, dtype=dtype), backend="cuda")
+
+
+def test_hopper_variants_are_refused_by_name():
+    with pytest.raises(ok.OpkilnError, match=r"'cluster' needs sm_90 or later .*sm_80"):
+        ok.softmax(random(2, 8), backend="cuda", variant="cluster")
+
+
+def test_the_default_transpose_moves_each_byte_once_in_whole_sectors():
+    x = random(128, 256)
+    with checking(count=True) as reports:
+        assert torch.equal(ok.transpose(x, backend="cuda"), x.T)
+    ((findings, traffic),) = [(report.findings, report.traffic) for report in reports]
+    assert not findings
+    assert 32 * sum(row.sectors for row in traffic) == 2 * x.nbytes
+
+
+def plan_of(*entries, zeroed=False):
+    def plan(call):
+        count = call.inputs[0].numel
+        arguments = (call.output(), Buffer(0), call.scratch(), constant("i", count))
+        launches = (Launch(Source((FAULTY,), e), arguments, block=(64, 1, 1)) for e in entries)
+        return Work((*[Fill(call.scratch().slot, 4 * count)] * zeroed, *launches), (4 * count,))
+
+    return plan
+
+
+@pytest.fixture(scope="module")
+def copier():
+    cases = [Case("ragged", (random(50),))]
+    schema, dtypes = "(Tensor x) -> Tensor", (torch.float32,)
+    op = Operator("simulated_copy", schema, like_input, dtypes, torch.clone, cases=lambda _: cases)
+    plans = {
+        "right": plan_of("add_to_scratch", "from_scratch", zeroed=True),
+        "unzeroed": plan_of("add_to_scratch", "from_scratch"),
+        "overreads": plan_of("read_past_end"),
+    }
+    declare(op, cuda=[Variant(name, plan) for name, plan in plans.items()])
+    yield op
+    registry.unregister(op)
+
+
+def test_check_fails_a_kernel_with_a_finding_and_the_device_recovers(copier):
+    everything = subjects([copier], "cuda", CPU)
+    verdicts = {v.subject.variant: v for v in check(everything + everything[:1], workers=1)}
+    assert verdicts["right"].passed and verdicts[None].passed
+    assert "copies.cuh:8: error: uninitialized" in verdicts["unzeroed"].failures[0].message
+    assert "copies.cuh:17: error: out-of-bounds" in verdicts["overreads"].failures[0].message
+    assert "offset 200 of the 200-byte input 0" in verdicts["overreads"].failures[0].message
+
+
+def test_a_plan_that_does_not_match_its_kernel_is_refused():
+    step = Launch(Source((FAULTY,), "from_scratch"), (Buffer(0),))
+    with pytest.raises(ok.OpkilnError, match="takes 28 bytes of arguments, and its plan gives 8"):
+        SimulatedRuntime().prepare(step)([0], ())
