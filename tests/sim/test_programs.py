@@ -60,7 +60,11 @@ def test_nvcc_accepts_it_too(path):
 
 def test_device_output_waits_for_a_synchronization():
     lines = run_simulated(program(PROGRAMS / "language.cu"), Settings()).stdout.splitlines()
-    assert lines[:3] == ["the host speaks first", "lane 0 says hello", "lane 1 says world"]
+    assert lines[:3] == [
+        "the host speaks first",
+        "speak: lane 0 says hello",
+        "speak: lane 1 says world",
+    ]
 
 
 @pytest.mark.parametrize(

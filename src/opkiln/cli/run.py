@@ -20,7 +20,7 @@ _DEFINITION = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:=([^\r\n]*))?(?<!\\)")
 def run(
     file: Annotated[Path, typer.Argument(metavar="FILE.cu", help="A program with a main().")],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="[-- ARGUMENT...]", help="For the program.")
+        list[str] | None, typer.Argument(metavar="ARGUMENT", help="For the program, after `--`.")
     ] = None,
     defines: Annotated[
         list[str] | None,
@@ -38,9 +38,7 @@ def run(
     ] = False,
     seed: Annotated[
         int,
-        typer.Option(
-            min=0, max=2**63, metavar="N", help="Picks the order of blocks when checking."
-        ),
+        typer.Option(metavar="N", help="Picks the order of blocks when checking."),
     ] = 0,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="Stop the program after this long.")

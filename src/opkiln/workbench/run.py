@@ -72,7 +72,7 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
         executable.write_bytes(image)
         executable.chmod(0o700)
         report.touch()
-        numbers = (int(check), int(settings.count), settings.seed, child.most_memory())
+        numbers = (int(check), int(settings.count), settings.seed % 2**64, child.most_memory())
         environment = {
             "OPKILN_SIM_SETTINGS": " ".join(map(str, numbers)),
             "OPKILN_SIM_REPORT": str(report),

@@ -107,7 +107,7 @@ __global__ void heap() {
   delete[] second;
 }
 
-__global__ void speak() { printf("lane %d says %s\n", threadIdx.x, threadIdx.x ? "world" : "hello"); }
+__global__ void speak() { printf("%s: lane %d says %s\n", __func__, threadIdx.x, threadIdx.x ? "world" : "hello"); }
 
 int main() {
   launches();

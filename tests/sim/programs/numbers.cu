@@ -31,6 +31,10 @@ __global__ void intrinsics(float one, half2* sum) {
   REQUIRE(__low2float(pair) == 1.5f && __half22float2(-pair).y == -3 && float(__hmax(a, b)) == 1.5f);
   REQUIRE(float(__shfl_xor_sync(~0u, half(int(threadIdx.x)), 1)) == (threadIdx.x ^ 1));
   atomicAdd(sum, pair);
+  __shared__ half slots[32];
+  volatile half* slot = slots + threadIdx.x;
+  *slot = __half2float(++a);
+  REQUIRE(float(*slot) == 2.5f && __half_raw(a).x == 0x4100);
   __nv_bfloat16 c = __float2bfloat16(257 * one);
   REQUIRE(__bfloat162float(c) == 256 && float(c * c) == 65536 && __bfloat1622float2(__floats2bfloat162_rn(one, 3)).y == 3);
 }

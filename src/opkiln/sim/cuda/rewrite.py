@@ -57,12 +57,17 @@ def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
         elif code[at] == ";":
             return
         elif code[at] == "{" and at > keyword:
-            start = (
-                f"oksim::kernel(__func__, oksim::launch_bounds{bounds or '()'}, [=]() mutable {{"
-            )
-            code.surround(at, after=start)
-            code.surround(code.partner(at), before="oksim::reach_end();" * checked + "});")
-            return
+            return _move_body(code, at, bounds or "()", checked)
+
+
+def _move_body(code: Code, opening: int, bounds: str, checked: bool) -> None:
+    closing = code.partner(opening)
+    for at in range(opening, closing):
+        if code[at] in ("__func__", "__FUNCTION__"):  # they would name the lambda
+            code.replace(at, "oksim_name")
+    start = f"oksim::kernel(oksim_name, oksim::launch_bounds{bounds}, [=]() mutable {{"
+    code.surround(opening, after=f"static const char* const oksim_name = __func__; {start}")
+    code.surround(closing, before="oksim::reach_end();" * checked + "});")
 
 
 def _rewrite_shared(code: Code, keyword: int, alignment: int) -> None:

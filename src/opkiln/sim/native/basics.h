@@ -22,7 +22,8 @@ using u8 = unsigned char;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-__attribute__((format(printf, 1, 0))) inline std::string vformat(const char* pattern, va_list values) {
+__attribute__((format(printf, 1, 0))) inline std::string vformat(const char* pattern,
+                                                                 va_list values) {
   char* text = nullptr;
   std::string result = vasprintf(&text, pattern, values) < 0 ? "" : text;
   free(text);

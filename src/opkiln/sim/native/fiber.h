@@ -40,7 +40,8 @@ struct Context {
   }
 
   void prefetch() const {
-    for (int line = 0; line < 3; ++line) __builtin_prefetch(static_cast<char*>(stack_pointer) + 64 * line);
+    for (int line = 0; line < 3; ++line)
+      __builtin_prefetch(static_cast<char*>(stack_pointer) + 64 * line);
   }
 
   // Inline, with no call and no return, so that the processor's prediction of returns stays right.
@@ -54,9 +55,9 @@ struct Context {
     1:)"
                  : "+D"(from), "+S"(to)
                  :
-                 : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15", "xmm0", "xmm1",
-                   "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
-                   "xmm13", "xmm14", "xmm15", "cc", "memory");
+                 : "rax", "rbx", "rcx", "rdx", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+                   "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9",
+                   "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15", "cc", "memory");
   }
 };
 

@@ -21,7 +21,8 @@ struct Symbol {
   // As the source spells it, without scopes.
   std::string name() const {
     bool is_mangled = mangled.rfind("_Z", 0) == 0;
-    char* full = is_mangled ? abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr) : nullptr;
+    char* full =
+        is_mangled ? abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr) : nullptr;
     std::string text = full ? full : mangled;
     free(full);
     return text.substr(text.rfind(':') + 1);
@@ -43,20 +44,26 @@ struct Module {
 
   // The module that `address` lies in, without its symbols.
   static Module around(const void* address) {
-    struct Search { uintptr_t address; Module found; } search{uintptr_t(address), {}};
-    dl_iterate_phdr([](dl_phdr_info* info, size_t, void* data) {
-      Search& search = *static_cast<Search*>(data);
-      Module module;
-      module.path = *info->dlpi_name ? info->dlpi_name : "/proc/self/exe";
-      module.bias = info->dlpi_addr;
-      for (auto* part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; ++part) {
-        if (part->p_type != PT_LOAD) continue;
-        module.start = std::min<uintptr_t>(module.start, module.bias + part->p_vaddr);
-        module.end = std::max<uintptr_t>(module.end, module.bias + part->p_vaddr + part->p_memsz);
-      }
-      if (module.holds(search.address)) search.found = module;
-      return int(module.holds(search.address));
-    }, &search);
+    struct Search {
+      uintptr_t address;
+      Module found;
+    } search{uintptr_t(address), {}};
+    dl_iterate_phdr(
+        [](dl_phdr_info* info, size_t, void* data) {
+          Search& search = *static_cast<Search*>(data);
+          Module module;
+          module.path = *info->dlpi_name ? info->dlpi_name : "/proc/self/exe";
+          module.bias = info->dlpi_addr;
+          for (auto* part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; ++part) {
+            if (part->p_type != PT_LOAD) continue;
+            module.start = std::min<uintptr_t>(module.start, module.bias + part->p_vaddr);
+            module.end =
+                std::max<uintptr_t>(module.end, module.bias + part->p_vaddr + part->p_memsz);
+          }
+          if (module.holds(search.address)) search.found = module;
+          return int(module.holds(search.address));
+        },
+        &search);
     return search.found;
   }
 

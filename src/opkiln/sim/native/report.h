@@ -46,11 +46,14 @@ struct Report {
   }
 
   // The offset of the call that returns to `site`.
-  u64 offset(uintptr_t site) const { return module && module->holds(site) ? site - 1 - module->bias : 0; }
+  u64 offset(uintptr_t site) const {
+    return module && module->holds(site) ? site - 1 - module->bias : 0;
+  }
 
   // True the first time: a fault in a loop is told once, and only then is its message worth making.
   bool is_new(const Finding& f) {
-    return counts[f.severity] < kMostFindings && seen.insert({f.kind, f.severity, f.site, f.other}).second;
+    return counts[f.severity] < kMostFindings &&
+           seen.insert({f.kind, f.severity, f.site, f.other}).second;
   }
 
   OKSIM_COLD void add(const Finding& finding, const std::string& message, const char* hint) {
@@ -60,9 +63,10 @@ struct Report {
     std::string frames = format("%llu", offset(finding.site));
     for (int i = 0; i < depth; ++i)
       if (u64 frame = offset(uintptr_t(callers[i]))) frames += format(", %llu", frame);
-    write(format(R"({"kind": "%s", "severity": "%s", "frames": [%s], "other": %llu, "message": %s, "hint": %s})",
-                 finding.kind, finding.severity == kError ? "error" : "warning", frames.c_str(),
-                 offset(finding.other), quoted(message).c_str(), quoted(hint).c_str()));
+    write(format(
+        R"({"kind": "%s", "severity": "%s", "frames": [%s], "other": %llu, "message": %s, "hint": %s})",
+        finding.kind, finding.severity == kError ? "error" : "warning", frames.c_str(),
+        offset(finding.other), quoted(message).c_str(), quoted(hint).c_str()));
   }
 
   std::string take() {

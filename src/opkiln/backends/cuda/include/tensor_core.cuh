@@ -32,7 +32,8 @@ OK_INLINE u32 to_tf32(float x);
 template <bool kTransposed = false, int kMatrices>
 OK_INLINE void ldmatrix(u32 (&registers)[kMatrices], const void* row);
 
-// Start to copy kBytes (4, 8 or 16) from global to shared memory: `source_bytes` of them, then zeros.
+// Start to copy kBytes (4, 8 or 16) from global to shared memory: `source_bytes` of them, then
+// zeros.
 template <int kBytes>
 OK_INLINE void cp_async(void* to, const void* from, int source_bytes = kBytes);
 
@@ -73,13 +74,16 @@ OK_INLINE void cp_async(void* to, const void* from, int source_bytes) {
 OK_INLINE void cp_async_commit() { oksim::commit_copies(); }
 
 template <int kPending>
-OK_INLINE void cp_async_wait() { oksim::wait_copies(kPending); }
+OK_INLINE void cp_async_wait() {
+  oksim::wait_copies(kPending);
+}
 
 #else
 
-#define OK_MMA(shape_and_types)                                                                     \
-  asm volatile("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                     \
+#define OK_MMA(shape_and_types)                                         \
+  asm volatile("mma.sync.aligned." shape_and_types                      \
+               " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])         \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
 template <class T>
@@ -102,11 +106,17 @@ OK_INLINE u32 to_tf32(float x) {
   return rounded;
 }
 
-#define OK_LDMATRIX(count, operands, ...)                                                           \
-  if constexpr (kTransposed) {                                                                      \
-    asm volatile("ldmatrix.sync.aligned.m8n8." count ".trans.shared.b16 " operands : __VA_ARGS__ : "r"(address) : "memory"); \
-  } else {                                                                                          \
-    asm volatile("ldmatrix.sync.aligned.m8n8." count ".shared.b16 " operands : __VA_ARGS__ : "r"(address) : "memory"); \
+#define OK_LDMATRIX(count, operands, ...)                                          \
+  if constexpr (kTransposed) {                                                     \
+    asm volatile("ldmatrix.sync.aligned.m8n8." count ".trans.shared.b16 " operands \
+                 : __VA_ARGS__                                                     \
+                 : "r"(address)                                                    \
+                 : "memory");                                                      \
+  } else {                                                                         \
+    asm volatile("ldmatrix.sync.aligned.m8n8." count ".shared.b16 " operands       \
+                 : __VA_ARGS__                                                     \
+                 : "r"(address)                                                    \
+                 : "memory");                                                      \
   }
 
 template <bool kTransposed, int kMatrices>
@@ -118,7 +128,8 @@ OK_INLINE void ldmatrix(u32 (&registers)[kMatrices], const void* row) {
     OK_LDMATRIX("x2", "{%0,%1}, [%2];", "=r"(registers[0]), "=r"(registers[1]))
   } else {
     static_assert(kMatrices == 4, "ldmatrix loads 1, 2 or 4");
-    OK_LDMATRIX("x4", "{%0,%1,%2,%3}, [%4];", "=r"(registers[0]), "=r"(registers[1]), "=r"(registers[2]), "=r"(registers[3]))
+    OK_LDMATRIX("x4", "{%0,%1,%2,%3}, [%4];", "=r"(registers[0]), "=r"(registers[1]),
+                "=r"(registers[2]), "=r"(registers[3]))
   }
 }
 
@@ -126,16 +137,22 @@ template <int kBytes>
 OK_INLINE void cp_async(void* to, const void* from, int source_bytes) {
   u32 address = __cvta_generic_to_shared(to);
   if constexpr (kBytes == 16) {  // only this size may bypass L1
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(source_bytes) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                 "r"(source_bytes)
+                 : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from), "n"(kBytes), "r"(source_bytes) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(from),
+                 "n"(kBytes), "r"(source_bytes)
+                 : "memory");
   }
 }
 
 OK_INLINE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int kPending>
-OK_INLINE void cp_async_wait() { asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory"); }
+OK_INLINE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
 
 #undef OK_MMA
 #undef OK_LDMATRIX

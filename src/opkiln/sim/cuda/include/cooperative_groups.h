@@ -1,4 +1,5 @@
-// Cooperative groups: the block, tiles of a warp, and the lanes that are active. With reduce and scan.
+// Cooperative groups: the block, tiles of a warp, and the lanes that are active. With reduce and
+// scan.
 #pragma once
 #include "opkiln_sim/device.h"
 
@@ -8,9 +9,15 @@ namespace cooperative_groups {
 class thread_group {
  public:
   explicit thread_group(unsigned lanes) : lanes_(lanes) {}
-  OKSIM_INLINE void sync(int line = __builtin_LINE()) const { lanes_ ? __syncwarp(lanes_) : __syncthreads(line); }
-  unsigned thread_rank() const { return lanes_ ? __popc(lanes_ & ((1u << oksim::lane()) - 1)) : oksim::thread_rank(); }
-  unsigned num_threads() const { return lanes_ ? __popc(lanes_) : blockDim.x * blockDim.y * blockDim.z; }
+  OKSIM_INLINE void sync(int line = __builtin_LINE()) const {
+    lanes_ ? __syncwarp(lanes_) : __syncthreads(line);
+  }
+  unsigned thread_rank() const {
+    return lanes_ ? __popc(lanes_ & ((1u << oksim::lane()) - 1)) : oksim::thread_rank();
+  }
+  unsigned num_threads() const {
+    return lanes_ ? __popc(lanes_) : blockDim.x * blockDim.y * blockDim.z;
+  }
   unsigned size() const { return num_threads(); }
 
  protected:
@@ -32,11 +39,21 @@ class coalesced_group : public thread_group {
   unsigned meta_group_rank() const { return meta_rank_; }
   unsigned meta_group_size() const { return meta_size_; }
 
-  template <class Value> OKSIM_INLINE Value shfl(Value value, unsigned rank) const { return from(value, rank % size()); }
-  template <class Value> OKSIM_INLINE Value shfl_up(Value value, unsigned delta) const { return from(value, thread_rank() - delta); }
-  template <class Value> OKSIM_INLINE Value shfl_down(Value value, unsigned delta) const { return from(value, thread_rank() + delta); }
-  template <class Value> OKSIM_INLINE Value shfl_xor(Value value, unsigned flipped) const { return from(value, thread_rank() ^ flipped); }
-  template <class Value> OKSIM_INLINE unsigned match_any(Value value) const { return by_rank(__match_any_sync(lanes_, value)); }
+  template <class Value> OKSIM_INLINE Value shfl(Value value, unsigned rank) const {
+    return from(value, rank % size());
+  }
+  template <class Value> OKSIM_INLINE Value shfl_up(Value value, unsigned delta) const {
+    return from(value, thread_rank() - delta);
+  }
+  template <class Value> OKSIM_INLINE Value shfl_down(Value value, unsigned delta) const {
+    return from(value, thread_rank() + delta);
+  }
+  template <class Value> OKSIM_INLINE Value shfl_xor(Value value, unsigned flipped) const {
+    return from(value, thread_rank() ^ flipped);
+  }
+  template <class Value> OKSIM_INLINE unsigned match_any(Value value) const {
+    return by_rank(__match_any_sync(lanes_, value));
+  }
   OKSIM_INLINE int any(int vote) const { return __any_sync(lanes_, vote); }
   OKSIM_INLINE int all(int vote) const { return __all_sync(lanes_, vote); }
   OKSIM_INLINE unsigned ballot(int vote) const { return by_rank(__ballot_sync(lanes_, vote)); }
@@ -53,7 +70,8 @@ class coalesced_group : public thread_group {
 
   unsigned by_rank(unsigned by_lane) const {
     unsigned result = 0;
-    for (unsigned rest = lanes_, rank = 0; rest; rest &= rest - 1, ++rank) result |= unsigned((by_lane & rest & -rest) != 0) << rank;
+    for (unsigned rest = lanes_, rank = 0; rest; rest &= rest - 1, ++rank)
+      result |= unsigned((by_lane & rest & -rest) != 0) << rank;
     return result;
   }
 };
@@ -61,12 +79,14 @@ class coalesced_group : public thread_group {
 // The tile of `size` lanes that this thread is in.
 inline coalesced_group tiled_partition(const thread_group& parent, unsigned size) {
   if (size == 0 || size > 32 || size & (size - 1)) __trap();
-  return coalesced_group(~0u >> (32 - size) << (oksim::lane() & -size), parent.thread_rank() / size, (parent.size() + size - 1) / size);
+  return coalesced_group(~0u >> (32 - size) << (oksim::lane() & -size), parent.thread_rank() / size,
+                         (parent.size() + size - 1) / size);
 }
 
 template <unsigned kSize, class Parent = void>
 struct thread_block_tile : coalesced_group {
-  static_assert(kSize && kSize <= 32 && !(kSize & (kSize - 1)), "the simulator models tiles of 1, 2, 4, 8, 16 or 32 threads");
+  static_assert(kSize && kSize <= 32 && !(kSize & (kSize - 1)),
+                "the simulator models tiles of 1, 2, 4, 8, 16 or 32 threads");
   thread_block_tile(const coalesced_group& tile) : coalesced_group(tile) {}
   static constexpr unsigned num_threads() { return kSize; }
   static constexpr unsigned size() { return kSize; }
@@ -74,25 +94,39 @@ struct thread_block_tile : coalesced_group {
 
 struct grid_group {
   static unsigned long long num_blocks() { return 1ull * gridDim.x * gridDim.y * gridDim.z; }
-  static unsigned long long block_rank() { return blockIdx.x + gridDim.x * (blockIdx.y + 1ull * gridDim.y * blockIdx.z); }
+  static unsigned long long block_rank() {
+    return blockIdx.x + gridDim.x * (blockIdx.y + 1ull * gridDim.y * blockIdx.z);
+  }
   static unsigned long long num_threads() { return num_blocks() * thread_block().size(); }
   static unsigned long long size() { return num_threads(); }
-  static unsigned long long thread_rank() { return block_rank() * thread_block().size() + oksim::thread_rank(); }
+  static unsigned long long thread_rank() {
+    return block_rank() * thread_block().size() + oksim::thread_rank();
+  }
   template <bool kModelled = false>
-  static void sync() { static_assert(kModelled, "the simulator does not model grid_group::sync; launch twice instead"); }
+  static void sync() {
+    static_assert(kModelled, "the simulator does not model grid_group::sync; launch twice instead");
+  }
 };
 
 inline grid_group this_grid() { return {}; }
 inline thread_block this_thread_block() { return {}; }
 OKSIM_INLINE coalesced_group coalesced_threads() { return coalesced_group(__activemask()); }
-template <unsigned kSize> thread_block_tile<kSize> tiled_partition(const thread_group& parent) { return tiled_partition(parent, kSize); }
+template <unsigned kSize> thread_block_tile<kSize> tiled_partition(const thread_group& parent) {
+  return tiled_partition(parent, kSize);
+}
 inline thread_block_tile<1> this_thread() { return tiled_partition<1>(this_thread_block()); }
 OKSIM_INLINE void sync(const thread_group& group, int line = __builtin_LINE()) { group.sync(line); }
 
-#define OKSIM_FUNCTOR(name, ...) \
-  template <class Value> struct name { Value operator()(Value a, Value b) const { return __VA_ARGS__; } };
-OKSIM_FUNCTOR(plus, a + b) OKSIM_FUNCTOR(less, b < a ? b : a) OKSIM_FUNCTOR(greater, a < b ? b : a)
-OKSIM_FUNCTOR(bit_and, a & b) OKSIM_FUNCTOR(bit_or, a | b) OKSIM_FUNCTOR(bit_xor, a ^ b)
+#define OKSIM_FUNCTOR(name, ...)                                     \
+  template <class Value> struct name {                               \
+    Value operator()(Value a, Value b) const { return __VA_ARGS__; } \
+  };
+OKSIM_FUNCTOR(plus, a + b)
+OKSIM_FUNCTOR(less, b < a ? b : a)
+OKSIM_FUNCTOR(greater, a < b ? b : a)
+OKSIM_FUNCTOR(bit_and, a& b)
+OKSIM_FUNCTOR(bit_or, a | b)
+OKSIM_FUNCTOR(bit_xor, a ^ b)
 
 template <class Value, class Combine = plus<Value>>
 OKSIM_INLINE Value inclusive_scan(const coalesced_group& group, Value value, Combine combine = {}) {

@@ -11,15 +11,21 @@ struct matrix_b;
 struct accumulator;
 struct row_major;
 struct col_major;
-namespace precision { struct tf32; }
+namespace precision {
+struct tf32;
+}
 enum layout_t { mem_row_major, mem_col_major };
 
 namespace detail {
 
 template <class First, class Second> constexpr bool kSame = false;
 template <class First> constexpr bool kSame<First, First> = true;
-template <class Element> struct Stored { using type = Element; };
-template <> struct Stored<precision::tf32> { using type = float; };
+template <class Element> struct Stored {
+  using type = Element;
+};
+template <> struct Stored<precision::tf32> {
+  using type = float;
+};
 
 template <class Element>
 constexpr bool has_shape(int m, int n, int k) {
@@ -32,16 +38,19 @@ constexpr bool has_shape(int m, int n, int k) {
 
 template <class Use, int kM, int kN, int kK, class Element, class Order = void>
 struct fragment {
-  static_assert(detail::has_shape<Element>(kM, kN, kK), "wmma has no fragment of this shape and type");
+  static_assert(detail::has_shape<Element>(kM, kN, kK),
+                "wmma has no fragment of this shape and type");
   using element_type = typename detail::Stored<Element>::type;
   using storage_element_type = element_type;
-  static constexpr int rows = detail::kSame<Use, matrix_b> ? kK : kM, columns = detail::kSame<Use, matrix_a> ? kK : kN;
+  static constexpr int rows = detail::kSame<Use, matrix_b> ? kK : kM,
+                       columns = detail::kSame<Use, matrix_a> ? kK : kN;
   static constexpr int num_elements = rows * columns / 32, num_storage_elements = num_elements;
   element_type x[num_elements];
 
   // Where x[i] lies in a matrix in memory.
   OKSIM_INLINE static size_t offset(int i, unsigned stride, layout_t layout) {
-    size_t position = oksim::lane() * num_elements + i, row = position / columns, column = position % columns;
+    size_t position = oksim::lane() * num_elements + i, row = position / columns,
+           column = position % columns;
     return layout == mem_row_major ? row * stride + column : column * stride + row;
   }
 
@@ -52,7 +61,8 @@ struct fragment {
 
   OKSIM_INLINE void widen(double* wide) const {
     for (int i = 0; i < num_elements; ++i)
-      wide[i] = detail::kSame<Element, precision::tf32> ? oksim::as_tf32(__float_as_uint(x[i])) : double(x[i]);
+      wide[i] = detail::kSame<Element, precision::tf32> ? oksim::as_tf32(__float_as_uint(x[i]))
+                                                        : double(x[i]);
   }
 };
 
@@ -64,7 +74,8 @@ OKSIM_INLINE void fill_fragment(Fragment& tile, const typename Fragment::element
 }
 
 template <class Fragment>
-OKSIM_INLINE void load_matrix_sync(Fragment& tile, const typename Fragment::element_type* from, unsigned stride, layout_t layout) {
+OKSIM_INLINE void load_matrix_sync(Fragment& tile, const typename Fragment::element_type* from,
+                                   unsigned stride, layout_t layout) {
   tile.require_aligned(from, stride);
   __syncwarp();
   for (int i = 0; i < tile.num_elements; ++i) tile.x[i] = from[tile.offset(i, stride, layout)];
@@ -72,22 +83,30 @@ OKSIM_INLINE void load_matrix_sync(Fragment& tile, const typename Fragment::elem
 }
 
 template <class Use, int kM, int kN, int kK, class Element, class Order>
-OKSIM_INLINE void load_matrix_sync(fragment<Use, kM, kN, kK, Element, Order>& tile, const typename detail::Stored<Element>::type* from, unsigned stride) {
-  static_assert(!detail::kSame<Order, void>, "loading an accumulator needs mem_row_major or mem_col_major");
-  load_matrix_sync(tile, from, stride, detail::kSame<Order, row_major> ? mem_row_major : mem_col_major);
+OKSIM_INLINE void load_matrix_sync(fragment<Use, kM, kN, kK, Element, Order>& tile,
+                                   const typename detail::Stored<Element>::type* from,
+                                   unsigned stride) {
+  static_assert(!detail::kSame<Order, void>,
+                "loading an accumulator needs mem_row_major or mem_col_major");
+  load_matrix_sync(tile, from, stride,
+                   detail::kSame<Order, row_major> ? mem_row_major : mem_col_major);
 }
 
 template <class Fragment>
-OKSIM_INLINE void store_matrix_sync(typename Fragment::element_type* to, const Fragment& tile, unsigned stride, layout_t layout) {
+OKSIM_INLINE void store_matrix_sync(typename Fragment::element_type* to, const Fragment& tile,
+                                    unsigned stride, layout_t layout) {
   tile.require_aligned(to, stride);
   __syncwarp();
   for (int i = 0; i < tile.num_elements; ++i) to[tile.offset(i, stride, layout)] = tile.x[i];
   __syncwarp();
 }
 
-template <int kM, int kN, int kK, class Result, class Input, class OrderOfA, class OrderOfB, class Sum>
-OKSIM_INLINE void mma_sync(fragment<accumulator, kM, kN, kK, Result>& d, const fragment<matrix_a, kM, kN, kK, Input, OrderOfA>& a,
-                           const fragment<matrix_b, kM, kN, kK, Input, OrderOfB>& b, const fragment<accumulator, kM, kN, kK, Sum>& c) {
+template <int kM, int kN, int kK, class Result, class Input, class OrderOfA, class OrderOfB,
+          class Sum>
+OKSIM_INLINE void mma_sync(fragment<accumulator, kM, kN, kK, Result>& d,
+                           const fragment<matrix_a, kM, kN, kK, Input, OrderOfA>& a,
+                           const fragment<matrix_b, kM, kN, kK, Input, OrderOfB>& b,
+                           const fragment<accumulator, kM, kN, kK, Sum>& c) {
   double wide_a[16], wide_b[16], sums[8];
   a.widen(wide_a);
   b.widen(wide_b);

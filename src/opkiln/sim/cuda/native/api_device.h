@@ -14,8 +14,12 @@ struct CUevent_st {
 
 namespace oksim {
 
-cudaError_t synchronize() { return waiting_call([] { return cudaSuccess; }); }
-cudaError_t status(cudaError_t own) { return api_call([&] { return own; }); }
+cudaError_t synchronize() {
+  return waiting_call([] { return cudaSuccess; });
+}
+cudaError_t status(cudaError_t own) {
+  return api_call([&] { return own; });
+}
 
 cudaError_t set_shared_limit(const void* function, int bytes) {
   return api_call([&] {
@@ -32,7 +36,9 @@ cudaError_t occupancy(int* blocks, const void* function, int threads, size_t sha
     Kernel* kernel = kernel_at(uintptr_t(function));
     if (!kernel) return cudaErrorInvalidDeviceFunction;
     if (threads < 1) return cudaErrorInvalidValue;
-    *blocks = threads > int(kMostThreads) ? 0 : blocks_per_processor(threads, kernel->static_shared + shared_bytes);
+    *blocks = threads > int(kMostThreads)
+                  ? 0
+                  : blocks_per_processor(threads, kernel->static_shared + shared_bytes);
     return cudaSuccess;
   });
 }
@@ -48,14 +54,16 @@ cudaError_t cudaGetLastError() {
 }
 
 const char* cudaGetErrorName(cudaError_t error) {
-#define OKSIM_CASE(name, code, text) if (error == code) return #name;
+#define OKSIM_CASE(name, code, text) \
+  if (error == code) return #name;
   OKSIM_ERRORS(OKSIM_CASE)
 #undef OKSIM_CASE
   return "unrecognized error code";
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
-#define OKSIM_CASE(name, code, text) if (error == code) return text;
+#define OKSIM_CASE(name, code, text) \
+  if (error == code) return text;
   OKSIM_ERRORS(OKSIM_CASE)
 #undef OKSIM_CASE
   return "unrecognized error code";
@@ -104,7 +112,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t) {
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  auto is_timed = [](cudaEvent_t event) { return event && event->milliseconds >= 0 && !(event->flags & cudaEventDisableTiming); };
+  auto is_timed = [](cudaEvent_t event) {
+    return event && event->milliseconds >= 0 && !(event->flags & cudaEventDisableTiming);
+  };
   if (!is_timed(start) || !is_timed(end)) return oksim::status(cudaErrorInvalidResourceHandle);
   *milliseconds = end->milliseconds - start->milliseconds;
   return oksim::status();

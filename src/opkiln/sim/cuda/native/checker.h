@@ -20,32 +20,42 @@ inline const Region* nearest_region(uintptr_t address) {
   const Region* nearest = nullptr;
   size_t least = 16 << 20;
   auto consider = [&](const Region& region) {
-    size_t distance = address < region.start ? region.start - address : std::max(address - region.start, region.size) - region.size;
+    size_t distance = address < region.start
+                          ? region.start - address
+                          : std::max(address - region.start, region.size) - region.size;
     if (distance < least) nearest = &region, least = distance;
   };
   for (auto& entry : memory.regions)
-    if (entry.second.space != Space::kVariable || entry.second.holds(address, 1)) consider(entry.second);
+    if (entry.second.space != Space::kVariable || entry.second.holds(address, 1))
+      consider(entry.second);
   if (running)
     for (const Region& region : launch.shared)
       if (region.space == Space::kShared) consider(region);
   // Shared variables lie in the host's heap, so mere nearness says little.
-  return nearest && (nearest->space != Space::kShared || least < Memory::kGap / 2) ? nearest : nullptr;
+  return nearest && (nearest->space != Space::kShared || least < Memory::kGap / 2) ? nearest
+                                                                                   : nullptr;
 }
 
 inline std::string place(uintptr_t address, size_t size) {
   const Region* region = nearest_region(address);
-  return region ? place(address, size, *region) : format("%zu byte%s at 0x%zx", size, size == 1 ? "" : "s", address);
+  return region ? place(address, size, *region)
+                : format("%zu byte%s at 0x%zx", size, size == 1 ? "" : "s", address);
 }
 
-[[noreturn]] OKSIM_COLD inline void fail_out_of_bounds(uintptr_t address, size_t size, const Site& site) {
+[[noreturn]] OKSIM_COLD inline void fail_out_of_bounds(uintptr_t address, size_t size,
+                                                       const Site& site) {
   const Region* region = nearest_region(address);
-  const char* hint = "pass memory from cudaMalloc, not a pointer to the host's or to another thread's local variable";
+  const char* hint =
+      "pass memory from cudaMalloc, not a pointer to the host's or to another thread's local "
+      "variable";
   if (region) hint = "check the index against the size, in the last block too";
   if (region && region->space == Space::kFreed) hint = "free it only after its last use";
-  if (region && region == &launch.shared.back()) hint = "the third launch argument is the size of this memory, in bytes";
+  if (region && region == &launch.shared.back())
+    hint = "the third launch argument is the size of this memory, in bytes";
   fail({"out-of-bounds", kError, site.address},
-       (site.writes ? "writes " : "reads ") + place(address, size) + (region ? "" : ", which is not device memory"), hint,
-       cudaErrorIllegalAddress);
+       (site.writes ? "writes " : "reads ") + place(address, size) +
+           (region ? "" : ", which is not device memory"),
+       hint, cudaErrorIllegalAddress);
 }
 
 __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, const Site& site) {
@@ -60,7 +70,8 @@ __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, 
   }
   Region* region = memory.find(address);
   if (!region) region = launch.image.holds(address, size) ? &launch.image : &launch.runtime_image;
-  if (!region->holds(address, size) || region->space == Space::kFreed) fail_out_of_bounds(address, size, site);
+  if (!region->holds(address, size) || region->space == Space::kFreed)
+    fail_out_of_bounds(address, size, site);
   if (!region->cells && region->space != Space::kUnchecked) {
     region->shadow.cells = Zeros<Cell>(region->words());
     region->cells = region->shadow.cells.get();
@@ -68,16 +79,23 @@ __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, 
   return region;
 }
 
-// A struct with padding is rightly copied with some bytes unset, so only a wholly unset read is an error.
-OKSIM_COLD inline void tell_of_unset(uintptr_t address, size_t size, const Site& site, bool wholly) {
+// A struct with padding is rightly copied with some bytes unset, so only a wholly unset read is an
+// error.
+OKSIM_COLD inline void tell_of_unset(uintptr_t address, size_t size, const Site& site,
+                                     bool wholly) {
   Finding finding{"uninitialized", wholly ? kError : kWarning, site.address};
   if (!report.is_new(finding)) return;
-  report.add(finding, who() + " reads " + place(address, size, *site.region) + (wholly ? " that nothing has written" : ", of which some were never written"),
-             site.region->space == Space::kShared ? "shared memory starts undefined in every block: write it, then call __syncthreads()"
-                                                  : "new device memory is undefined: fill it with cudaMemset, cudaMemcpy or a kernel");
+  report.add(
+      finding,
+      who() + " reads " + place(address, size, *site.region) +
+          (wholly ? " that nothing has written" : ", of which some were never written"),
+      site.region->space == Space::kShared
+          ? "shared memory starts undefined in every block: write it, then call __syncthreads()"
+          : "new device memory is undefined: fill it with cudaMemset, cudaMemcpy or a kernel");
 }
 
-__attribute__((always_inline)) inline void check(uintptr_t address, size_t size, bool writes, Access access, uintptr_t caller,
+__attribute__((always_inline)) inline void check(uintptr_t address, size_t size, bool writes,
+                                                 Access access, uintptr_t caller,
                                                  bool counted = true) {
   if (writes) races.settle();
   u32 number = sites.number(caller, writes, access);
@@ -96,16 +114,21 @@ __attribute__((always_inline)) inline void check(uintptr_t address, size_t size,
     any_unset |= bytes & ~region.written[word];
     if (writes) region.written[word] |= bytes;
   }
-  if (any_unset && (!writes || access >= Access::kAtomic)) tell_of_unset(address, size, site, !any_set);
+  if (any_unset && (!writes || access >= Access::kAtomic))
+    tell_of_unset(address, size, site, !any_set);
 
   block->stamp_used = true;
   if (writes) running->history.wrote = true;
   if (access == Access::kPlain) launch.idle_polls = 0, block->has_news |= writes;
-  if (options.count && counted && region.space != Space::kVariable) counters.add(number, region, address, size);
+  if (options.count && counted && region.space != Space::kVariable)
+    counters.add(number, region, address, size);
 }
 
-[[noreturn]] OKSIM_COLD inline void fail_on_host(uintptr_t address, size_t size, bool writes, uintptr_t site) {
-  report.add({"out-of-bounds", kError, site}, (writes ? "host code writes device memory: " : "host code reads device memory: ") + place(address, size),
+[[noreturn]] OKSIM_COLD inline void fail_on_host(uintptr_t address, size_t size, bool writes,
+                                                 uintptr_t site) {
+  report.add({"out-of-bounds", kError, site},
+             (writes ? "host code writes device memory: " : "host code reads device memory: ") +
+                 place(address, size),
              "copy it with cudaMemcpy, or allocate it with cudaMallocManaged");
   exit(1);
 }
@@ -118,24 +141,33 @@ __attribute__((noinline)) inline void check_write(uintptr_t address, size_t size
 }
 
 // False for host code, and for a thread's own variables and parameters.
-__attribute__((always_inline)) inline bool is_device_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
+__attribute__((always_inline)) inline bool is_device_access(uintptr_t address, size_t size,
+                                                            bool writes, uintptr_t site) {
   if (on_running_stack(address)) return false;
-  if (in_kernel()) return address - uintptr_t(launch.call.parameters) >= launch.call.parameter_bytes;
+  if (in_kernel())
+    return address - uintptr_t(launch.call.parameters) >= launch.call.parameter_bytes;
   if (memory.is_device(address)) fail_on_host(address, size, writes, site);
   return false;
 }
 
-__attribute__((always_inline)) inline void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
+__attribute__((always_inline)) inline void on_access(uintptr_t address, size_t size, bool writes,
+                                                     uintptr_t site) {
   if (!options.check || !is_device_access(address, size, writes, site)) return;
   if (counters.is_crowded() && !races.has_suspects()) give_way();
   writes ? check_write(address, size, site) : check_read(address, size, site);
 }
 
-[[noreturn]] OKSIM_COLD inline void fail_misaligned(uintptr_t address, size_t alignment, uintptr_t site) {
+[[noreturn]] OKSIM_COLD inline void fail_misaligned(uintptr_t address, size_t alignment,
+                                                    uintptr_t site) {
   const Region* region = nearest_region(address);
-  std::string where = region ? format(" (offset %zd of the %zu-byte %s)", address - region->start, region->size, region->name.c_str()) : "";
-  fail({"misaligned", kError, site}, format("uses address 0x%zx%s, which is not a multiple of %zu", address, where.c_str(), alignment),
-       "a wide access needs an address that is a multiple of its width; check the offset and the row length",
+  std::string where = region ? format(" (offset %zd of the %zu-byte %s)", address - region->start,
+                                      region->size, region->name.c_str())
+                             : "";
+  fail({"misaligned", kError, site},
+       format("uses address 0x%zx%s, which is not a multiple of %zu", address, where.c_str(),
+              alignment),
+       "a wide access needs an address that is a multiple of its width; check the offset and the "
+       "row length",
        cudaErrorMisalignedAddress);
 }
 
@@ -144,14 +176,28 @@ void require_aligned(const void* address, size_t alignment) {
 }
 
 // -fsanitize=alignment and -fsanitize=bounds call these, with what only the compiler knows.
-struct SourceLocation { const char* file; u32 line, column; };
-struct TypeDescription { unsigned short kind, info; char name[1]; };
-struct Mismatch { SourceLocation location; const TypeDescription* type; u8 log_alignment; };
-struct BadIndex { SourceLocation location; const TypeDescription *array, *index; };
+struct SourceLocation {
+  const char* file;
+  u32 line, column;
+};
+struct TypeDescription {
+  unsigned short kind, info;
+  char name[1];
+};
+struct Mismatch {
+  SourceLocation location;
+  const TypeDescription* type;
+  u8 log_alignment;
+};
+struct BadIndex {
+  SourceLocation location;
+  const TypeDescription *array, *index;
+};
 
 OKSIM_EXPORT void __ubsan_handle_type_mismatch_v1(const Mismatch* what, uintptr_t address) {
   // A thread's own arrays live in registers on a GPU, where they have no address to misalign.
-  if (in_kernel() && !on_running_stack(address)) fail_misaligned(address, size_t(1) << what->log_alignment, OKSIM_CALLER);
+  if (in_kernel() && !on_running_stack(address))
+    fail_misaligned(address, size_t(1) << what->log_alignment, OKSIM_CALLER);
 }
 
 // Only a warning, since tile[0][i] may stay inside the array. If it does not, an error follows.
@@ -159,7 +205,9 @@ OKSIM_EXPORT void __ubsan_handle_out_of_bounds(const BadIndex* what, uintptr_t i
   Finding finding{"out-of-bounds", kWarning, OKSIM_CALLER};
   if (!in_kernel() || !report.is_new(finding)) return;
   long long value = what->index->info == (5 << 1 | 1) ? int(index) : index;  // 11 describes `int`
-  report.add(finding, who() + format(" uses index %lld in an array of type %s", value, static_cast<const char*>(what->array->name)),
+  report.add(finding,
+             who() + format(" uses index %lld in an array of type %s", value,
+                            static_cast<const char*>(what->array->name)),
              "check the index against the array's size");
 }
 

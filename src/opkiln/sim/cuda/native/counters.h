@@ -35,7 +35,8 @@ class Counters {
       bool shared = std::get<1>(key);
       for (const Request& request : stream.requests) {
         size_t width = width_of(request);
-        Totals& totals = totals_[{site.address, site.writes, site.access >= Access::kAtomic, shared, width}];
+        Totals& totals =
+            totals_[{site.address, site.writes, site.access >= Access::kAtomic, shared, width}];
         totals.kernel = launch.call.name;
         for (size_t offset = 0; offset < request.size; offset += width) {
           totals.requests += 1;
@@ -56,16 +57,28 @@ class Counters {
           R"({"frames": [%llu], "kernel": %s, "space": "%s", "access": "%s", "width": %zu, )"
           R"("requests": %llu, "bytes": %llu, "sectors": %llu, "bank_conflicts": %llu})",
           report.offset(address), quoted(totals.kernel).c_str(), shared ? "shared" : "global",
-          atomic ? "atomic" : writes ? "store" : "load", width, totals.requests, totals.bytes, totals.sectors,
-          totals.conflicts));
+          atomic   ? "atomic"
+          : writes ? "store"
+                   : "load",
+          width, totals.requests, totals.bytes, totals.sectors, totals.conflicts));
     }
     totals_.clear();
   }
 
  private:
-  struct Request { u32 lanes = 0; size_t size = 0; uintptr_t addresses[32]; };
-  struct Stream { u32 executions[32] = {}; std::vector<Request> requests; };
-  struct Totals { const char* kernel; u64 requests, bytes, sectors, conflicts; };
+  struct Request {
+    u32 lanes = 0;
+    size_t size = 0;
+    uintptr_t addresses[32];
+  };
+  struct Stream {
+    u32 executions[32] = {};
+    std::vector<Request> requests;
+  };
+  struct Totals {
+    const char* kernel;
+    u64 requests, bytes, sectors, conflicts;
+  };
 
   std::map<std::tuple<u32, bool, u32>, Stream> streams_;
   std::map<std::tuple<uintptr_t, bool, bool, bool, size_t>, Totals> totals_;
@@ -80,9 +93,11 @@ class Counters {
   }
 
   // The different `unit`-byte pieces of memory in which these lanes' accesses start.
-  const std::vector<uintptr_t>& distinct(const Request& request, u32 lanes, size_t offset, size_t unit) {
+  const std::vector<uintptr_t>& distinct(const Request& request, u32 lanes, size_t offset,
+                                         size_t unit) {
     units_.clear();
-    for_each_lane(lanes, [&](u32 lane) { units_.push_back((request.addresses[lane] + offset) / unit); });
+    for_each_lane(lanes,
+                  [&](u32 lane) { units_.push_back((request.addresses[lane] + offset) / unit); });
     std::sort(units_.begin(), units_.end());
     units_.erase(std::unique(units_.begin(), units_.end()), units_.end());
     return units_;
@@ -94,7 +109,8 @@ class Counters {
     size_t unit = std::max<size_t>(width, 4), lanes_per_pass = 128 / unit;
     u64 extra = 0;
     for (size_t first = 0; first < 32; first += lanes_per_pass) {
-      u32 lanes = request.lanes & ((1ull << lanes_per_pass) - 1) << first, depths[32] = {}, deepest = 1;
+      u32 lanes = request.lanes & ((1ull << lanes_per_pass) - 1) << first, depths[32] = {},
+          deepest = 1;
       for (uintptr_t piece : distinct(request, lanes, offset, unit))
         deepest = std::max(deepest, ++depths[piece % lanes_per_pass]);
       extra += deepest - 1;

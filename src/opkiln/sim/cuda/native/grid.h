@@ -32,7 +32,8 @@ class Grid {
         fail_waiting(b);
       } else if (b.spins) {
         ++turn;
-        if (++stalls > 8 * resident_.size()) window = std::min(2 * resident_.size(), most_resident_), stalls = 0;
+        if (++stalls > 8 * resident_.size())
+          window = std::min(2 * resident_.size(), most_resident_), stalls = 0;
         bool all_started = next_ == total_ || resident_.size() == most_resident_;
         if (options.check && all_started && launch.idle_polls > kMostIdlePolls) fail_spinning(b);
       }
@@ -47,7 +48,9 @@ class Grid {
   std::vector<std::unique_ptr<Block>> resident_, spare_;
   Block* loaded_ = nullptr;  // whose shared memory is in place
 
-  u64 next_random() { return (random_ = random_ * 6364136223846793005 + 1442695040888963407) >> 33; }
+  u64 next_random() {
+    return (random_ = random_ * 6364136223846793005 + 1442695040888963407) >> 33;
+  }
 
   void admit() {
     if (spare_.empty()) spare_.push_back(std::make_unique<Block>());
@@ -65,7 +68,8 @@ class Grid {
     if (!options.check) return;
     races.begin_block(b);
     for (u32 variable : launch.shared_used)
-      if (u8* written = b.shared[variable].shadow.written.get()) memset(written, 0, launch.shared[variable].words());
+      if (u8* written = b.shared[variable].shadow.written.get())
+        memset(written, 0, launch.shared[variable].words());
   }
 
   // Shared variables have one address each, so their contents are swapped with the block.
@@ -74,7 +78,8 @@ class Grid {
       const Region& region = launch.shared[variable];
       char* start = reinterpret_cast<char*>(region.start);
       if (loaded_) loaded_->shared[variable].contents.assign(start, start + region.size);
-      if (auto& saved = b.shared[variable].contents; b.started) std::copy(saved.begin(), saved.end(), start);
+      if (auto& saved = b.shared[variable].contents; b.started)
+        std::copy(saved.begin(), saved.end(), start);
       if (options.check) attach_shadow(b, variable);
     }
     loaded_ = &b;
@@ -93,24 +98,33 @@ class Grid {
     if (options.count) counters.end_turn();
   }
 
-  void fail_deadlock(const Block& b, const Thread& thread, const std::string& what, const char* hint) {
-    report.add({"barrier", kError, thread.site}, launch.call.name + (": deadlock: " + thread_name(thread.id, b.id)) + what, hint);
+  void fail_deadlock(const Block& b, const Thread& thread, const std::string& what,
+                     const char* hint) {
+    report.add({"barrier", kError, thread.site},
+               launch.call.name + (": deadlock: " + thread_name(thread.id, b.id)) + what, hint);
     launch.failure = cudaErrorLaunchTimeout;
   }
 
   // A barrier alone always opens, so some warp operation is stuck.
   void fail_waiting(const Block& b) {
-    const Warp& warp = *std::find_if(b.warps, std::end(b.warps), [](const Warp& w) { return w.arrived; });
+    const Warp& warp =
+        *std::find_if(b.warps, std::end(b.warps), [](const Warp& w) { return w.arrived; });
     const Thread& thread = *warp.lanes[__builtin_ctz(warp.arrived)];
-    fail_deadlock(b, thread, format(" waits in a warp operation with mask 0x%08x, and some of those lanes wait elsewhere", thread.mask),
-                  "every lane in the mask must make the same call with the same mask");
+    fail_deadlock(
+        b, thread,
+        format(
+            " waits in a warp operation with mask 0x%08x, and some of those lanes wait elsewhere",
+            thread.mask),
+        "every lane in the mask must make the same call with the same mask");
   }
 
   void fail_spinning(const Block& b) {
     const Thread& thread = *b.later[0];
-    fail_deadlock(b, thread, format(" spins on address 0x%zx, which no running thread changes", thread.history.polled),
-                  next_ < total_ ? "it may be waiting for a block that cannot start until this one ends"
-                                 : "check that the flag is set or the lock is released on every path");
+    fail_deadlock(
+        b, thread,
+        format(" spins on address 0x%zx, which no running thread changes", thread.history.polled),
+        next_ < total_ ? "it may be waiting for a block that cannot start until this one ends"
+                       : "check that the flag is set or the lock is released on every path");
   }
 };
 

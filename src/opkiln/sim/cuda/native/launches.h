@@ -6,7 +6,11 @@
 
 namespace oksim {
 
-struct Configuration { dim3 grid, block; size_t shared_bytes; uintptr_t site; };
+struct Configuration {
+  dim3 grid, block;
+  size_t shared_bytes;
+  uintptr_t site;
+};
 
 struct Kernel {
   const Module* module = nullptr;
@@ -16,7 +20,7 @@ struct Kernel {
 
 inline std::recursive_mutex device_lock;
 inline std::deque<Module> modules;
-inline std::map<uintptr_t, Kernel> kernels;  // by address
+inline std::map<uintptr_t, Kernel> kernels;                     // by address
 inline thread_local std::vector<Configuration> configurations;  // an argument may itself launch
 inline thread_local cudaError_t last_error = cudaSuccess;
 inline cudaError_t sticky_error = cudaSuccess;  // after a fault, every call fails with it
@@ -34,7 +38,8 @@ int add_module(const void* address_inside) {
   Module& module = modules.emplace_back(Module::around(address_inside));
   module.read_symbols();
   for (const Symbol& symbol : module.variables)
-    memory.add(module.bias + symbol.offset, symbol.size, Space::kVariable, "variable " + symbol.name());
+    memory.add(module.bias + symbol.offset, symbol.size, Space::kVariable,
+               "variable " + symbol.name());
   report.module = &module;
   return 0;
 }
@@ -49,9 +54,11 @@ inline Kernel* kernel_at(uintptr_t address) {
     kernel.module = &module;
     // The mangled name of a local variable holds that of its function.
     const std::string& name = function->mangled;
-    std::string scope = name.rfind("_Z", 0) ? format("Z%zu%sE", name.size(), name.c_str()) : name.substr(1) + "E";
+    std::string scope =
+        name.rfind("_Z", 0) ? format("Z%zu%sE", name.size(), name.c_str()) : name.substr(1) + "E";
     for (const Symbol& symbol : module.thread_locals)
-      if (!symbol.is_guard() && symbol.mangled.find(scope) != std::string::npos) kernel.static_shared += symbol.size;
+      if (!symbol.is_guard() && symbol.mangled.find(scope) != std::string::npos)
+        kernel.static_shared += symbol.size;
     return &kernel;
   }
   return nullptr;
@@ -70,36 +77,53 @@ void* dynamic_shared() {
 
 void configure(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t) {
   if (in_kernel())
-    fail({"bad-launch", kError, OKSIM_CALLER}, "launches a kernel, and the simulator does not model dynamic parallelism",
+    fail({"bad-launch", kError, OKSIM_CALLER},
+         "launches a kernel, and the simulator does not model dynamic parallelism",
          "launch it from the host", cudaErrorNotSupported);
   configurations.push_back({grid, block, shared_bytes, OKSIM_CALLER});
 }
 
-inline bool fits(dim3 size, dim3 most) { return size.x - 1 < most.x && size.y - 1 < most.y && size.z - 1 < most.z; }
+inline bool fits(dim3 size, dim3 most) {
+  return size.x - 1 < most.x && size.y - 1 < most.y && size.z - 1 < most.z;
+}
 
 inline cudaError_t validate(const Configuration& c, const Kernel& kernel, const KernelCall& call) {
   auto refuse = [&](cudaError_t error, const std::string& why, const char* hint) {
     Finding finding{"bad-launch", kError, c.site};
-    if (report.is_new(finding)) report.add(finding, call.name + (" was not launched: " + why), hint);
+    if (report.is_new(finding))
+      report.add(finding, call.name + (" was not launched: " + why), hint);
     return error;
   };
   u64 threads = u64(c.block.x) * c.block.y * c.block.z;
   if (!fits(c.grid, kLargestGrid))
-    return refuse(cudaErrorInvalidConfiguration, "the grid is " + spelled(c.grid) + ", and must be from (1,1,1) to " + spelled(kLargestGrid),
-                  "round the number of blocks up, skip an empty launch, and put the longest dimension in x");
+    return refuse(
+        cudaErrorInvalidConfiguration,
+        "the grid is " + spelled(c.grid) + ", and must be from (1,1,1) to " + spelled(kLargestGrid),
+        "round the number of blocks up, skip an empty launch, and put the longest dimension in x");
   if (!fits(c.block, kLargestBlock) || threads > kMostThreads)
-    return refuse(cudaErrorInvalidConfiguration, "the block is " + spelled(c.block) + ", and must hold 1 to 1024 threads, at most 64 along z",
-                  "use a smaller block and a larger grid; the grid comes first in <<<grid, block>>>");
+    return refuse(
+        cudaErrorInvalidConfiguration,
+        "the block is " + spelled(c.block) +
+            ", and must hold 1 to 1024 threads, at most 64 along z",
+        "use a smaller block and a larger grid; the grid comes first in <<<grid, block>>>");
   if (threads > call.most_threads)
-    return refuse(cudaErrorInvalidValue, format("the block has %llu threads, and __launch_bounds__ allows %u", threads, call.most_threads),
+    return refuse(cudaErrorInvalidValue,
+                  format("the block has %llu threads, and __launch_bounds__ allows %u", threads,
+                         call.most_threads),
                   "make the two agree");
   if (kernel.static_shared > kDefaultShared)
-    return refuse(cudaErrorInvalidValue, format("it declares %zu bytes of shared memory, and the limit is %zu", kernel.static_shared, kDefaultShared),
+    return refuse(cudaErrorInvalidValue,
+                  format("it declares %zu bytes of shared memory, and the limit is %zu",
+                         kernel.static_shared, kDefaultShared),
                   "nvcc refuses this too; more is available only as dynamic shared memory");
-  size_t limit = kernel.dynamic_limit < 0 ? kDefaultShared - kernel.static_shared : kernel.dynamic_limit;
+  size_t limit =
+      kernel.dynamic_limit < 0 ? kDefaultShared - kernel.static_shared : kernel.dynamic_limit;
   if (c.shared_bytes > limit)
-    return refuse(cudaErrorInvalidValue, format("it asks for %zu bytes of dynamic shared memory, and its limit is %zu", c.shared_bytes, limit),
-                  "cudaFuncSetAttribute with cudaFuncAttributeMaxDynamicSharedMemorySize raises the limit, to 163 KiB in all");
+    return refuse(cudaErrorInvalidValue,
+                  format("it asks for %zu bytes of dynamic shared memory, and its limit is %zu",
+                         c.shared_bytes, limit),
+                  "cudaFuncSetAttribute with cudaFuncAttributeMaxDynamicSharedMemorySize raises "
+                  "the limit, to 163 KiB in all");
   return cudaSuccess;
 }
 
@@ -114,16 +138,21 @@ inline void describe_memory(const Module& module, size_t dynamic_bytes) {
   for (const Symbol& symbol : module.thread_locals) base -= is_anchor(symbol) ? symbol.offset : 0;
   for (const Symbol& symbol : module.thread_locals)
     if (!is_anchor(symbol))
-      launch.shared.push_back({base + symbol.offset, symbol.size, symbol.is_guard() ? Space::kUnchecked : Space::kShared,
+      launch.shared.push_back({base + symbol.offset, symbol.size,
+                               symbol.is_guard() ? Space::kUnchecked : Space::kShared,
                                options.check ? "shared variable " + symbol.name() : ""});
-  launch.shared.push_back({uintptr_t(dynamic_shared()), dynamic_bytes, Space::kShared, "dynamic shared memory"});
+  launch.shared.push_back(
+      {uintptr_t(dynamic_shared()), dynamic_bytes, Space::kShared, "dynamic shared memory"});
   // The checker sees which are used. Without it, any may be.
-  for (u32 variable = 0; !options.check && variable < launch.shared.size(); ++variable) launch.shared_used.push_back(variable);
+  for (u32 variable = 0; !options.check && variable < launch.shared.size(); ++variable)
+    launch.shared_used.push_back(variable);
 }
 
 void run_kernel(const KernelCall& call) {
   if (configurations.empty()) {
-    report.add({"bad-launch", kError}, call.name + std::string(" is a kernel, and was called like a function"), "launch it with <<<grid, block>>>");
+    report.add({"bad-launch", kError},
+               call.name + std::string(" is a kernel, and was called like a function"),
+               "launch it with <<<grid, block>>>");
     exit(1);
   }
   Configuration configuration = configurations.back();
@@ -131,17 +160,21 @@ void run_kernel(const KernelCall& call) {
   std::lock_guard lock(device_lock);
   const Kernel& kernel = *kernel_at(OKSIM_CALLER);
   report.module = kernel.module;
-  if (cudaError_t error = sticky_error ? sticky_error : validate(configuration, kernel, call)) return void(last_error = error);
+  if (cudaError_t error = sticky_error ? sticky_error : validate(configuration, kernel, call))
+    return void(last_error = error);
 
   builtin::gridDim = configuration.grid;
   builtin::blockDim = configuration.block;
   launch = {call, configuration.block.x * configuration.block.y * configuration.block.z};
-  for (u32 id = 0; id < launch.threads; ++id) launch.indices.push_back(unflatten(id, configuration.block));
+  for (u32 id = 0; id < launch.threads; ++id)
+    launch.indices.push_back(unflatten(id, configuration.block));
   describe_memory(*kernel.module, configuration.shared_bytes);
   sites.clear();
   races.begin_launch();
 
-  size_t resident = kProcessors * blocks_per_processor(launch.threads, kernel.static_shared + configuration.shared_bytes);
+  size_t resident =
+      kProcessors *
+      blocks_per_processor(launch.threads, kernel.static_shared + configuration.shared_bytes);
   Grid(std::min(resident, Fiber::kMost / launch.threads)).run();
 
   if ((sticky_error = launch.failure)) {

@@ -16,7 +16,8 @@ inline void* allocate_in_kernel(size_t size) {
 inline void free_in_kernel(void* address, uintptr_t site) {
   races.settle();
   if (address && !memory.release(uintptr_t(address)))
-    fail({"out-of-bounds", kError, site}, format("frees %p, which is not a live allocation", address), "free each allocation once",
+    fail({"out-of-bounds", kError, site},
+         format("frees %p, which is not a live allocation", address), "free each allocation once",
          cudaErrorIllegalAddress);
   sites.forget_regions();
 }
@@ -40,26 +41,35 @@ OKSIM_EXPORT int __wrap_printf(const char* pattern, ...) {
   return result;
 }
 
-OKSIM_EXPORT void __wrap___assert_fail(const char* condition, const char* file, unsigned line, const char* function) {
+OKSIM_EXPORT void __wrap___assert_fail(const char* condition, const char* file, unsigned line,
+                                       const char* function) {
   if (!in_kernel()) __assert_fail(condition, file, line, function);
-  fail({"assertion", kError, OKSIM_CALLER}, format("fails assert(%s)", condition), "", cudaErrorAssert);
+  fail({"assertion", kError, OKSIM_CALLER}, format("fails assert(%s)", condition), "",
+       cudaErrorAssert);
 }
 
-OKSIM_EXPORT void* __wrap_malloc(size_t size) { return in_kernel() ? allocate_in_kernel(size) : malloc(size); }
+OKSIM_EXPORT void* __wrap_malloc(size_t size) {
+  return in_kernel() ? allocate_in_kernel(size) : malloc(size);
+}
 
 OKSIM_EXPORT void __wrap_free(void* address) {
   if (in_kernel()) return free_in_kernel(address, OKSIM_CALLER);
   if (memory.is_device(uintptr_t(address))) {
-    report.add({"out-of-bounds", kError, OKSIM_CALLER}, "host code passes device memory to free()", "use cudaFree");
+    report.add({"out-of-bounds", kError, OKSIM_CALLER}, "host code passes device memory to free()",
+               "use cudaFree");
     exit(1);
   }
   free(address);
 }
 
 // new and new[], then delete and delete[], each without and with a size.
-OKSIM_EXPORT void* __wrap__Znwm(size_t size) { return in_kernel() ? allocate_in_kernel(size) : ::operator new(size); }
+OKSIM_EXPORT void* __wrap__Znwm(size_t size) {
+  return in_kernel() ? allocate_in_kernel(size) : ::operator new(size);
+}
 OKSIM_EXPORT void* __wrap__Znam(size_t) __attribute__((alias("__wrap__Znwm")));
-OKSIM_EXPORT void __wrap__ZdlPv(void* address) { in_kernel() ? free_in_kernel(address, OKSIM_CALLER) : ::operator delete(address); }
+OKSIM_EXPORT void __wrap__ZdlPv(void* address) {
+  in_kernel() ? free_in_kernel(address, OKSIM_CALLER) : ::operator delete(address);
+}
 OKSIM_EXPORT void __wrap__ZdaPv(void*) __attribute__((alias("__wrap__ZdlPv")));
 OKSIM_EXPORT void __wrap__ZdlPvm(void*) __attribute__((alias("__wrap__ZdlPv")));
 OKSIM_EXPORT void __wrap__ZdaPvm(void*) __attribute__((alias("__wrap__ZdlPv")));

@@ -8,7 +8,9 @@ namespace oksim {
 struct Record {
   u64 bytes : 4, writes : 1, synchronizes : 1, thread : 10, site : 14, stamp : 34;
 };
-struct Cell { Record records[3]; };
+struct Cell {
+  Record records[3];
+};
 
 // 6.25 bytes for each byte of the program's.
 struct Shadow {

@@ -32,7 +32,8 @@ float widen(unsigned short bits, int exponent_bits) {
   u32 wide = u32(bits & 0x7fff) << (8 + exponent_bits);
   float value;
   memcpy(&value, &wide, sizeof value);
-  if (exponent_bits == 5) value = wide < 0x0f800000 ? value * 0x1p112f : wide == 0x0f800000 ? INFINITY : NAN;
+  if (exponent_bits == 5)
+    value = wide < 0x0f800000 ? value * 0x1p112f : wide == 0x0f800000 ? INFINITY : NAN;
   return bits & 0x8000 ? -value : value;
 }
 

@@ -34,7 +34,9 @@ u64 atomic_load(void* address, size_t bytes, Atomic kind) {
   if (uintptr_t(address) % bytes) fail_misaligned(uintptr_t(address), bytes, OKSIM_CALLER);
   if (options.check) {
     races.signal();
-    check(uintptr_t(address), bytes, true, kind == Atomic::kCompareAndSwap ? Access::kCompareAndSwap : Access::kAtomic, OKSIM_CALLER);
+    check(uintptr_t(address), bytes, true,
+          kind == Atomic::kCompareAndSwap ? Access::kCompareAndSwap : Access::kAtomic,
+          OKSIM_CALLER);
     races.acquire();
   }
   u64 value = 0;
@@ -64,13 +66,16 @@ void sleep() {
 
 void copy_async(void* to, const void* from, size_t bytes, size_t source_bytes) {
   if (uintptr_t(to) % bytes) fail_misaligned(uintptr_t(to), bytes, OKSIM_CALLER);
-  if (source_bytes && uintptr_t(from) % bytes) fail_misaligned(uintptr_t(from), bytes, OKSIM_CALLER);
-  running->copies.push_back({to, from, bytes, source_bytes, running->history.copy_groups, OKSIM_CALLER});
+  if (source_bytes && uintptr_t(from) % bytes)
+    fail_misaligned(uintptr_t(from), bytes, OKSIM_CALLER);
+  running->copies.push_back(
+      {to, from, bytes, source_bytes, running->history.copy_groups, OKSIM_CALLER});
   if (!options.check) return;
   if (source_bytes) check_read(uintptr_t(from), source_bytes, OKSIM_CALLER);
   check_write(uintptr_t(to), bytes, OKSIM_CALLER);
   // Until the wait, the destination holds no value.
-  sites.slots[sites.number(OKSIM_CALLER, true, Access::kPlain)].region->set_written(uintptr_t(to), bytes, false);
+  sites.slots[sites.number(OKSIM_CALLER, true, Access::kPlain)].region->set_written(uintptr_t(to),
+                                                                                    bytes, false);
 }
 
 void commit_copies() { ++running->history.copy_groups; }
@@ -79,7 +84,8 @@ void wait_copies(unsigned groups_left) {
   auto& copies = running->copies;
   auto copy = copies.begin();
   for (; copy != copies.end() && copy->group + groups_left < running->history.copy_groups; ++copy) {
-    if (options.check) check(uintptr_t(copy->to), copy->bytes, true, Access::kPlain, copy->site, false);
+    if (options.check)
+      check(uintptr_t(copy->to), copy->bytes, true, Access::kPlain, copy->site, false);
     memset(copy->to, 0, copy->bytes);
     memcpy(copy->to, copy->from, copy->source_bytes);
   }

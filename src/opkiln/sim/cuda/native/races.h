@@ -39,7 +39,9 @@ class Races {
   void pass_warp_operation(Warp& warp, u32 mask, u32 lanes) {
     u32 stamp = advance(), acquired = 0;
     if (block->acquired_by_any > block->acquired) {
-      for_each_lane(lanes, [&](u32 lane) { acquired = std::max(acquired, warp.lanes[lane]->history.acquired); });
+      for_each_lane(lanes, [&](u32 lane) {
+        acquired = std::max(acquired, warp.lanes[lane]->history.acquired);
+      });
       for_each_lane(lanes, [&](u32 lane) { warp.lanes[lane]->history.acquired = acquired; });
     }
     if (mask == kWholeWarp) return void(warp.synced = stamp);
@@ -47,7 +49,8 @@ class Races {
     warp.pairs.resize(32 * 32);
     u32 joined[32] = {};
     for_each_lane(lanes, [&](u32 lane) {
-      for (u32 other = 0; other < 32; ++other) joined[other] = std::max(joined[other], warp.pairs[32 * lane + other]);
+      for (u32 other = 0; other < 32; ++other)
+        joined[other] = std::max(joined[other], warp.pairs[32 * lane + other]);
     });
     for_each_lane(mask, [&](u32 lane) { joined[lane] = stamp; });
     for_each_lane(lanes, [&](u32 lane) { memcpy(&warp.pairs[32 * lane], joined, sizeof joined); });
@@ -72,14 +75,16 @@ class Races {
   void acquire() { running->history.acquired = block->acquired_by_any = stamps_.size() - 1; }
 
   // Check one word's share of an access against the word's records, and then join them.
-  __attribute__((always_inline)) void visit(Region& region, size_t word, u32 bytes, u32 site, bool writes, bool synchronizes) {
+  __attribute__((always_inline)) void visit(Region& region, size_t word, u32 bytes, u32 site,
+                                            bool writes, bool synchronizes) {
     Cell& cell = region.cells[word];
     Record mine{bytes, writes, synchronizes, running->id, site, first_ + block->stamp};
     u64 horizon = first_ + (region.space == Space::kShared ? block->barrier_stamp : 1);
     auto& [a, b, c] = cell.records;
     if (a.stamp < horizon && b.stamp < horizon && c.stamp < horizon) {
       a = mine;
-    } else if (!writes && !(a.writes | b.writes | c.writes) && a.stamp >= horizon && b.stamp >= horizon) {
+    } else if (!writes && !(a.writes | b.writes | c.writes) && a.stamp >= horizon &&
+               b.stamp >= horizon) {
       c = mine;  // one more of many readers
     } else {
       compare(region, word, mine, horizon);
@@ -95,9 +100,18 @@ class Races {
   void discard() { suspects_.clear(); }
 
  private:
-  struct Stamp { u32 block, fenced = ~0u, signalled = ~0u; };
-  struct Conflict { const Region* region; size_t word; Record earlier, mine; };
-  struct Suspect { Conflict conflict; char before[4]; };
+  struct Stamp {
+    u32 block, fenced = ~0u, signalled = ~0u;
+  };
+  struct Conflict {
+    const Region* region;
+    size_t word;
+    Record earlier, mine;
+  };
+  struct Suspect {
+    Conflict conflict;
+    char before[4];
+  };
   enum Order { kOrdered, kSignalled, kUnordered };
 
   u64 first_ = 0;  // a record holds this plus the stamp, so that old launches need no clearing
@@ -121,11 +135,15 @@ class Races {
   const Stamp& stamp_of(Record record) const { return stamps_[record.stamp - first_]; }
 
   Order order(Record earlier) const {
-    u32 time = earlier.stamp - first_, acquired = std::max(running->history.acquired, block->acquired);
+    u32 time = earlier.stamp - first_,
+        acquired = std::max(running->history.acquired, block->acquired);
     const Stamp& stamp = stamp_of(earlier);
     if (stamp.block != block->id)
-      return stamp.fenced <= acquired ? kOrdered : stamp.signalled <= acquired ? kSignalled : kUnordered;
-    if (earlier.thread == running->id || time < block->barrier_stamp || stamp.signalled <= acquired) return kOrdered;
+      return stamp.fenced <= acquired      ? kOrdered
+             : stamp.signalled <= acquired ? kSignalled
+                                           : kUnordered;
+    if (earlier.thread == running->id || time < block->barrier_stamp || stamp.signalled <= acquired)
+      return kOrdered;
     if (earlier.thread / 32 != running->id / 32) return kUnordered;
     const Warp& warp = my_warp();
     u32 pair = warp.pairs.empty() ? 0 : warp.pairs[32 * running->lane() + earlier.thread % 32];
@@ -143,7 +161,8 @@ class Races {
         if (found != kOrdered && (earlier.bytes & mine.bytes) && (earlier.writes || mine.writes))
           judge({&region, word, earlier, mine}, found);
         // Whatever would race with the earlier access would race with this one too.
-        bool stands_for = found == kOrdered ? mine.writes >= earlier.writes && mine.synchronizes <= earlier.synchronizes
+        bool stands_for = found == kOrdered ? mine.writes >= earlier.writes &&
+                                                  mine.synchronizes <= earlier.synchronizes
                                             : updates && earlier.synchronizes;
         if (!stands_for || (earlier.bytes & ~mine.bytes)) {
           if (!earlier.writes && kept_read < 0) kept_read = slot;
@@ -158,24 +177,33 @@ class Races {
   }
 
   bool same_block(const Conflict& c) const { return stamp_of(c.earlier).block == block->id; }
-  bool same_warp(const Conflict& c) const { return same_block(c) && c.earlier.thread / 32 == c.mine.thread / 32; }
+  bool same_warp(const Conflict& c) const {
+    return same_block(c) && c.earlier.thread / 32 == c.mine.thread / 32;
+  }
 
   void judge(const Conflict& c, Order found) {
     Access theirs = sites.slots[c.earlier.site].access, mine = sites.slots[c.mine.site].access;
     bool any_volatile = theirs == Access::kVolatile || mine == Access::kVolatile;
     bool both_synchronize = c.earlier.synchronizes && c.mine.synchronizes;
-    if (both_synchronize && !(theirs == mine && any_volatile && c.region->space == Space::kShared)) return;
+    if (both_synchronize && !(theirs == mine && any_volatile && c.region->space == Space::kShared))
+      return;
     // A compare-and-swap loop begins with a plain read, and copes with a stale one.
     if (theirs == Access::kCompareAndSwap && !c.mine.writes) return;
     if (mine == Access::kCompareAndSwap && !c.earlier.writes) return;
 
     if (any_volatile && same_warp(c)) {
-      tell(c, kWarning, "", "this relies on a warp running in step, which no GPU since Volta promises; use __syncwarp() or shuffles");
+      tell(c, kWarning, "",
+           "this relies on a warp running in step, which no GPU since Volta promises; use "
+           "__syncwarp() or shuffles");
     } else if (both_synchronize) {
-      tell(c, kWarning, "", "volatile does not order threads; unless this is a flag that one waits for, add __syncthreads()");
+      tell(c, kWarning, "",
+           "volatile does not order threads; unless this is a flag that one waits for, add "
+           "__syncthreads()");
     } else if (found == kSignalled) {
-      tell(c, kWarning, ", with an atomic or a flag between them but no fence", "call __threadfence() before setting the flag or releasing the lock");
-    } else if (c.earlier.writes && c.mine.writes && theirs == Access::kPlain && mine == Access::kPlain) {
+      tell(c, kWarning, ", with an atomic or a flag between them but no fence",
+           "call __threadfence() before setting the flag or releasing the lock");
+    } else if (c.earlier.writes && c.mine.writes && theirs == Access::kPlain &&
+               mine == Access::kPlain) {
       suspects_.push_back({c, {}});
       memcpy(suspects_.back().before, address_of(c), size_of(c));
     } else {
@@ -184,16 +212,20 @@ class Races {
   }
 
   static char* address_of(const Conflict& c) {
-    return reinterpret_cast<char*>(c.region->start + 4 * c.word + __builtin_ctz(c.earlier.bytes & c.mine.bytes));
+    return reinterpret_cast<char*>(c.region->start + 4 * c.word +
+                                   __builtin_ctz(c.earlier.bytes & c.mine.bytes));
   }
-  static size_t size_of(const Conflict& c) { return __builtin_popcount(c.earlier.bytes & c.mine.bytes); }
+  static size_t size_of(const Conflict& c) {
+    return __builtin_popcount(c.earlier.bytes & c.mine.bytes);
+  }
 
   OKSIM_COLD void settle_suspects() {
     for (const auto& [conflict, before] : suspects_) {
       if (memcmp(before, address_of(conflict), size_of(conflict))) {
         tell_race(conflict);
       } else {
-        tell(conflict, kWarning, ", and both write the same value", "harmless while the values agree; let one thread write it");
+        tell(conflict, kWarning, ", and both write the same value",
+             "harmless while the values agree; let one thread write it");
       }
     }
     suspects_.clear();
@@ -201,17 +233,21 @@ class Races {
 
   void tell_race(const Conflict& c) {
     tell(c, kError, ", and nothing orders the two",
-         !same_block(c) ? "blocks run in any order: use atomics, give each block its own output, or launch twice"
-         : same_warp(c) ? "put __syncthreads() between them (__syncwarp() if only one warp is involved), or use atomics"
+         !same_block(c) ? "blocks run in any order: use atomics, give each block its own output, "
+                          "or launch twice"
+         : same_warp(c) ? "put __syncthreads() between them (__syncwarp() if only one warp is "
+                          "involved), or use atomics"
                         : "put __syncthreads() between them, or use atomics");
   }
 
   void tell(const Conflict& c, Severity severity, const char* remark, const char* hint) {
-    Finding finding{"race", severity, sites.slots[c.mine.site].address, sites.slots[c.earlier.site].address};
+    Finding finding{"race", severity, sites.slots[c.mine.site].address,
+                    sites.slots[c.earlier.site].address};
     if (!report.is_new(finding)) return;
     report.add(finding,
-               who() + (c.mine.writes ? " writes " : " reads ") + place(uintptr_t(address_of(c)), size_of(c), *c.region) +
-                   " that " + thread_name(c.earlier.thread, stamp_of(c.earlier).block) +
+               who() + (c.mine.writes ? " writes " : " reads ") +
+                   place(uintptr_t(address_of(c)), size_of(c), *c.region) + " that " +
+                   thread_name(c.earlier.thread, stamp_of(c.earlier).block) +
                    (c.earlier.writes ? " wrote" : " read") + " at {other}" + remark,
                hint);
   }

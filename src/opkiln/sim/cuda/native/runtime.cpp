@@ -12,7 +12,9 @@ namespace oksim {
 const bool is_program = [] {
   const char* settings = getenv("OPKILN_SIM_SETTINGS");
   int check, count;
-  if (!settings || sscanf(settings, "%d %d %llu %zu", &check, &count, &options.seed, &memory.capacity) != 4) return false;
+  if (!settings ||
+      sscanf(settings, "%d %d %llu %zu", &check, &count, &options.seed, &memory.capacity) != 4)
+    return false;
   options.check = check, options.count = count;
   report.path = getenv("OPKILN_SIM_REPORT");
   setvbuf(stdout, nullptr, _IOLBF, 0);
@@ -24,7 +26,9 @@ const bool is_program = [] {
   return true;
 }();
 
-OKSIM_EXPORT void oksim_set_options(bool check, bool count, u64 seed) { options = {check, count, seed}; }
+OKSIM_EXPORT void oksim_set_options(bool check, bool count, u64 seed) {
+  options = {check, count, seed};
+}
 
 // Memory that PyTorch owns.
 OKSIM_EXPORT void oksim_lend(uintptr_t start, size_t size, const char* name, bool initialized) {

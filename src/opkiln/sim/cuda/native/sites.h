@@ -43,8 +43,8 @@ inline Sites sites;
 
 // Such as "4 bytes at 0x7f00 (offset 16 of the 400-byte allocation)".
 inline std::string place(uintptr_t address, size_t size, const Region& region) {
-  return format("%zu byte%s at 0x%zx (offset %zd of the %zu-byte %s)", size, size == 1 ? "" : "s", address,
-                address - region.start, region.size, region.name.c_str());
+  return format("%zu byte%s at 0x%zx (offset %zd of the %zu-byte %s)", size, size == 1 ? "" : "s",
+                address, address - region.start, region.size, region.name.c_str());
 }
 
 }  // namespace oksim

@@ -18,7 +18,8 @@ namespace oksim {
 // An A100.
 constexpr int kProcessors = 108, kThreadsPerProcessor = 2048, kBlocksPerProcessor = 32;
 constexpr u32 kMostThreads = 1024, kWholeWarp = ~0u;
-constexpr size_t kDefaultShared = 48 << 10, kMostShared = 163 << 10, kSharedPerProcessor = 164 << 10;
+constexpr size_t kDefaultShared = 48 << 10, kMostShared = 163 << 10,
+                 kSharedPerProcessor = 164 << 10;
 constexpr dim3 kLargestBlock(1024, 1024, 64), kLargestGrid(0x7fffffff, 65535, 65535);
 
 struct Options {
@@ -30,7 +31,13 @@ struct Thread;
 struct Warp;
 using Combine = void (*)(Warp&, u32 lanes);
 
-struct AsyncCopy { void* to; const void* from; size_t bytes, source_bytes; u32 group; uintptr_t site; };
+struct AsyncCopy {
+  void* to;
+  const void* from;
+  size_t bytes, source_bytes;
+  u32 group;
+  uintptr_t site;
+};
 
 // A fiber, and the CUDA thread that it is running now.
 struct Thread : Fiber {
@@ -77,7 +84,10 @@ struct Block {
   u32 votes, last_votes;
   int barrier_line;
   bool spins;
-  struct { int thread; bool wrote; } skipper;  // a thread that has run off the end, or -1
+  struct {
+    int thread;
+    bool wrote;
+  } skipper;  // a thread that has run off the end, or -1
   std::vector<SharedCopy> shared;
 
   // See races.h.
@@ -94,7 +104,7 @@ struct Launch {
   std::vector<u32> shared_used;  // those that a change of block has to swap
   Region image, runtime_image;   // constants and tables
   cudaError_t failure = cudaSuccess;
-  u64 idle_polls = 0;            // since anything else happened
+  u64 idle_polls = 0;  // since anything else happened
 };
 
 inline Options options;
@@ -104,7 +114,9 @@ inline Thread* running;
 inline uintptr_t running_stack;  // 0 outside a kernel
 inline Context scheduler;
 
-inline bool on_running_stack(uintptr_t address) { return address - running_stack < Fiber::kStackBytes; }
+inline bool on_running_stack(uintptr_t address) {
+  return address - running_stack < Fiber::kStackBytes;
+}
 
 // Going by the stack keeps other host threads out, which may run while a kernel does.
 __attribute__((always_inline)) inline bool in_kernel() {
@@ -126,7 +138,8 @@ inline uint3 unflatten(u64 id, dim3 size) {
 inline std::string spelled(uint3 v) { return format("(%u,%u,%u)", v.x, v.y, v.z); }
 
 inline std::string thread_name(u32 thread, u32 block_id) {
-  return "thread " + spelled(launch.indices[thread]) + " of block " + spelled(unflatten(block_id, builtin::gridDim));
+  return "thread " + spelled(launch.indices[thread]) + " of block " +
+         spelled(unflatten(block_id, builtin::gridDim));
 }
 
 std::string who() {
@@ -140,7 +153,8 @@ std::string who() {
   abort();
 }
 
-[[noreturn]] inline void fail(const Finding& finding, const std::string& what, const char* hint, cudaError_t error) {
+[[noreturn]] inline void fail(const Finding& finding, const std::string& what, const char* hint,
+                              cudaError_t error) {
   report.add(finding, who() + " " + what, hint);
   abandon(error);
 }

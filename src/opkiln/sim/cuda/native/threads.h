@@ -62,9 +62,11 @@ OKSIM_COLD inline void tell_of_skipper() {
   if (!report.is_new(finding)) return;
   report.add(finding,
              launch.call.name + (": " + thread_name(block->at_barrier[0]->id, block->id)) +
-                 " waits at a barrier that thread " + spelled(launch.indices[block->skipper.thread]) +
+                 " waits at a barrier that thread " +
+                 spelled(launch.indices[block->skipper.thread]) +
                  (wrote ? " skips, though it writes memory" : " skips"),
-             "every thread of a block must reach the same __syncthreads(); move it out of the condition or loop");
+             "every thread of a block must reach the same __syncthreads(); move it out of the "
+             "condition or loop");
 }
 
 inline void open_barrier() {
@@ -81,8 +83,10 @@ OKSIM_COLD inline void tell_of_other_barrier(uintptr_t site) {
   Thread* first = block->at_barrier[0];
   Finding finding{"barrier", kError, site, first->site};
   if (!report.is_new(finding)) return;
-  report.add(finding, who() + " waits at this barrier while thread " + spelled(first->index) + " waits at {other}",
-             "every thread of a block must reach the same __syncthreads(); move it out of the branches");
+  report.add(
+      finding,
+      who() + " waits at this barrier while thread " + spelled(first->index) + " waits at {other}",
+      "every thread of a block must reach the same __syncthreads(); move it out of the branches");
 }
 
 unsigned barrier(bool vote, int line) {
@@ -127,7 +131,9 @@ inline void join_warp(u32 mask, Combine combine, void* operand, uintptr_t site) 
   Warp& warp = my_warp();
   races.settle();
   if (!(mask >> self.lane() & 1))
-    fail({"barrier", kError, site}, format("is lane %u, which the mask 0x%08x of its warp operation leaves out", self.lane(), mask),
+    fail({"barrier", kError, site},
+         format("is lane %u, which the mask 0x%08x of its warp operation leaves out", self.lane(),
+                mask),
          "the mask must name exactly the lanes that make the call", cudaErrorIllegalInstruction);
   self.mask = mask, self.combine = combine, self.operand = operand, self.site = site;
   warp.lanes[self.lane()] = &self;
@@ -144,7 +150,8 @@ inline void retire(Thread& self, Block& b) {
   if (options.check) {
     races.settle();
     launch.idle_polls = 0;
-    if (self.history.reached_end && !b.skipper.wrote) b.skipper = {int(self.id), self.history.wrote};
+    if (self.history.reached_end && !b.skipper.wrote)
+      b.skipper = {int(self.id), self.history.wrote};
   }
   Warp& warp = b.warps[self.id / 32];
   warp.live &= ~(1u << self.lane());

@@ -4,10 +4,15 @@
 
 namespace oksim {
 
-struct Exchange { u64 value, result; u32 argument; };
+struct Exchange {
+  u64 value, result;
+  u32 argument;
+};
 
 template <class Operand = Exchange>
-Operand& operand_of(Warp& warp, u32 lane) { return *static_cast<Operand*>(warp.lanes[lane]->operand); }
+Operand& operand_of(Warp& warp, u32 lane) {
+  return *static_cast<Operand*>(warp.lanes[lane]->operand);
+}
 
 inline u64 exchange(u32 mask, u64 value, u32 argument, uintptr_t site, Combine combine) {
   Exchange mine{value, 0, argument};
@@ -18,13 +23,16 @@ inline u64 exchange(u32 mask, u64 value, u32 argument, uintptr_t site, Combine c
 OKSIM_COLD inline void tell_of_absent_lane(const Thread& reader, u32 source) {
   Finding finding{"uninitialized", kWarning, reader.site};
   if (!report.is_new(finding)) return;
-  report.add(finding,
-             launch.call.name + (": " + thread_name(reader.id, block->id)) +
-                 format(" shuffles from lane %u, which has returned or does not exist", source),
-             "the result is undefined; keep every lane alive and give the spare ones a neutral value");
+  report.add(
+      finding,
+      launch.call.name + (": " + thread_name(reader.id, block->id)) +
+          format(" shuffles from lane %u, which has returned or does not exist", source),
+      "the result is undefined; keep every lane alive and give the spare ones a neutral value");
 }
 
-void sync_warp(unsigned mask) { join_warp(mask, [](Warp&, u32) {}, nullptr, OKSIM_CALLER); }
+void sync_warp(unsigned mask) {
+  join_warp(mask, [](Warp&, u32) {}, nullptr, OKSIM_CALLER);
+}
 
 u64 shuffle(unsigned mask, u64 value, unsigned source_lane) {
   return exchange(mask, value, source_lane, OKSIM_CALLER, [](Warp& warp, u32 lanes) {
@@ -43,7 +51,9 @@ unsigned match(unsigned mask, u64 value) {
   return exchange(mask, value, 0, OKSIM_CALLER, [](Warp& warp, u32 lanes) {
     for_each_lane(lanes, [&](u32 lane) {
       Exchange& mine = operand_of(warp, lane);
-      for_each_lane(lanes, [&](u32 other) { mine.result |= u64(operand_of(warp, other).value == mine.value) << other; });
+      for_each_lane(lanes, [&](u32 other) {
+        mine.result |= u64(operand_of(warp, other).value == mine.value) << other;
+      });
     });
   });
 }
@@ -62,7 +72,9 @@ inline long long fold(long long a, long long b, Reduction how) {
 inline void fold_lanes(Warp& warp, u32 lanes) {
   const Exchange& first = operand_of(warp, __builtin_ctz(lanes));
   long long total = first.value;
-  for_each_lane(lanes & (lanes - 1), [&](u32 lane) { total = fold(total, operand_of(warp, lane).value, Reduction(first.argument)); });
+  for_each_lane(lanes & (lanes - 1), [&](u32 lane) {
+    total = fold(total, operand_of(warp, lane).value, Reduction(first.argument));
+  });
   for_each_lane(lanes, [&](u32 lane) { operand_of(warp, lane).result = total; });
 }
 
@@ -72,7 +84,8 @@ long long reduce(unsigned mask, long long value, Reduction how) {
 
 unsigned ballot(unsigned mask, bool vote) {
   require_kernel(OKSIM_CALLER);
-  return exchange(mask, u64(vote) << running->lane(), u32(Reduction::kOr), OKSIM_CALLER, fold_lanes);
+  return exchange(mask, u64(vote) << running->lane(), u32(Reduction::kOr), OKSIM_CALLER,
+                  fold_lanes);
 }
 
 // The lanes that reach the same call within one turn.
@@ -86,7 +99,8 @@ unsigned active_lanes() {
   give_way();
   if (warp.asking >> self.lane() & 1) {
     u32 together = 0;
-    for_each_lane(warp.asking, [&](u32 lane) { together |= u32(warp.lanes[lane]->site == self.site) << lane; });
+    for_each_lane(warp.asking,
+                  [&](u32 lane) { together |= u32(warp.lanes[lane]->site == self.site) << lane; });
     for_each_lane(together, [&](u32 lane) { warp.lanes[lane]->mask = together; });
     warp.asking &= ~together;
   }
@@ -101,13 +115,22 @@ inline void require_whole_warp(Warp& warp, u32 lanes) {
 }
 
 void gather(const void* mine, size_t bytes, void* all) {
-  struct Gather { const void* mine; size_t bytes; char* all; } operand{mine, bytes, static_cast<char*>(all)};
-  join_warp(kWholeWarp, [](Warp& warp, u32 lanes) {
-    require_whole_warp(warp, lanes);
-    Gather& first = operand_of<Gather>(warp, 0);
-    for (u32 lane = 0; lane < 32; ++lane) memcpy(first.all + lane * first.bytes, operand_of<Gather>(warp, lane).mine, first.bytes);
-    for (u32 lane = 1; lane < 32; ++lane) memcpy(operand_of<Gather>(warp, lane).all, first.all, 32 * first.bytes);
-  }, &operand, OKSIM_CALLER);
+  struct Gather {
+    const void* mine;
+    size_t bytes;
+    char* all;
+  } operand{mine, bytes, static_cast<char*>(all)};
+  join_warp(
+      kWholeWarp,
+      [](Warp& warp, u32 lanes) {
+        require_whole_warp(warp, lanes);
+        Gather& first = operand_of<Gather>(warp, 0);
+        for (u32 lane = 0; lane < 32; ++lane)
+          memcpy(first.all + lane * first.bytes, operand_of<Gather>(warp, lane).mine, first.bytes);
+        for (u32 lane = 1; lane < 32; ++lane)
+          memcpy(operand_of<Gather>(warp, lane).all, first.all, 32 * first.bytes);
+      },
+      &operand, OKSIM_CALLER);
 }
 
 struct Product {
@@ -136,24 +159,27 @@ struct Product {
 
 void multiply(Layout layout, int m, int n, int k, const double* a, const double* b, double* c) {
   Product operand{layout, m, n, k, a, b, c};
-  join_warp(kWholeWarp, [](Warp& warp, u32 lanes) {
-    require_whole_warp(warp, lanes);
-    double a[32 * 16], b[16 * 32];
-    for (int lane = 0; lane < 32; ++lane) {
-      const Product& p = operand_of<Product>(warp, lane);
-      for (int i = 0; i < p.m * p.k / 32; ++i) a[p.in_a(lane, i)] = p.a[i];
-      for (int i = 0; i < p.k * p.n / 32; ++i) b[p.in_b(lane, i)] = p.b[i];
-    }
-    for (int lane = 0; lane < 32; ++lane) {
-      const Product& p = operand_of<Product>(warp, lane);
-      for (int i = 0; i < p.m * p.n / 32; ++i) {
-        int row = p.in_c(lane, i) / p.n, column = p.in_c(lane, i) % p.n;
-        double sum = p.c[i];
-        for (int j = 0; j < p.k; ++j) sum += a[row * p.k + j] * b[j * p.n + column];
-        p.c[i] = sum;
-      }
-    }
-  }, &operand, OKSIM_CALLER);
+  join_warp(
+      kWholeWarp,
+      [](Warp& warp, u32 lanes) {
+        require_whole_warp(warp, lanes);
+        double a[32 * 16], b[16 * 32];
+        for (int lane = 0; lane < 32; ++lane) {
+          const Product& p = operand_of<Product>(warp, lane);
+          for (int i = 0; i < p.m * p.k / 32; ++i) a[p.in_a(lane, i)] = p.a[i];
+          for (int i = 0; i < p.k * p.n / 32; ++i) b[p.in_b(lane, i)] = p.b[i];
+        }
+        for (int lane = 0; lane < 32; ++lane) {
+          const Product& p = operand_of<Product>(warp, lane);
+          for (int i = 0; i < p.m * p.n / 32; ++i) {
+            int row = p.in_c(lane, i) / p.n, column = p.in_c(lane, i) % p.n;
+            double sum = p.c[i];
+            for (int j = 0; j < p.k; ++j) sum += a[row * p.k + j] * b[j * p.n + column];
+            p.c[i] = sum;
+          }
+        }
+      },
+      &operand, OKSIM_CALLER);
 }
 
 }  // namespace oksim

@@ -7,7 +7,9 @@
 // Always inlined, so that a finding inside such a function names the line that called it.
 #define OKSIM_INLINE inline __attribute__((always_inline))
 
-struct uint3 { unsigned x, y, z; };
+struct uint3 {
+  unsigned x, y, z;
+};
 
 struct dim3 {
   unsigned x, y, z;
@@ -26,11 +28,11 @@ void configure(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stre
 
 struct KernelCall {
   const char* name;
-  unsigned most_threads;            // from __launch_bounds__
-  void (*thread)(const void*);      // runs one thread, given the parameters
+  unsigned most_threads;        // from __launch_bounds__
+  void (*thread)(const void*);  // runs one thread, given the parameters
   const void* parameters;
   size_t parameter_bytes;
-  const char* shared_anchor;        // locates the module's __shared__ variables
+  const char* shared_anchor;  // locates the module's __shared__ variables
 };
 void run_kernel(const KernelCall& call);
 cudaError_t set_shared_limit(const void* kernel, int bytes);

@@ -6,17 +6,31 @@
 
 // The library's kernels are built without the C++ headers, which would triple their compile time.
 #if !__has_include(<cmath>)
-#define OKSIM_FOR_FLOAT(name) extern "C++" inline float name(float x) { return name##f(x); }
-OKSIM_FOR_FLOAT(exp) OKSIM_FOR_FLOAT(exp2) OKSIM_FOR_FLOAT(expm1) OKSIM_FOR_FLOAT(log) OKSIM_FOR_FLOAT(log2)
-OKSIM_FOR_FLOAT(log1p) OKSIM_FOR_FLOAT(sqrt) OKSIM_FOR_FLOAT(sin) OKSIM_FOR_FLOAT(cos) OKSIM_FOR_FLOAT(tanh)
-OKSIM_FOR_FLOAT(erf) OKSIM_FOR_FLOAT(erfc) OKSIM_FOR_FLOAT(fabs) OKSIM_FOR_FLOAT(floor) OKSIM_FOR_FLOAT(ceil)
+#define OKSIM_FOR_FLOAT(name) \
+  extern "C++" inline float name(float x) { return name##f(x); }
+OKSIM_FOR_FLOAT(exp)
+OKSIM_FOR_FLOAT(exp2)
+OKSIM_FOR_FLOAT(expm1)
+OKSIM_FOR_FLOAT(log)
+OKSIM_FOR_FLOAT(log2)
+OKSIM_FOR_FLOAT(log1p)
+OKSIM_FOR_FLOAT(sqrt)
+OKSIM_FOR_FLOAT(sin)
+OKSIM_FOR_FLOAT(cos)
+OKSIM_FOR_FLOAT(tanh)
+OKSIM_FOR_FLOAT(erf)
+OKSIM_FOR_FLOAT(erfc)
+OKSIM_FOR_FLOAT(fabs)
+OKSIM_FOR_FLOAT(floor)
+OKSIM_FOR_FLOAT(ceil)
 inline float fmax(float a, float b) { return fmaxf(a, b); }
 inline float fmin(float a, float b) { return fminf(a, b); }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 #endif
 
 // The C library declares some of these names itself, so they take its linkage.
-#define OKSIM_MATH(signature, ...) extern "C" inline signature noexcept { return __VA_ARGS__; }
+#define OKSIM_MATH(signature, ...) \
+  extern "C" inline signature noexcept { return __VA_ARGS__; }
 OKSIM_MATH(float __expf(float x), expf(x))
 OKSIM_MATH(float __exp10f(float x), exp10f(x))
 OKSIM_MATH(float __logf(float x), logf(x))
@@ -26,8 +40,9 @@ OKSIM_MATH(float __sinf(float x), sinf(x))
 OKSIM_MATH(float __cosf(float x), cosf(x))
 OKSIM_MATH(float __tanf(float x), tanf(x))
 OKSIM_MATH(float __tanhf(float x), tanhf(x))
-OKSIM_MATH(float __powf(float x, float y), exp2f(y * log2f(x)))  // NaN for a negative x, as on a GPU
-OKSIM_MATH(void __sincosf(float x, float* sine, float* cosine), void((*sine = sinf(x), *cosine = cosf(x))))
+OKSIM_MATH(float __powf(float x, float y), exp2f(y * log2f(x)))  // NaN for x < 0, as on a GPU
+OKSIM_MATH(void __sincosf(float x, float* sine, float* cosine),
+           void((*sine = sinf(x), *cosine = cosf(x))))
 OKSIM_MATH(float __fdividef(float a, float b), a / b)
 OKSIM_MATH(float fdividef(float a, float b), a / b)
 OKSIM_MATH(float __saturatef(float x), fminf(fmaxf(x, 0), 1))
@@ -36,24 +51,30 @@ OKSIM_MATH(double rcbrt(double x), 1 / cbrt(x))
 OKSIM_MATH(double sinpi(double x), x == rint(x) ? 0 * x : sin(M_PI * remainder(x, 2)))
 OKSIM_MATH(double cospi(double x), sinpi(0.5 - fabs(remainder(x, 2))))
 OKSIM_MATH(double normcdf(double x), 0.5 * erfc(-x * M_SQRT1_2))
-OKSIM_MATH(void sincospi(double x, double* sine, double* cosine), void((*sine = sinpi(x), *cosine = cospi(x))))
-OKSIM_MATH(void sincospif(float x, float* sine, float* cosine), void((*sine = sinpi(x), *cosine = cospi(x))))
+OKSIM_MATH(void sincospi(double x, double* sine, double* cosine),
+           void((*sine = sinpi(x), *cosine = cospi(x))))
+OKSIM_MATH(void sincospif(float x, float* sine, float* cosine),
+           void((*sine = sinpi(x), *cosine = cospi(x))))
 OKSIM_MATH(float rhypotf(float a, float b), 1 / hypot(double(a), double(b)))
 OKSIM_MATH(float norm3df(float a, float b, float c), hypot(hypot(double(a), double(b)), double(c)))
 OKSIM_MATH(float rnorm3df(float a, float b, float c), 1 / norm3df(a, b, c))
 
-#define OKSIM_VIA_DOUBLE(name)                          \
-  OKSIM_MATH(float name##f(float x), name(double(x)))   \
+#define OKSIM_VIA_DOUBLE(name)                        \
+  OKSIM_MATH(float name##f(float x), name(double(x))) \
   inline float name(float x) { return name##f(x); }
-OKSIM_VIA_DOUBLE(rsqrt) OKSIM_VIA_DOUBLE(rcbrt) OKSIM_VIA_DOUBLE(sinpi) OKSIM_VIA_DOUBLE(cospi) OKSIM_VIA_DOUBLE(normcdf)
+OKSIM_VIA_DOUBLE(rsqrt)
+OKSIM_VIA_DOUBLE(rcbrt)
+OKSIM_VIA_DOUBLE(sinpi)
+OKSIM_VIA_DOUBLE(cospi)
+OKSIM_VIA_DOUBLE(normcdf)
 
 // Only rounding to nearest is offered for arithmetic.
-#define OKSIM_NEAREST(letter, Real)                                  \
-  inline Real __##letter##add_rn(Real a, Real b) { return a + b; }   \
-  inline Real __##letter##sub_rn(Real a, Real b) { return a - b; }   \
-  inline Real __##letter##mul_rn(Real a, Real b) { return a * b; }   \
-  inline Real __##letter##div_rn(Real a, Real b) { return a / b; }   \
-  inline Real __##letter##rcp_rn(Real x) { return 1 / x; }           \
+#define OKSIM_NEAREST(letter, Real)                                \
+  inline Real __##letter##add_rn(Real a, Real b) { return a + b; } \
+  inline Real __##letter##sub_rn(Real a, Real b) { return a - b; } \
+  inline Real __##letter##mul_rn(Real a, Real b) { return a * b; } \
+  inline Real __##letter##div_rn(Real a, Real b) { return a / b; } \
+  inline Real __##letter##rcp_rn(Real x) { return 1 / x; }         \
   inline Real __##letter##sqrt_rn(Real x) { return sqrt(x); }
 OKSIM_NEAREST(f, float)
 OKSIM_NEAREST(d, double)
@@ -67,13 +88,14 @@ namespace oksim {
 template <class Integer>
 Integer saturated(double x) {
   constexpr bool is_signed = Integer(-1) < 0;
-  constexpr Integer most = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed), least = is_signed ? -most - 1 : 0;
+  constexpr Integer most = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed),
+                    least = is_signed ? -most - 1 : 0;
   return x != x ? 0 : x >= double(most) ? most : x <= double(least) ? least : Integer(x);
 }
 
 }  // namespace oksim
 
-#define OKSIM_TO_INTEGER(name, From, To)                                     \
+#define OKSIM_TO_INTEGER(name, From, To)                                         \
   inline To name##_rn(From x) { return oksim::saturated<To>(rint(double(x))); }  \
   inline To name##_rz(From x) { return oksim::saturated<To>(trunc(double(x))); } \
   inline To name##_ru(From x) { return oksim::saturated<To>(ceil(double(x))); }  \
@@ -91,18 +113,24 @@ inline float __ll2float_rn(long long x) { return x; }
 inline float __double2float_rn(double x) { return x; }
 inline double __int2double_rn(int x) { return x; }
 
-#define OKSIM_MIN_MAX(First, Second, Result)                                                  \
-  inline Result min(First a, Second b) { return (Result)b < (Result)a ? b : a; }              \
+#define OKSIM_MIN_MAX(First, Second, Result)                                     \
+  inline Result min(First a, Second b) { return (Result)b < (Result)a ? b : a; } \
   inline Result max(First a, Second b) { return (Result)b > (Result)a ? b : a; }
-#define OKSIM_INTEGER_MIN_MAX(Integer)                                                        \
-  OKSIM_MIN_MAX(Integer, Integer, Integer) OKSIM_MIN_MAX(unsigned Integer, unsigned Integer, unsigned Integer) \
-  OKSIM_MIN_MAX(Integer, unsigned Integer, unsigned Integer) OKSIM_MIN_MAX(unsigned Integer, Integer, unsigned Integer)
-#define OKSIM_REAL_MIN_MAX(First, Second, Result)                                             \
-  inline Result min(First a, Second b) { return fmin(Result(a), Result(b)); }                 \
+#define OKSIM_INTEGER_MIN_MAX(Integer)                                \
+  OKSIM_MIN_MAX(Integer, Integer, Integer)                            \
+  OKSIM_MIN_MAX(unsigned Integer, unsigned Integer, unsigned Integer) \
+  OKSIM_MIN_MAX(Integer, unsigned Integer, unsigned Integer)          \
+  OKSIM_MIN_MAX(unsigned Integer, Integer, unsigned Integer)
+#define OKSIM_REAL_MIN_MAX(First, Second, Result)                             \
+  inline Result min(First a, Second b) { return fmin(Result(a), Result(b)); } \
   inline Result max(First a, Second b) { return fmax(Result(a), Result(b)); }
-OKSIM_INTEGER_MIN_MAX(int) OKSIM_INTEGER_MIN_MAX(long) OKSIM_INTEGER_MIN_MAX(long long)
-OKSIM_REAL_MIN_MAX(float, float, float) OKSIM_REAL_MIN_MAX(double, double, double)
-OKSIM_REAL_MIN_MAX(float, double, double) OKSIM_REAL_MIN_MAX(double, float, double)
+OKSIM_INTEGER_MIN_MAX(int)
+OKSIM_INTEGER_MIN_MAX(long)
+OKSIM_INTEGER_MIN_MAX(long long)
+OKSIM_REAL_MIN_MAX(float, float, float)
+OKSIM_REAL_MIN_MAX(double, double, double)
+OKSIM_REAL_MIN_MAX(float, double, double)
+OKSIM_REAL_MIN_MAX(double, float, double)
 inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
 inline long long llmin(long long a, long long b) { return min(a, b); }

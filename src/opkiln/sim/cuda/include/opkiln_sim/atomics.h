@@ -2,23 +2,30 @@
 #pragma once
 #include "bits.h"
 
-#define OKSIM_ATOMIC_NAMED(name, Value, kind, parameters, ...)                                           \
-  OKSIM_INLINE Value name parameters {                                                                   \
-    Value old = oksim::same_bits<Value>(oksim::atomic_load(address, sizeof old, oksim::Atomic::kind));   \
-    Value next = __VA_ARGS__;                                                                            \
-    oksim::atomic_store(address, sizeof old, oksim::Atomic::kind, oksim::same_bits<unsigned long long>(next)); \
-    return old;                                                                                          \
+#define OKSIM_ATOMIC_NAMED(name, Value, kind, parameters, ...)                                 \
+  OKSIM_INLINE Value name parameters {                                                         \
+    Value old =                                                                                \
+        oksim::same_bits<Value>(oksim::atomic_load(address, sizeof old, oksim::Atomic::kind)); \
+    Value next = __VA_ARGS__;                                                                  \
+    oksim::atomic_store(address, sizeof old, oksim::Atomic::kind,                              \
+                        oksim::same_bits<unsigned long long>(next));                           \
+    return old;                                                                                \
   }
-#define OKSIM_ATOMIC_SCOPES(name, ...) \
-  OKSIM_ATOMIC_NAMED(name, __VA_ARGS__) OKSIM_ATOMIC_NAMED(name##_block, __VA_ARGS__) OKSIM_ATOMIC_NAMED(name##_system, __VA_ARGS__)
-#define OKSIM_ATOMIC(name, Value, kind, ...) OKSIM_ATOMIC_SCOPES(name, Value, kind, (Value* address, Value value), __VA_ARGS__)
-#define OKSIM_ATOMIC_CAS(Value) \
-  OKSIM_ATOMIC_SCOPES(atomicCAS, Value, kCompareAndSwap, (Value* address, Value expected, Value value), old == expected ? value : old)
-#define OKSIM_ATOMIC_BITS(Value)                                      \
-  OKSIM_ATOMIC(atomicMin, Value, kUpdate, value < old ? value : old)  \
-  OKSIM_ATOMIC(atomicMax, Value, kUpdate, value > old ? value : old)  \
-  OKSIM_ATOMIC(atomicAnd, Value, kMayPoll, old & value)               \
-  OKSIM_ATOMIC(atomicOr, Value, kMayPoll, old | value)                \
+#define OKSIM_ATOMIC_SCOPES(name, ...)          \
+  OKSIM_ATOMIC_NAMED(name, __VA_ARGS__)         \
+  OKSIM_ATOMIC_NAMED(name##_block, __VA_ARGS__) \
+  OKSIM_ATOMIC_NAMED(name##_system, __VA_ARGS__)
+#define OKSIM_ATOMIC(name, Value, kind, ...) \
+  OKSIM_ATOMIC_SCOPES(name, Value, kind, (Value * address, Value value), __VA_ARGS__)
+#define OKSIM_ATOMIC_CAS(Value)                                       \
+  OKSIM_ATOMIC_SCOPES(atomicCAS, Value, kCompareAndSwap,              \
+                      (Value * address, Value expected, Value value), \
+                      old == expected ? value : old)
+#define OKSIM_ATOMIC_BITS(Value)                                     \
+  OKSIM_ATOMIC(atomicMin, Value, kUpdate, value < old ? value : old) \
+  OKSIM_ATOMIC(atomicMax, Value, kUpdate, value > old ? value : old) \
+  OKSIM_ATOMIC(atomicAnd, Value, kMayPoll, old& value)               \
+  OKSIM_ATOMIC(atomicOr, Value, kMayPoll, old | value)               \
   OKSIM_ATOMIC(atomicXor, Value, kMayPoll, old ^ value)
 #define OKSIM_ATOMIC_INTEGER(Value)                     \
   OKSIM_ATOMIC(atomicAdd, Value, kMayPoll, old + value) \

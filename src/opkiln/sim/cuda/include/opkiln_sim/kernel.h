@@ -42,7 +42,9 @@ __attribute__((flatten)) void run_thread(const void* parameters) {
   body();
 }
 
-constexpr unsigned launch_bounds(unsigned threads = 1024, unsigned = 0, unsigned = 0) { return threads; }
+constexpr unsigned launch_bounds(unsigned threads = 1024, unsigned = 0, unsigned = 0) {
+  return threads;
+}
 
 // The body of a __global__ function becomes `body`, so that calling the function is launching it.
 template <class Body>
@@ -53,7 +55,9 @@ OKSIM_INLINE void kernel(const char* name, unsigned most_threads, const Body& bo
 // What an `extern __shared__` array is bound to.
 struct DynamicShared {
   template <class Array>
-  operator Array&() const { return *static_cast<Array*>(dynamic_shared()); }
+  operator Array&() const {
+    return *static_cast<Array*>(dynamic_shared());
+  }
 };
 
 }  // namespace oksim

@@ -15,7 +15,9 @@ Value take(const char* bytes, size_t& offset) {
 template <class... Parameters>
 constexpr size_t packed_bytes(void (*)(Parameters...)) {
   size_t size = 0;
-  ((size = (size + alignof(Parameters) - 1) / alignof(Parameters) * alignof(Parameters) + sizeof(Parameters)), ...);
+  ((size = (size + alignof(Parameters) - 1) / alignof(Parameters) * alignof(Parameters) +
+           sizeof(Parameters)),
+   ...);
   return size;
 }
 
@@ -33,8 +35,10 @@ void launch_packed(void (*kernel)(Parameters...), const unsigned* shape, const c
 
 }  // namespace oksim
 
-#define OKSIM_ENTRY(...)                                                                                  \
-  extern "C" __attribute__((visibility("default"))) const size_t oksim_entry_bytes = oksim::packed_bytes(__VA_ARGS__); \
-  extern "C" __attribute__((visibility("default"))) void oksim_entry(const unsigned* shape, const char* bytes) { \
-    oksim::launch_packed(__VA_ARGS__, shape, bytes);                                                      \
+#define OKSIM_ENTRY(...)                                                                    \
+  extern "C" __attribute__((visibility("default"))) const size_t oksim_entry_bytes =        \
+      oksim::packed_bytes(__VA_ARGS__);                                                     \
+  extern "C" __attribute__((visibility("default"))) void oksim_entry(const unsigned* shape, \
+                                                                     const char* bytes) {   \
+    oksim::launch_packed(__VA_ARGS__, shape, bytes);                                        \
   }

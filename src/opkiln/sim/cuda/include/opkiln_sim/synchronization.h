@@ -5,7 +5,9 @@
 
 namespace oksim {
 
-inline unsigned thread_rank() { return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z); }
+inline unsigned thread_rank() {
+  return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
 inline int lane() { return thread_rank() % 32; }
 
 // Eight bytes at a time, so that a struct can travel too.
@@ -21,9 +23,15 @@ OKSIM_INLINE Value shuffle_from(unsigned mask, Value value, int source_lane) {
 }  // namespace oksim
 
 OKSIM_INLINE void __syncthreads(int line = __builtin_LINE()) { oksim::barrier(false, line); }
-OKSIM_INLINE int __syncthreads_count(int vote, int line = __builtin_LINE()) { return oksim::barrier(vote, line); }
-OKSIM_INLINE int __syncthreads_or(int vote, int line = __builtin_LINE()) { return oksim::barrier(vote, line) != 0; }
-OKSIM_INLINE int __syncthreads_and(int vote, int line = __builtin_LINE()) { return oksim::barrier(!vote, line) == 0; }
+OKSIM_INLINE int __syncthreads_count(int vote, int line = __builtin_LINE()) {
+  return oksim::barrier(vote, line);
+}
+OKSIM_INLINE int __syncthreads_or(int vote, int line = __builtin_LINE()) {
+  return oksim::barrier(vote, line) != 0;
+}
+OKSIM_INLINE int __syncthreads_and(int vote, int line = __builtin_LINE()) {
+  return oksim::barrier(!vote, line) == 0;
+}
 OKSIM_INLINE void __threadfence_block() { oksim::fence(false); }
 OKSIM_INLINE void __threadfence() { oksim::fence(true); }
 OKSIM_INLINE void __threadfence_system() { oksim::fence(true); }
@@ -35,7 +43,9 @@ OKSIM_INLINE unsigned __activemask() { return oksim::active_lanes(); }
 OKSIM_INLINE unsigned __ballot_sync(unsigned mask, int vote) { return oksim::ballot(mask, vote); }
 OKSIM_INLINE int __any_sync(unsigned mask, int vote) { return oksim::ballot(mask, vote) != 0; }
 OKSIM_INLINE int __all_sync(unsigned mask, int vote) { return oksim::ballot(mask, !vote) == 0; }
-OKSIM_INLINE int __uni_sync(unsigned mask, int vote) { return __all_sync(mask, vote) | __all_sync(mask, !vote); }
+OKSIM_INLINE int __uni_sync(unsigned mask, int vote) {
+  return __all_sync(mask, vote) | __all_sync(mask, !vote);
+}
 
 // `width` cuts the warp into segments. A lane whose source lies outside its own keeps its value.
 template <class Value>
@@ -68,8 +78,16 @@ OKSIM_INLINE unsigned __match_all_sync(unsigned mask, Value value, int* all_equa
   return *all_equal ? mask : 0;
 }
 
-#define OKSIM_REDUCE(name, Integer, how) \
-  OKSIM_INLINE Integer __reduce_##name##_sync(unsigned mask, Integer value) { return oksim::reduce(mask, value, oksim::Reduction::how); }
-OKSIM_REDUCE(add, int, kAdd) OKSIM_REDUCE(min, int, kMin) OKSIM_REDUCE(max, int, kMax)
-OKSIM_REDUCE(add, unsigned, kAdd) OKSIM_REDUCE(min, unsigned, kMin) OKSIM_REDUCE(max, unsigned, kMax)
-OKSIM_REDUCE(and, unsigned, kAnd) OKSIM_REDUCE(or, unsigned, kOr) OKSIM_REDUCE(xor, unsigned, kXor)
+#define OKSIM_REDUCE(name, Integer, how)                                      \
+  OKSIM_INLINE Integer __reduce_##name##_sync(unsigned mask, Integer value) { \
+    return oksim::reduce(mask, value, oksim::Reduction::how);                 \
+  }
+OKSIM_REDUCE(add, int, kAdd)
+OKSIM_REDUCE(min, int, kMin)
+OKSIM_REDUCE(max, int, kMax)
+OKSIM_REDUCE(add, unsigned, kAdd)
+OKSIM_REDUCE(min, unsigned, kMin)
+OKSIM_REDUCE(max, unsigned, kMax)
+OKSIM_REDUCE(and, unsigned, kAnd)
+OKSIM_REDUCE(or, unsigned, kOr)
+OKSIM_REDUCE(xor, unsigned, kXor)
