@@ -1,4 +1,4 @@
-import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -7,12 +7,7 @@ from opkiln.workbench.run import Settings, run_simulated
 
 
 @pytest.fixture
-def simulate(tmp_path):
-    """Run some text as program.cu. Its first line, after the leading newline, is line 1."""
-
-    def run(text, **settings):
-        path = tmp_path / "program.cu"
-        path.write_text(textwrap.dedent(text).removeprefix("\n"))
-        return run_simulated(Program(path), Settings(**settings))
-
-    return run
+def simulate():
+    """Run a program of simulator_only/. Those of programs/ run on a GPU as well."""
+    folder = Path(__file__).with_name("simulator_only")
+    return lambda name, **settings: run_simulated(Program(folder / name), Settings(**settings))

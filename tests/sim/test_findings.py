@@ -71,60 +71,22 @@ def test_a_message_names_the_thread_and_the_place(name, words):
 
 
 def test_the_seed_picks_the_order_of_blocks(simulate):
-    text = """
-        __global__ void speak() { printf("%d ", blockIdx.x); }
-        int main() { speak<<<12, 1>>>(); }
-    """
-    first, again, other = (simulate(text, seed=seed).stdout for seed in (1, 1, 2))
+    first, again, other = (simulate("order.cu", seed=seed).stdout for seed in (1, 1, 2))
     assert first == again != other
     assert sorted(map(int, other.split())) == list(range(12))
 
 
 def test_a_fault_in_a_library_function_names_the_line_that_called_it(simulate):
-    outcome = simulate("""
-        #include <algorithm>
-        __global__ void k(int* x) {
-          std::swap(x[0], x[4]);
-        }
-        int main() { int* x; cudaMallocManaged(&x, 16); k<<<1, 1>>>(x); }
-    """)
-    assert [(f.kind, f.line) for f in outcome.report.findings] == [("out-of-bounds", 3)]
+    outcome = simulate("swap.cu")
+    assert [(f.kind, f.line) for f in outcome.report.findings] == [("out-of-bounds", 4)]
 
 
 def test_copying_unset_memory_back_and_a_bad_local_index_only_warn(simulate):
-    outcome = simulate("""
-        __global__ void k(int* x, int i) {
-          int local[2][2] = {{1, 2}, {3, 4}};
-          x[0] = local[0][i];
-        }
-        int main() {
-          int *x, host[2];
-          cudaMalloc(&x, 8);
-          k<<<1, 1>>>(x, 2);
-          cudaMemcpy(host, x, 8, cudaMemcpyDeviceToHost);
-        }
-    """)
+    outcome = simulate("warnings.cu")
     found = [(f.kind, f.line) for f in outcome.report.findings]
-    assert outcome.ok and found == [("out-of-bounds", 3), ("uninitialized", 9)]
+    assert outcome.ok and found == [("out-of-bounds", 4), ("uninitialized", 10)]
 
 
 def test_host_threads_share_the_device(simulate):
-    outcome = simulate("""
-        #include <thread>
-        #include <vector>
-        __global__ void count(int* x) { __syncthreads(); atomicAdd(x, 1); }
-        int main() {
-          std::vector<int> totals(4);
-          std::vector<std::thread> threads;
-          for (int& total : totals) threads.emplace_back([&total] {
-            int* x;
-            cudaMalloc(&x, 4);
-            cudaMemset(x, 0, 4);
-            for (int i = 0; i < 50; ++i) count<<<4, 64>>>(x);
-            cudaMemcpy(&total, x, 4, cudaMemcpyDeviceToHost);
-          });
-          for (auto& thread : threads) thread.join();
-          return totals != std::vector<int>(4, 50 * 256);
-        }
-    """)
+    outcome = simulate("host_threads.cu")
     assert outcome.ok and not outcome.report.findings

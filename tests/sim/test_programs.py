@@ -105,34 +105,16 @@ def test_counters_by_line():
 
 
 def test_counters_of_wide_broadcast_and_long_running_accesses(simulate):
-    outcome = simulate(
-        """
-        __global__ void k(float4* x, char* bytes) {
-          __shared__ float4 tile[64];
-          tile[2 * threadIdx.x] = x[threadIdx.x];
-          __syncthreads();
-          x[threadIdx.x] = tile[0];
-          for (int i = threadIdx.x; i < 96000; i += 32) bytes[i] = 1;
-        }
-        int main() {
-          float4* x;
-          char* bytes;
-          cudaMallocManaged(&x, 512);
-          cudaMallocManaged(&bytes, 96000);
-          k<<<1, 32>>>(x, bytes);
-        }
-        """,
-        count=True,
-    )
+    outcome = simulate("traffic.cu", count=True)
     assert [
         (r.line, r.space, r.width, r.requests, r.sectors, r.bank_conflicts)
         for r in outcome.report.traffic
     ] == [
-        (3, "global", 16, 1, 16, 0),
-        (3, "shared", 16, 1, 0, 4),
-        (5, "global", 16, 1, 16, 0),
-        (5, "shared", 16, 1, 0, 0),
-        (6, "global", 1, 3000, 3000, 0),
+        (4, "global", 16, 1, 16, 0),
+        (4, "shared", 16, 1, 0, 4),
+        (6, "global", 16, 1, 16, 0),
+        (6, "shared", 16, 1, 0, 0),
+        (7, "global", 1, 3000, 3000, 0),
     ]
 
 

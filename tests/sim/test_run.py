@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+from pathlib import Path
 
 import pytest
 from helpers import python
@@ -13,24 +14,8 @@ from opkiln.cli import app
 from opkiln.sim.staging import MOST_BYTES, read_source
 from opkiln.workbench import child
 
-HEADER = """\
-#pragma once
-// \u4e2d\u6587\u6ce8\u91ca
-#define SIZE \\
-  4
-__global__ void fill(int* x) { x[threadIdx.x] = SIZE; }
-inline void launch(int* x, int n) { fill<<<1, n>>>(x); }
-"""
-MAIN = """\
-#include "my kernels.CUH"
-#include "my kernels.CUH"
-int main(int, char** arguments) {
-  int* x;
-  cudaMallocManaged(&x, 4 * SIZE);
-  launch(x, atoi(arguments[1]));
-  printf("\u7ed3\u679c %d\\n", x[0]);
-}
-"""
+SOURCES = Path(__file__).with_name("simulator_only")
+HEADER, MAIN = ((SOURCES / name).read_text("utf-8") for name in ("saved.cuh", "saved.cu"))
 
 
 def opkiln(*arguments):
@@ -75,90 +60,43 @@ def test_a_program_with_headers_macros_and_arguments_under_an_awkward_path(tmp_p
     assert report(*command, "--no-check", "--", "5")["ok"]
 
 
-def test_output_goes_to_stdout_and_findings_to_stderr(tmp_path):
-    (tmp_path / "a.cu").write_text(
-        '__global__ void k() {}\nint main() { k<<<0, 1>>>(); puts("hi"); }'
-    )
-    done = python("-m", "opkiln", "run", "a.cu", cwd=tmp_path, CUDA_VISIBLE_DEVICES="")
-    assert (done.returncode, done.stdout) == (1, "hi\n")
-    assert "runs in the simulator" in done.stderr and "a.cu:2: error: bad-launch" in done.stderr
+def test_output_goes_to_stdout_and_findings_to_stderr():
+    done = python("-m", "opkiln", "run", "endings.cu", "nest", cwd=SOURCES, CUDA_VISIBLE_DEVICES="")
+    assert (done.returncode, done.stdout) == (1, "started\n")
+    assert "runs in the simulator" in done.stderr
+    assert "endings.cu:6: error: bad-launch" in done.stderr
 
 
-@pytest.mark.parametrize(
-    "line, words",
-    [
-        ("__global__ void k() { int x = undeclared; }", "undeclared"),
-        ('__global__ void k() { asm volatile("exit;"); }', 'does not run inline PTX: "exit;"'),
-        ("#include <cub/cub.cuh>", "does not provide CUB"),
-        ("#include <thrust/sort.h>", "does not provide Thrust"),
-        ('#include "cublas_v2.h"', "does not provide cuBLAS"),
-        ("#include <cuda_fp8.h>", "cuda_fp8.h"),
-        ('#include "absent.h"', "absent.h"),
-        ("void f() { cudaGraphLaunch(0, 0); }", "cudaGraphLaunch, the simulator does not provide"),
-        ("void f() { cudaLaunchCooperativeKernel(); }", "does not model cooperative launches"),
-        (
-            "__global__ void __cluster_dims__(2, 1, 1) k() {}",
-            "does not model thread-block clusters",
-        ),
-        ("__global__ void k() { __shared__ int x = 0; }", "cannot have an initializer"),
-        ("__global__ void k() {} void f() { k<<<1, 1>>(); }", "a launch is written"),
-        ("__global__ void k() { if (1) {", "has no partner"),
-    ],
-)
-def test_what_does_not_compile_is_named_with_its_file_and_line(simulate, tmp_path, line, words):
-    outcome = simulate(f"int main() {{}}\n/* two\nlines */\n{line}\n")
-    assert outcome.status is None and not outcome.ok
-    assert f"{tmp_path}/program.cu:4:" in outcome.problem and words in outcome.problem
+def refusals():
+    """(the macro that selects it, its line, the words that its error must hold)."""
+    text = (SOURCES / "refused.cu").read_text()
+    for match in re.finditer(r"^#ifdef (\w+)  // (.*)", text, re.MULTILINE):
+        yield pytest.param(match[1], text.count("\n", 0, match.end()) + 2, match[2], id=match[1])
 
 
-def test_ptx_in_a_dead_branch_is_not_refused(simulate):
-    assert simulate("""
-        __global__ void k() {
-        #if __CUDA_ARCH__ >= 900
-          asm("exit;");
-        #endif
-          asm volatile("" ::: "memory");
-        }
-        int main() { k<<<1, 1>>>(); }
-    """).ok
+@pytest.mark.parametrize("macro, line, words", list(refusals()))
+def test_what_does_not_compile_is_named_with_its_file_and_line(macro, line, words):
+    document = report(SOURCES / "refused.cu", "-D", macro)
+    assert document["status"] is None
+    assert f"{SOURCES}/refused.cu:{line}:" in document["problem"] and words in document["problem"]
+
+
+def test_nothing_is_refused_in_a_dead_branch(simulate):
+    assert simulate("refused.cu").ok
 
 
 def test_a_file_with_no_main(simulate):
-    assert "there is no main()" in simulate("__global__ void k() {}").problem
-
-
-ENDINGS = """
-    __global__ void loop(int* x) { for (int i = 0; ; i += 2) atomicMax(x, i); }
-    __global__ void divide(int* x) { *x = 7 / *x; }
-    __device__ int deep(int* x) { volatile int pad[64] = {*x}; return deep(x) + pad[0]; }
-    __global__ void recurse(int* x) { *x = deep(x); }
-    __global__ void nest(int* x) { divide<<<1, 1>>>(x); }
-    int main(int, char** arguments) {
-      int* x;
-      cudaMallocManaged(&x, 4);
-      puts("started");
-      switch (*arguments[1]) {
-        case 'l': loop<<<1, 1>>>(x); break;
-        case 'd': divide<<<1, 1>>>(x); break;
-        case 'r': recurse<<<1, 1>>>(x); break;
-        case 'n': nest<<<1, 1>>>(x); break;
-        case 's': return *(int*)(size_t)*x;
-        case 'f': while (true) puts("flood");
-        case 'm': while (true) *x += (size_t)memset(malloc(1 << 20), 1, 1 << 20);
-        case 'e': return 3;
-      }
-    }
-"""
+    assert "there is no main()" in simulate("saved.cuh").problem
 
 
 @pytest.mark.parametrize(
     "case, problem, finding",
     [
-        ("loop", "time limit of 0.5 s", ":1: error: timeout: loop: thread .0,0,0."),
-        ("divide", "crashed", ":2: error: crash: .* divides an integer by zero"),
-        ("recurse", "crashed", ":3: error: crash: recurse"),
-        ("nest", "", ":5: error: bad-launch: .* dynamic parallelism"),
-        ("segfault", "crashed: Segmentation fault", ":15: error: crash: host code"),
+        ("loop", "time limit of 0.5 s", ":2: error: timeout: loop: thread .0,0,0."),
+        ("divide", "crashed", ":3: error: crash: .* divides an integer by zero"),
+        ("recurse", "crashed", ":4: error: crash: recurse"),
+        ("nest", "", ":6: error: bad-launch: .* dynamic parallelism"),
+        ("segfault", "crashed: Segmentation fault", ":16: error: crash: host code"),
         ("flood", "printed more than", ""),
         ("memory", "memory", ""),
         ("exit", "exited with status 3", ""),
@@ -169,7 +107,7 @@ def test_a_bad_end_is_told_and_earlier_output_is_kept(
 ):
     monkeypatch.setattr(child, "MOST_OUTPUT", 1 << 16)
     monkeypatch.setattr(child, "most_memory", lambda: 200 << 20)
-    outcome = simulate(ENDINGS, arguments=[case], seconds=0.5 if case == "loop" else 60)
+    outcome = simulate("endings.cu", arguments=[case], seconds=0.5 if case == "loop" else 60)
     assert not outcome.ok and problem in (outcome.problem or "")
     assert re.search(finding, "".join(map(str, outcome.report.findings)))
     assert outcome.stdout.startswith("started\n")

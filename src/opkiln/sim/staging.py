@@ -16,6 +16,7 @@ MOST_BYTES = 4 << 20
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+_LINE_END = re.compile(r"\r{1,2}\n|\r")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -53,10 +54,8 @@ def read_source(path: Path) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return re.sub(
-                r"\r+\n?", lambda m: "\n" if "\n" in m[0] else "\n" * len(m[0]), text
-            ).strip("\ufeff\x1a")
-    raise OpkilnError(f"{path} is not text; give the source file")
+            return _LINE_END.sub("\n", text).strip("\ufeff\x1a")
+    raise OpkilnError(f"{path} is not text: it holds NUL bytes; give the source file")
 
 
 def _likely_encodings(data: bytes) -> list[str]:

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
+_BACKWARD = {closing: opening for opening, closing in _PAIRS.items()}
 
 
 class Token(NamedTuple):
@@ -48,14 +49,23 @@ class Code:
 
     def partner(self, at: int) -> int:
         """The bracket that closes or opens this one."""
-        step = 1 if self[at] in _PAIRS else -1
-        depth, position = 0, at
-        while self[position]:
-            depth += (self[position] in _PAIRS) - (self[position] in _PAIRS.values())
-            if depth == 0:
-                return position
-            position += step
-        raise self.error(at, f"this {self[at]} has no partner")
+        step, pairs = (1, _PAIRS) if self[at] in _PAIRS else (-1, _BACKWARD)
+        waiting = [at]
+        while waiting and self[at + step]:
+            at += step
+            if self[at] in pairs:
+                waiting.append(at)
+            elif self[at] == pairs[self[waiting[-1]]]:
+                waiting.pop()
+            elif self[at] in pairs.values():
+                # Either may be the mistake, but a brace is seldom it.
+                raise self._unmatched(at if self[waiting[-1]] in "{}" else waiting[-1])
+        if waiting:
+            raise self._unmatched(waiting[-1])
+        return at
+
+    def _unmatched(self, at: int) -> CompileError:
+        return self.error(at, f"this {self[at]} has no partner")
 
     def walk(self, at: int) -> Iterator[int]:
         """Positions from `at` on, stepping over what is inside brackets."""

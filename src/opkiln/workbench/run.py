@@ -118,7 +118,7 @@ def _outcome(ending: child.Ending, settings: Settings, report: Report) -> Outcom
             "the program was stopped: "
             + {
                 "time": f"it ran past the time limit of {settings.seconds:g} s (see --timeout)",
-                "memory": "it used more than half of the machine's memory",
+                "memory": "it used over half of the machine's memory (--no-check needs less)",
                 "output": f"it printed more than {child.MOST_OUTPUT >> 20} MiB",
             }[ending.limit]
         )

@@ -3,7 +3,7 @@
 include/opkiln_sim/kernel.h defines what the rewritten code calls.
 """
 
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from opkiln.sim.launches import rewrite_launches
 from opkiln.sim.tokens import Code
@@ -34,9 +34,10 @@ def _refuse_what_is_not_modelled(code: Code) -> None:
             raise code.error(at, f"the simulator does not model {_REFUSED[word]}")
         if word in ("asm", "__asm", "__asm__"):
             opening = next((p for p in code.walk(at) if code[p] == "("), at)
-            strings = [w for w in code.words[opening : code.partner(opening)] if w.endswith('"')]
-            if strings and strings[0] != '""':  # an empty one only holds the optimiser back
-                raise code.error(at, f"the simulator does not run inline PTX: {strings[0]}")
+            literals = takewhile(lambda text: text.endswith('"'), code.words[opening + 1 :])
+            # An empty statement only holds the optimiser back.
+            if ptx := next((text for text in literals if text != '""'), None):
+                raise code.error(at, f"the simulator does not run inline PTX: {ptx}")
 
 
 def _start_of_declaration(code: Code, at: int) -> int:

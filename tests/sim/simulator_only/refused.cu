@@ -1,0 +1,47 @@
+// Each macro switches on one line that must be refused, with the words of the comment beside it.
+__global__ void fine() { asm volatile("" ::: "memory"); }
+int main() { fine<<<1, 1>>>(); }
+
+#ifdef UNDECLARED  // undeclared
+__global__ void k() { int x = undeclared; }
+#endif
+#ifdef PTX  // does not run inline PTX: "exit;"
+__global__ void k() { asm volatile("" "exit;"); }
+#endif
+#ifdef CUB  // does not provide CUB
+#include <cub/cub.cuh>
+#endif
+#ifdef THRUST  // does not provide Thrust
+#include <thrust/sort.h>
+#endif
+#ifdef CUBLAS  // does not provide cuBLAS
+#include "cublas_v2.h"
+#endif
+#ifdef FP8  // cuda_fp8.h
+#include <cuda_fp8.h>
+#endif
+#ifdef NO_HEADER  // absent.h
+#include "absent.h"
+#endif
+#ifdef GRAPH  // cudaGraphLaunch, the simulator does not provide
+void f() { cudaGraphLaunch(0, 0); }
+#endif
+#ifdef COOPERATIVE  // does not model cooperative launches
+void f() { cudaLaunchCooperativeKernel(); }
+#endif
+#ifdef CLUSTER  // does not model thread-block clusters
+__global__ void __cluster_dims__(2, 1, 1) k() {}
+#endif
+#ifdef INITIALIZER  // cannot have an initializer
+__global__ void k() { __shared__ int x = 0; }
+#endif
+#ifdef CHEVRONS  // a launch is written
+void f() { fine<<<1, 1>>(); }
+#endif
+#ifdef BRACE  // this { has no partner
+__global__ void k() { if (1) {
+#endif
+#ifdef BRACKET  // this [ has no partner
+__global__ void k(int* x) { x[0 = 1;
+}
+#endif

@@ -1,0 +1,8 @@
+#include "my kernels.CUH"
+#include "my kernels.CUH"
+int main(int, char** arguments) {
+  int* x;
+  cudaMallocManaged(&x, 4 * SIZE);
+  launch(x, atoi(arguments[1]));
+  printf("结果 %d\n", x[0]);
+}
