@@ -4,15 +4,31 @@ import ctypes
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Argument, Buffer, Constant, Scalar, Struct
 
 Pack = Callable[[list[int], Sequence[Any]], bytes]
 
 
+class Layout(NamedTuple):
+    """The argument bytes are `struct.pack("=" + format, *pick(addresses + rest(scalars)))`."""
+
+    format: str
+    pick: Callable[[list[Any]], tuple[Any, ...]]
+    rest: Callable[[Sequence[Any]], list[Any]]
+    size: int
+
+
 def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
     """A function from (slot addresses, scalars) to the argument bytes, and their length."""
+    layout, pick, rest, size = lay_out(arguments)
+    pack = struct.Struct("=" + layout).pack
+    return lambda addresses, scalars: pack(*pick(addresses + rest(scalars))), size
+
+
+def lay_out(arguments: Sequence[Argument]) -> Layout:
     blanks: list[Buffer | Scalar] = []
     between = [b""]  # the fixed bytes before, between and after the blanks
     size = 0
@@ -33,7 +49,7 @@ def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
     # addresses is not known here, so the other two are counted from the end.
     numbers = [blank for blank in blanks if isinstance(blank, Scalar)]
     fixed_values: list[Any] = list(between)
-    layout = f"={len(between[0])}s"
+    layout = f"{len(between[0])}s"
     positions = [-len(between)]
     for count, blank in enumerate(blanks, start=1):
         if isinstance(blank, Buffer):
@@ -45,17 +61,12 @@ def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
         if between[count]:
             layout += f"{len(between[count])}s"
             positions.append(count - len(between))
-    pack = struct.Struct(layout).pack
-    pick = itemgetter(*positions)
 
-    def pack_addresses(addresses: list[int], scalars: Sequence[Any]) -> bytes:
-        return pack(*pick(addresses + fixed_values))
+    def with_numbers(scalars: Sequence[Any]) -> list[Any]:
+        return [_convert(number, scalars[number.index]) for number in numbers] + fixed_values
 
-    def pack_all(addresses: list[int], scalars: Sequence[Any]) -> bytes:
-        converted = [_convert(number, scalars[number.index]) for number in numbers]
-        return pack(*pick(addresses + converted + fixed_values))
-
-    return (pack_all if numbers else pack_addresses), size
+    rest = with_numbers if numbers else lambda scalars: fixed_values
+    return Layout(layout, itemgetter(*positions), rest, size)
 
 
 def _pieces(arguments: Sequence[Argument]) -> Iterator[int | bytes | Buffer | Scalar]:
@@ -79,6 +90,8 @@ def _alignment(argument: Argument) -> int:
 
 def _convert(scalar: Scalar, value: Any) -> int | float:
     """Convert as a C cast does: floats overflow to infinity and integers wrap."""
+    if type(value) is int and not -(2**63) <= value < 2**64:
+        raise OpkilnError(f"an integer must fit in 64 bits, got one of {value.bit_length()}")
     part = value.imag if scalar.imaginary else value.real
     if scalar.code == "f":
         return ctypes.c_float(part).value

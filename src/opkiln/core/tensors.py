@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -57,7 +58,7 @@ def dense(
 ) -> TensorInfo:
     """A fresh tensor with its dimensions in `order`, slowest first; row-major by default."""
     strides = [0] * len(shape)
-    step = 1
+    step: Any = 1  # symbolic under torch.compile
     for dim in reversed(range(len(shape)) if order is None else order):
         strides[dim] = step
         step = step * torch.sym_max(shape[dim], 1)

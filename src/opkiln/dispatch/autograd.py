@@ -36,8 +36,8 @@ def apply_transformed(request: Request, tensors: Arguments) -> Any:
 
 def refuse_forward_mode(op: Operator, tensors: Arguments) -> None:
     """Without this a tangent would be dropped, and the derivative would silently be zero."""
-    if forward_ad._current_level < 0 or torch._C._are_functorch_transforms_active():
-        return  # torch.func asks the Function's jvp instead
+    if forward_ad._current_level < 0:
+        return
     if any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors):
         raise _no_forward_mode(op)
 

@@ -1,17 +1,14 @@
-"""The direct launch: build a key, find the plan, allocate, run. Every route ends here.
-
-`launch` is the hot path of the whole library, and each attribute it reads shows in the host cost.
-"""
+"""The direct launch: build a key, find the plan, allocate, run. Every route ends here."""
 
 import contextlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from opkiln.backends import resolve_backend, runtime_for
-from opkiln.backends.runtime import Allocate, Run, allocate_on
+from opkiln.backends.runtime import Allocate, Run, Simulator, allocate_on
 from opkiln.core.contract import Operator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Plan
@@ -21,18 +18,33 @@ from opkiln.dispatch.overlap import check_overlap
 from opkiln.dispatch.planning import check_types, common_device, describe, make_plan
 
 MAX_PLANS = 4096
+_MAX_ALIKE = 4
 
+# A plan bound to a device: what to allocate (outputs, then scratch), the steps, and which of the
+# allocations to return. A plain tuple, because that unpacks fastest.
+Ready = tuple[tuple[tuple[Allocate, Shape, Shape, torch.dtype], ...], tuple[Run, ...], int | slice]
+# Whether tensors are like those of an earlier call, whether those required grad, and its plan.
+Shortcut = tuple[Callable[..., bool], bool, Ready]
 
-class _Ready(NamedTuple):
-    """A plan bound to a device."""
-
-    allocations: tuple[tuple[Allocate, Shape, Shape, torch.dtype], ...]  # outputs, then scratch
-    steps: tuple[Run, ...]
-    results: int | slice  # which of the allocations to return
-
-
-_plans: OrderedDict[tuple[Any, ...], _Ready] = OrderedDict()
+_plans: OrderedDict[tuple[Any, ...], Ready] = OrderedDict()
+# Reading a full key out of the tensors in Python costs as much as all the rest of a call. So plans
+# that the direct route has used also stand here, under a short key, each behind one of the guards
+# that torch.compile uses. In one C++ call that compares every tensor's type, dtype, device, sizes,
+# strides and dispatch keys, which hold the conjugate bit and the thread's modes and transforms.
+shortcuts: OrderedDict[tuple[Any, ...], tuple[Shortcut, ...]] = OrderedDict()
 _allocator_override: Callable[[torch.device], Allocate] | None = None
+
+
+def execute(ready: Ready, addresses: list[int], scalars: Arguments) -> Any:
+    allocations, steps, results = ready
+    fresh = []
+    for allocate, shape, strides, dtype in allocations:
+        tensor = allocate(shape, strides, dtype)
+        fresh.append(tensor)
+        addresses.append(tensor.data_ptr())
+    for run in steps:
+        run(addresses, scalars)
+    return fresh[results]
 
 
 def launch(
@@ -44,24 +56,24 @@ def launch(
     variant: str | None,
     outs: Arguments = (),
     in_place: bool = False,
+    short_key: tuple[Any, ...] | None = None,
 ) -> Any:
-    key: tuple[Any, ...] = (op, backend, variant)
-    if scalars or options or outs:
-        key += (options, *map(type, scalars + options), len(outs), in_place)
+    """With `short_key`, leave a shortcut to the plan under it."""
+    key = (op, backend, variant, options, len(outs), in_place, *map(type, scalars + options))
     addresses = []
     try:
         for tensor in tensors + outs:
             if tensor is None:
                 addresses.append(0)
-                key += (None,)
-                continue
-            if tensor.is_neg() or tensor.is_conj():
-                return launch(
-                    op, _resolved(tensors), scalars, options, backend, variant, outs, in_place
-                )
-            address = tensor.data_ptr()
-            addresses.append(address)
-            key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, address % ALIGNMENT)
+                key, short_key = (*key, None), None
+            elif tensor.is_neg() or tensor.is_conj():
+                plain = tuple(t if t is None else t.resolve_conj().resolve_neg() for t in tensors)
+                return launch(op, plain, scalars, options, backend, variant, outs, in_place)
+            else:
+                addresses.append(tensor.data_ptr())
+                misalignment = addresses[-1] % ALIGNMENT
+                key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment)
+                short_key = None if misalignment else short_key
         ready = _plans.get(key)
     except OpkilnError:
         raise
@@ -71,19 +83,23 @@ def launch(
         raise OpkilnError(f"{op.base}: cannot use these arguments: {error}") from error
     if ready is None:
         ready = _prepare(op, tensors, scalars, options, backend, variant, outs, in_place)
-        if len(_plans) >= MAX_PLANS:
-            _plans.popitem(last=False)
-        _plans[key] = ready
+        _remember(_plans, key, ready)
+    if short_key is not None:
+        _leave_shortcut(short_key, tensors, ready)
+    return execute(ready, addresses, scalars)
 
-    allocations, steps, results = ready
-    fresh = []
-    for allocate, shape, strides, dtype in allocations:
-        tensor = allocate(shape, strides, dtype)
-        fresh.append(tensor)
-        addresses.append(tensor.data_ptr())
-    for run in steps:
-        run(addresses, scalars)
-    return fresh[results]
+
+def _remember(cache: OrderedDict[Any, Any], key: tuple[Any, ...], value: Any) -> None:
+    if len(cache) >= MAX_PLANS:
+        cache.popitem(last=False)
+    cache[key] = value
+
+
+def _leave_shortcut(key: tuple[Any, ...], tensors: Arguments, ready: Ready) -> None:
+    guards: Any = torch._C._dynamo.guards.TensorGuards
+    matches = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    newest = (matches, any(tensor.requires_grad for tensor in tensors), ready)
+    _remember(shortcuts, key, (newest, *shortcuts.get(key, ()))[:_MAX_ALIKE])
 
 
 def launch_into(
@@ -108,10 +124,6 @@ def launch_into(
     torch.autograd.graph.increment_version(outs)
 
 
-def _resolved(tensors: Arguments) -> Arguments:
-    return tuple(None if t is None else t.resolve_conj().resolve_neg() for t in tensors)
-
-
 def infos(tensors: Arguments) -> Arguments:
     return tuple(None if t is None else TensorInfo.of(t, t.data_ptr()) for t in tensors)
 
@@ -125,7 +137,7 @@ def _prepare(
     variant: str | None,
     outs: Arguments,
     in_place: bool,
-) -> _Ready:
+) -> Ready:
     check_types(op, tensors, scalars, options)
     device = common_device(op, tensors + outs)
     allocator: Callable[[int], Allocate]
@@ -139,7 +151,10 @@ def _prepare(
         plan = make_plan(
             op, runtime.target, infos(tensors), scalars, options, variant, given, in_place
         )
-        steps = tuple(map(runtime.prepare, plan.steps))
+        if isinstance(runtime, Simulator) and plan.steps:
+            steps = (runtime.prepare_plan(plan, infos(tensors)),)
+        else:
+            steps = tuple(map(runtime.prepare, plan.steps))
         allocator = runtime.allocator
     outputs = () if outs else plan.outputs
     allocations = tuple(
@@ -152,12 +167,13 @@ def _prepare(
         for info in (*outputs, *(dense((size,), torch.uint8) for size in plan.scratch))
     )
     single = op.signature.returns == "Tensor" and not outs
-    return _Ready(allocations, steps, 0 if single else slice(len(outputs)))
+    return allocations, steps, 0 if single else slice(len(outputs))
 
 
 def forget_plans() -> None:
     """Call this when something changes what a call would plan."""
     _plans.clear()
+    shortcuts.clear()
 
 
 @contextlib.contextmanager

@@ -24,8 +24,9 @@ from opkiln.backends import resolve_backend
 from opkiln.core.contract import Operator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.signature import Arguments, as_tuple
+from opkiln.core.tensors import ALIGNMENT
 from opkiln.dispatch import autograd
-from opkiln.dispatch.direct import launch, launch_into
+from opkiln.dispatch.direct import execute, launch, launch_into, shortcuts
 from opkiln.dispatch.planning import check_out, check_types, common_device
 
 
@@ -38,29 +39,32 @@ def call(
     variant: str | None,
     out: Any = None,
 ) -> Any:
-    watched = (
-        is_dynamo_compiling()
+    """The hot path of the whole library: each thing read here shows in the host cost."""
+    if (
+        out is not None
+        or is_dynamo_compiling()
         or _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-        or (op.autocast_to_float32 and torch.is_autocast_enabled("cuda"))
-    )
-    if not (
-        watched
-        or out is not None
-        or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     ):
-        for tensor in tensors:
-            kind = type(tensor)
-            if kind is Tensor or kind is Parameter:
-                if tensor.requires_grad and is_grad_enabled():
+        return _route(op, tensors, scalars, options, backend, variant, out, None)
+    try:
+        key = (op, backend, variant, options, tensors[0].shape)
+        for value in scalars + options:
+            key += (type(value),)  # type: ignore[assignment]
+        known = shortcuts.get(key, ())
+    except (AttributeError, LookupError, RuntimeError, TypeError):  # the full route will say why
+        return _route(op, tensors, scalars, options, backend, variant, out, None)
+    for matches, requires_grad, ready in known:
+        if matches(*tensors) and not (requires_grad and is_grad_enabled()):
+            addresses = []
+            for tensor in tensors:
+                address = tensor.data_ptr()
+                if address % ALIGNMENT:
                     break
-            elif tensor is not None:
-                break
-        else:
-            return launch(op, tensors, scalars, options, backend, variant)
-    return _route(op, tensors, scalars, options, backend, variant, out, bool(watched))
+                addresses.append(address)
+            else:
+                return execute(ready, addresses, scalars)
+    return _route(op, tensors, scalars, options, backend, variant, out, key)
 
 
 def run(op: Operator, arguments: Arguments, backend: str | None, variant: str | None) -> Any:
@@ -76,16 +80,17 @@ def _route(
     backend: str | None,
     variant: str | None,
     out: Any,
-    watched: bool,
+    short_key: tuple[Any, ...] | None,
 ) -> Any:
     outs = () if out is None else _checked_outs(op, out)
-    needs_grad = False
+    plain, needs_grad = True, False
     for tensor in tensors + outs:
-        if type(tensor) is not Tensor and type(tensor) is not Parameter and tensor is not None:
+        if type(tensor) is not Tensor and type(tensor) is not Parameter:
             check_types(op, tensors, scalars, options)
-            watched = True
+            plain = plain and tensor is None
         needs_grad = needs_grad or (tensor is not None and tensor.requires_grad)
-    if outs and needs_grad and is_grad_enabled():
+    needs_grad = needs_grad and is_grad_enabled()
+    if outs and needs_grad:
         raise OpkilnError(
             f"{op.base}: out= cannot be used when a gradient is needed; "
             "leave it out, or call under torch.no_grad()"
@@ -93,22 +98,24 @@ def _route(
 
     if is_dynamo_compiling():
         result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
+    elif _are_functorch_transforms_active():
+        check_types(op, tensors, scalars, options)
+        request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
+        result = autograd.apply_transformed(request, tensors)
+    elif not plain or _is_watched(op):
+        check_types(op, tensors, scalars, options)
+        if (device := common_device(op, tensors + outs)).type != "meta":
+            resolve_backend(backend, device, op.base)
+        result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
     else:
         autograd.refuse_forward_mode(op, tensors + outs)
-        request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
-        if _are_functorch_transforms_active():
-            check_types(op, tensors, scalars, options)
-            result = autograd.apply_transformed(request, tensors)
-        elif watched:
-            check_types(op, tensors, scalars, options)
-            if (device := common_device(op, tensors + outs)).type != "meta":
-                resolve_backend(backend, device, op.base)
-            result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
-        elif outs:
-            launch_into(op, tensors, scalars, options, backend, variant, outs)
-            return out
-        else:
+        if needs_grad:
+            request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
             return autograd.apply(request, tensors)
+        if not outs:
+            return launch(op, tensors, scalars, options, backend, variant, short_key=short_key)
+        launch_into(op, tensors, scalars, options, backend, variant, outs)
+        return out
     if not outs:
         return result
     # Whatever is watching must see the write, so here out= is a result and then a copy.
@@ -118,10 +125,18 @@ def _route(
     return out
 
 
+def _is_watched(op: Operator) -> bool:
+    return bool(
+        _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+        or (op.autocast_to_float32 and torch.is_autocast_enabled("cuda"))
+    )
+
+
 def _forward(request: autograd.Request, tensors: Arguments) -> Any:
     op, scalars, options, backend, variant = request[:5]
-    with_tangents = forward_ad._current_level >= 0  # none of them ours, but `call` would ask again
-    return (launch if with_tangents else call)(op, tensors, scalars, options, backend, variant)
+    return call(op, tensors, scalars, options, backend, variant)
 
 
 def _checked_outs(op: Operator, out: Any) -> Arguments:

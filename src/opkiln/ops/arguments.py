@@ -68,7 +68,7 @@ def check_alike(a: TensorInfo, b: TensorInfo) -> None:
         )
 
 
-def integers(op: str, name: str, value: Any) -> tuple[int, ...]:
+def integers(op: str, name: str, value: Any) -> tuple[Any, ...]:
     """One integer or a sequence of them, as a tuple that can stand in a plan's key."""
     values = tuple(value) if isinstance(value, Sequence) else (value,)
     if not all(is_integer(each) for each in values):

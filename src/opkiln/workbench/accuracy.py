@@ -106,8 +106,8 @@ def _described(x: Tensor, dtype: torch.dtype) -> str:
 
 def worse_than_pytorch(got: Tensor, pytorch: Tensor, expected: Expected) -> str | None:
     """A default variant's second bar: twice PyTorch's RMS error, plus a unit in the last place."""
-    if expected.terms is None:
-        return None
+    if expected.terms is None or expected.dtype == expected.value.dtype:
+        return None  # in float64 PyTorch is the reference, and has no error to compare with
     finite = expected.value.isfinite() & got.isfinite() & pytorch.isfinite()
     value = expected.value[finite]
     if value.numel() < _FEWEST_FOR_RMS or _elements_that_count(value) < _FEWEST_FOR_RMS:

@@ -128,8 +128,10 @@ def bench(
     row.entries = [entry for entry, _ in rivals]
     with contextlib.redirect_stdout(sys.stderr):
         passed = [
-            (e, job_of(f)) for e, f in rivals if _verify(e, lambda f=f: job_of(f)(), expected)
-        ]  # type: ignore[misc]
+            (entry, job_of(function))
+            for entry, function in rivals
+            if _verify(entry, functools.partial(job_of, function), expected)
+        ]
     del expected
     if passed:
         _time(row, passed, device)
@@ -152,13 +154,13 @@ def _ours(
     ]
 
 
-def _verify(entry: Entry, compute: timing.Job, expected: list[Expected]) -> bool:
+def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Expected]) -> bool:
     """Fill in the entry's status. A peer that raises is recorded; it must not end the run."""
     is_peer, guards = entry.variant is None, Guards()
     try:
         with allocating_with(guards.allocator):
             start = time.perf_counter()
-            got = as_tuple(compute())
+            got = as_tuple(make_job()())
             entry.first_call_ms = (time.perf_counter() - start) * 1e3
         if problem := guards.damage() or first_mismatch(got, expected, stepwise=is_peer):
             entry.status, entry.message = "wrong", problem

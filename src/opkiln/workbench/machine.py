@@ -4,6 +4,7 @@ import importlib.metadata
 import platform
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,9 +18,11 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import cpu_facts, find_compiler
 from opkiln.core.samples import Samples
 from opkiln.dispatch.routes import run
+from opkiln.sim.lines import find_symbolizer
 from opkiln.workbench import oracle
 from opkiln.workbench.check import first_mismatch
 from opkiln.workbench.peers import LIBRARIES
+from opkiln.workbench.run import find_nvcc
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,16 @@ def diagnose() -> list[Item]:
             "python", True, f"{known['python']}, PyTorch {known['torch']}, opkiln {known['opkiln']}"
         ),
     ]
-    for name, probe in [
+    probes: list[tuple[str, Callable[[], str]]] = [
         ("C++ compiler", lambda: find_compiler().run(["--version"]).partition("\n")[0]),
         ("cpu", lambda: _try_a_kernel(torch.device("cpu"))),
         ("NVRTC", nvrtc_version),
         ("cuda", _try_the_gpu),
+        ("cuda simulator", _try_the_simulator),
+        ("nvcc", _find_nvcc),
         ("cache", _try_the_cache),
-    ]:
+    ]
+    for name, probe in probes:
         try:
             items.append(Item(name, True, probe()))
         except OpkilnError as error:
@@ -76,12 +82,12 @@ def diagnose() -> list[Item]:
     return items
 
 
-def _try_a_kernel(device: torch.device) -> str:
+def _try_a_kernel(device: torch.device, backend: str | None = None) -> str:
     """Build, run and verify the first operator's last case."""
     op = next(op for op in registry.operators() if op.cases)
     assert op.cases is not None
     *_, case = op.cases(Samples.seeded(op.dtypes[0], device))
-    got = run(op, case.arguments, None, None)
+    got = run(op, case.arguments, backend, None)
     if problem := first_mismatch([got], oracle.expected_outputs(op, case.arguments)):
         raise OpkilnError(f"{op.base} ran and is wrong: {problem}")
     return f"{device_name(device)}; a kernel was built, run and verified"
@@ -93,6 +99,18 @@ def _try_the_gpu() -> str:
     if not torch.cuda.is_available():
         raise OpkilnError("PyTorch sees no GPU; it needs an NVIDIA card from sm_75 and its driver")
     return _try_a_kernel(torch.device("cuda", torch.cuda.current_device()))
+
+
+def _try_the_simulator() -> str:
+    _try_a_kernel(torch.device("cpu"), "cuda")
+    lines = "" if find_symbolizer() else "; install binutils to get source lines in findings"
+    return f"an sm_80 device; a kernel was built, run and verified{lines}"
+
+
+def _find_nvcc() -> str:
+    if nvcc := find_nvcc():
+        return nvcc
+    raise OpkilnError("optional: `run` needs it to use a GPU; it comes with the CUDA toolkit")
 
 
 def _try_the_cache() -> str:

@@ -7,6 +7,8 @@ from opkiln.backends.pointwise import Loop
 from opkiln.core.plan import Launch, Source, instance
 
 _LOOPS = Path(__file__).with_name("include") / "pointwise.h"
+_SHORT_ROW = 8
+_MANY_ELEMENTS = 2048  # fewer are not worth another compile
 
 
 def naive(loop: Loop) -> Launch:
@@ -21,6 +23,7 @@ def simd(loop: Loop) -> Launch:
     space = loop.space
     rows_type, rows = space.without(0).encode(INDEX64)
     kinds, operands = loop.encode_operands(space)
-    entry = instance("pointwise_simd", loop.functor, rows_type, *kinds)
-    arguments = (loop.members, rows, INDEX64(space.inner.size), *operands)
-    return Launch(Source((_LOOPS, loop.file), entry), arguments)
+    short_rows = space.inner.size < _SHORT_ROW and space.count >= _MANY_ELEMENTS
+    entry = instance("pointwise_simd", short_rows, loop.functor, rows_type, *kinds)
+    length = INDEX64(space.inner.size)
+    return Launch(Source((_LOOPS, loop.file), entry), (loop.members, rows, length, *operands))

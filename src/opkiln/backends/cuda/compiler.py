@@ -29,7 +29,11 @@ def compile_kernel(source: Source, arch: int) -> Binary:
     text = joined(source.files, INCLUDE_DIRS) + "using namespace ok;\n"
     # The "a" unlocks Hopper's own instructions; such a cubin runs on no other card.
     options = [f"--gpu-architecture=sm_{arch}{'a' * (arch == 90)}", "--std=c++17"]
-    options += ["--generate-line-info", "--ptxas-options=--verbose"]
+    options += [
+        "--device-as-default-execution-space",
+        "--generate-line-info",
+        "--ptxas-options=--verbose",
+    ]
     key = [text, source.entry, *options, nvrtc_version()]
     entry = cached("cuda", key, lambda: _build(text, source.entry, options))
     symbol, report, cubin = entry.split(b"\0", 2)

@@ -8,9 +8,7 @@ from opkiln.core.plan import Launch, Source, constant, instance
 from opkiln.core.tensors import ALIGNMENT
 
 _INCLUDE = Path(__file__).with_name("include")
-THREADS = 256
-REPEAT = 1
-NARROW_REPEAT = 1
+THREADS = 128
 
 
 def naive(loop: Loop) -> Launch:
@@ -37,7 +35,7 @@ def vectorized(loop: Loop) -> Launch:
         if width == 1 or (whole_rows and "Scattered" not in accesses):
             break
         width //= 2
-    repeat = min(widest // width, 8) * (REPEAT if width == widest else NARROW_REPEAT)
+    repeat = min(widest // width, 8)
 
     tail = space.inner.size % width
     inner = Axis(space.inner.size // width, tuple(width * s for s in space.inner.strides))

@@ -12,7 +12,7 @@ import torch
 from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel, nvrtc_version
 from opkiln.backends.runtime import Allocate, Run, allocate_on, quick_allocator
 from opkiln.core.errors import OpkilnError
-from opkiln.core.packing import packer
+from opkiln.core.packing import lay_out
 from opkiln.core.plan import Fill, Launch, Source, Step
 from opkiln.core.registry import Target
 
@@ -21,7 +21,7 @@ _PORTABLE_CLUSTER = 8
 _CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
 # A launch record: CUlaunchConfig (up to the stream, the stream, the rest), the length of the
 # arguments, and the arguments.
-_RECORD = "=32sQ24s{}s"
+_RECORD = "=32sQ24s"
 _LENGTH_AT, _ARGUMENTS_AT = 56, 64
 
 
@@ -58,7 +58,9 @@ class CudaRuntime:
         self._driver = driver
         self._device = device
         # The two calls made on every launch skip cuda-bindings, which costs microseconds each.
-        self._library = ctypes.CDLL("libcuda.so.1")
+        # A launch can wait for room in the queue, so only it lets go of the interpreter's lock.
+        self._launch_kernel = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        self._get_context = ctypes.PyDLL("libcuda.so.1").cuCtxGetCurrent
         self._call("cuInit", 0)
         self._context = self._call(
             "cuDevicePrimaryCtxRetain", self._call("cuDeviceGet", device.index)
@@ -89,18 +91,18 @@ class CudaRuntime:
         if step.grid[0] >= 2**31 or max(step.grid[1:]) >= 2**16:
             raise OpkilnError(f"{step.source.entry}: the grid {step.grid} is past CUDA's limits")
         function = ctypes.c_void_p.from_param(int(self._load(step)))
-        pack, size = packer(step.arguments)
-        fill_record = struct.Struct(_RECORD.format(size)).pack_into
+        layout, pick, rest, size = lay_out(step.arguments)
+        fill_record = struct.Struct(_RECORD + layout).pack_into
         geometry = struct.pack("=7I4x", *step.grid, *step.block, step.shared_bytes)
         attributes = struct.pack("=QI4xQ", *self._attributes(step.cluster), size)
-        launch, get_context = self._library.cuLaunchKernelEx, self._library.cuCtxGetCurrent
+        launch, get_context = self._launch_kernel, self._get_context
         get_stream = torch._C._cuda_getCurrentRawStream
         index, own_context = self._device.index, int(self._context)
 
         def run(addresses: list[int], scalars: Sequence[Any]) -> None:
             record, config, extra, context, context_pointer = _thread.parts
-            arguments = pack(addresses, scalars)
-            fill_record(record, 0, geometry, get_stream(index), attributes, arguments)
+            arguments = pick(addresses + rest(scalars))
+            fill_record(record, 0, geometry, get_stream(index), attributes, *arguments)
             get_context(context_pointer)
             if context.value == own_context:
                 status = launch(config, function, None, extra)

@@ -17,9 +17,9 @@ OK_INLINE T infinity() {
 }
 
 // Horner's rule, with the highest power's coefficient first.
-template <class T, class... Coefficients>
-OK_INLINE T polynomial(T x, double highest, Coefficients... lower) {
-  T result = T(highest);
+template <class T, class V, class... Coefficients>
+OK_INLINE V polynomial(V x, double highest, Coefficients... lower) {
+  V result = T(highest) - V{};
   ((result = result * x + T(lower)), ...);
   return result;
 }
@@ -37,25 +37,33 @@ OK_INLINE double quick_max(double a, double b) { return ::fmax(a, b); }
 #else
 
 // e^x = 2^n e^r, with n whole and r within ln(2)/2 of zero. Adding a large constant rounds to n and
-// leaves it in the low bits. The clamps make 2^n come out as exactly 0 or infinity, and keep NaN.
-OK_INLINE float exp(float x) {
-  x = smaller(larger(x, -88.0f), 88.8f);
-  float shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
-  float r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  float near = polynomial(r, 1.39262508e-3, 8.36323288e-3, 4.16665542e-2, 1.66665767e-1, 0.5, 1, 1);
-  return near * bit_cast<float>((bit_cast<u32>(shifted) + 127) << 23);
+// leaves it in the low bits. At the clamp 2^n comes out as exactly 0, and NaN passes it.
+// V is T, or a SIMD vector of T.
+template <class T, class V>
+OK_INLINE V exp_without_overflow(V x) {
+  constexpr bool kSingle = sizeof(T) == 4;
+  constexpr T kRounder = kSingle ? 0x1.8p23 : 0x1.8p52;
+  using Bits = If<kSame<T, V>, If<kSingle, u32, u64>, decltype(x < x)>;
+
+  x = larger<V>(x, T(kSingle ? -88 : -709) - V{});
+  V shifted = x * T(1.4426950408889634) + kRounder, n = shifted - kRounder;
+  if constexpr (kSingle) {
+    V r = x - n * 0.693359375f + n * 2.12194440e-4f;
+    V near = polynomial<T>(r, 1.39262508e-3, 8.36323288e-3, 4.16665542e-2, 1.66665767e-1, 0.5, 1, 1);
+    return near * bit_cast<V>((bit_cast<Bits>(shifted) + 127) << 23);
+  } else {
+    V r = x - n * 6.93147180369123816490e-1 - n * 1.90821492927058770002e-10;
+    V near = polynomial<T>(
+        r, 2.5100472505694996e-8, 2.7620201591031547e-7, 2.7557268276905696e-6,
+        2.4801521057868204e-5, 1.9841269863171557e-4, 1.3888888917367081e-3, 8.333333333330039e-3,
+        4.1666666666623824e-2, 0.16666666666666669, 0.5000000000000001, 1, 1);
+    return near * bit_cast<V>((bit_cast<Bits>(shifted) + 1023) << 52);
+  }
 }
 
-OK_INLINE double exp(double x) {
-  x = smaller(larger(x, -709.0), 709.9);
-  double shifted = x * 1.4426950408889634 + 0x1.8p52, n = shifted - 0x1.8p52;
-  double r = x - n * 6.93147180369123816490e-1 - n * 1.90821492927058770002e-10;
-  double near = polynomial(
-      r, 2.5100472505694996e-8, 2.7620201591031547e-7, 2.7557268276905696e-6, 2.4801521057868204e-5,
-      1.9841269863171557e-4, 1.3888888917367081e-3, 8.333333333330039e-3, 4.1666666666623824e-2,
-      0.16666666666666669, 0.5000000000000001, 1, 1);
-  return near * bit_cast<double>((bit_cast<u64>(shifted) + 1023) << 52);
-}
+// At these clamps 2^n comes out as infinity.
+OK_INLINE float exp(float x) { return exp_without_overflow<float>(smaller(x, 88.8f)); }
+OK_INLINE double exp(double x) { return exp_without_overflow<double>(smaller(x, 709.9)); }
 
 OK_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 OK_INLINE double magnitude(double x) { return __builtin_fabs(x); }
@@ -106,12 +114,12 @@ struct Normal {
     T bell = quick_exp(T(-0.5) * x * x), tail;
     if constexpr (sizeof(T) == 4) {
       T t = reciprocal(1 + 0.25f * magnitude(x));
-      tail = bell * t * polynomial(t - 0.5f,
+      tail = bell * t * polynomial<T>(t - 0.5f,
           0.028784736, -0.0523691537, -0.058703554, 0.0607671705, 0.241730417, 0.373019609,
           0.387135055, 0.303948599, 0.18882129);
     } else {
       T t = reciprocal(1 + 0.25 * magnitude(x));
-      tail = bell * t * polynomial(t - 0.5,
+      tail = bell * t * polynomial<T>(t - 0.5,
           0.0020143056427327478, -0.0017266419827369878, -0.0040303332244513556,
           0.0048912076969722688, 0.0040140758514530597, -0.0082967850288184312,
           -0.0025029887675600635, 0.012111035974017203, 0.00072533179621965614,

@@ -28,6 +28,7 @@ template <class IndexType, int kRank, int kTensors>
 struct Space {
   using Index = IndexType;
   using Offsets = Array<Index, kTensors>;
+  static constexpr int kDimensions = kRank;
 
   Index count;
   Divisor<Index> sizes[kRank];

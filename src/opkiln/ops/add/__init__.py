@@ -34,14 +34,12 @@ def add(
     out: Tensor | None = None,
 ) -> Tensor:
     """`a + b`, with PyTorch's broadcasting and type promotion. `b` may be a number."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        if a.is_cpu is not b.is_cpu:
+    if isinstance(b, Tensor):
+        if isinstance(a, Tensor) and a.is_cpu is not b.is_cpu:
             a, b = _joining(a, b), _joining(b, a)
         return call(ADD, (a, b), (), (), backend, variant, out)
     if isinstance(b, numpy.generic):
         b = b.item()
-    if type(b) is int and not -(2**63) <= b < 2**64:
-        raise OpkilnError(f"add: an integer b must fit in 64 bits, got one of {b.bit_length()}")
     return call(ADD_NUMBER, (a,), (b,), (torch.get_default_dtype(),), backend, variant, out)
 
 

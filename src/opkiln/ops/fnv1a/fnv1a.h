@@ -20,15 +20,11 @@ struct Fnv1a {
 };
 
 #ifndef __CUDACC__
-// Only an innermost loop vectorises, so on the CPU the rounds go outside, over a cached piece.
+// Only an innermost loop vectorises, so on the CPU the rounds go outside.
 OK_INLINE void apply_run(Fnv1a f, i64 n, u32* y, u32* x) {
-  constexpr i64 kPiece = 512;
-  for (i64 begin = 0; begin < n; begin += kPiece) {
-    i64 end = smaller(begin + kPiece, n);
-    for (i64 i = begin; i < end; ++i) y[i] = x[i];
-    for (i32 round = 0; round < f.rounds; ++round) {
-      for (i64 i = begin; i < end; ++i) y[i] = fnv1a(y[i]);
-    }
+  for (i64 i = 0; i < n; ++i) y[i] = x[i];
+  for (i32 round = 0; round < f.rounds; ++round) {
+    for (i64 i = 0; i < n; ++i) y[i] = fnv1a(y[i]);
   }
 }
 #endif

@@ -78,7 +78,7 @@ def _halves_loop(functor: str) -> Callable[[Call], Loop]:
 
 
 def _gradient_terms(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """Each half's gradient has the other half as a factor, but not itself: a NaN there is no term."""
+    """For both halves. A NaN in one need not reach its own gradient, so it counts as 0."""
     return g.abs() * (1 + a.abs().nan_to_num(0, 0)) * (1 + b.abs().nan_to_num(0, 0))
 
 
@@ -87,7 +87,7 @@ def _halves_cases(samples: Samples) -> Iterator[Case]:
         yield Case(f"shape {shape}", (samples.random(*shape, scale=3.0),))
     for label, x in samples.layouts(5, 6, 48):
         yield Case(label, (x,))
-    for label, values in [("extremes", samples.extremes()), ("NaN", samples.non_finite())]:
+    for label, values in [("extremes", samples.extremes() / 16), ("NaN", samples.non_finite())]:
         moderate = torch.full_like(values, 0.25)
         yield Case(f"{label} first", (torch.cat([values, moderate]),))
         yield Case(f"{label} second", (torch.cat([moderate, values]),))

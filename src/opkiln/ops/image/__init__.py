@@ -118,7 +118,7 @@ RGB_TO_GRAYSCALE = declare(
     ),
     **variants(_pixel_loop("Grayscale<{T}>")),
 )
-RGB_TO_GRAYSCALE_GRAD = declare(
+RGB_TO_GRAYSCALE_GRAD: Operator = declare(
     Operator(
         "rgb_to_grayscale_grad",
         "(Tensor grad) -> Tensor",

@@ -67,7 +67,8 @@ def _kept_as_ones(result: Tensor, shape: Shape, dims: Shape, keepdim: bool) -> T
 
 
 def _sum_gradient(b: Backward) -> list[Tensor]:
-    return [_kept_as_ones(*b.grads, *b.shapes, *b.attributes).expand(*b.shapes)]
+    (grad,), (shape,) = b.grads, b.shapes
+    return [_kept_as_ones(grad, shape, *b.attributes).expand(shape)]
 
 
 def _sum_terms(x: Tensor, dims: Shape, keepdim: bool) -> Terms:

@@ -10,7 +10,7 @@ from opkiln.ops.reduce.reduction import Reduction
 
 THREADS = 256
 UNROLL = 4
-BLOCKS_PER_PROCESSOR = 8
+BLOCKS_PER_PROCESSOR = 4
 ACROSS_BYTES = 512
 
 
@@ -58,8 +58,10 @@ def _rows(reduction: Reduction, parts: int) -> tuple[Launch, int]:
     width = widest if ragged else width
     vectors, unroll = reduced.in_steps_of(width), _unroll(reduction, width)
     lanes = min(THREADS, power_of_two_from(ceil_div(vectors.count, 2 * unroll)))
-    # Enough lanes to cover whole sectors together, and to take a ragged run's ends.
-    lanes = max(lanes, min(4, power_of_two_from(vectors.count + 1) // 2), 2 * width * ragged)
+    # Enough lanes that a warp's load stays within a few lines, and to take a ragged run's ends.
+    spread = reduced.count * reduction.x_dtype.itemsize // 32
+    lanes = max(lanes, min(4, power_of_two_from(spread)), 2 * width * ragged)
+    unroll = min(unroll, power_of_two_from(ceil_div(vectors.count, lanes)))
     kind, argument = reduction.encode(reduction.kept, vectors)
     launch = Launch(
         _source("rows", THREADS, lanes, width, unroll, ragged, kind),
@@ -73,18 +75,20 @@ def _rows(reduction: Reduction, parts: int) -> tuple[Launch, int]:
 def _columns(reduction: Reduction, parts: int) -> tuple[Launch, int]:
     width = _aligned_width(reduction, reduction.kept)
     vectors, terms = reduction.kept.in_steps_of(width), reduction.reduced.count
-    unroll = min(_unroll(reduction, width), power_of_two_from(terms))
-    down = power_of_two_from(ceil_div(terms, 4 * unroll))
+    unroll = min(16, 2 * _unroll(reduction, width), power_of_two_from(terms))
+    down = power_of_two_from(ceil_div(terms, 2 * unroll))
     a_run = min(THREADS, ACROSS_BYTES // (width * reduction.x_dtype.itemsize))
-    across = max(THREADS // down, min(a_run, power_of_two_from(vectors.count)))
+    narrow = vectors.count if vectors.count < 32 else power_of_two_from(vectors.count)
+    across = max(THREADS // down, min(a_run, narrow))
+    threads = across * (THREADS // power_of_two_from(across))
     kind, argument = reduction.encode(vectors, reduction.reduced)
     launch = Launch(
-        _source("columns", THREADS, across, width, unroll, kind),
+        _source("columns", threads, across, width, unroll, kind),
         (argument, reduction.index(reduction.kept.inner.strides[0])),
         grid=(ceil_div(vectors.count, across), parts, 1),
-        block=(THREADS, 1, 1),
+        block=(threads, 1, 1),
     )
-    return launch, ceil_div(terms, THREADS // across * unroll)
+    return launch, ceil_div(terms, threads // across * unroll)
 
 
 def _source(name: str, *parameters: object) -> Source:

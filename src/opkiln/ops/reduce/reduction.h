@@ -9,7 +9,7 @@ template <class A>
 struct Sum {
   using Value = A;
   static OK_INLINE A identity() { return {}; }
-  static OK_INLINE A combine(A a, A b) { return a + b; }
+  template <class V> static OK_INLINE V combine(V a, V b) { return a + b; }
 };
 
 // Too few results to fill the device are first reduced in parts. A part's result goes `part_step`

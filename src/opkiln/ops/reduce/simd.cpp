@@ -32,7 +32,8 @@ void reduce_rows(R r, i64 parts, i64 length, i64 step) {
         i64 run = term < length ? 0 : term / length, at = term - run * length;
         n = smaller(kStretch, smaller(length - at, last - term));
         auto* x = read_run(r.x + offsets[1] + r.reduced.offsets(run)[0] + at * step, step, n, buffer);
-        Value stretch = fold(n, R::identity(), [=](i64 i) { return R::lift(x[i]); }, R::combine);
+        auto terms = [=](i64 i, auto like) { return load_like(like, x + i); };
+        Value stretch = fold(n, R::identity(), terms, [](auto a, auto b) { return R::combine(a, b); });
         carry = Carrier::combine(carry, promote<Carry<Value>>(stretch));
       }
       r.store(offsets[0], part, promote<Value>(carry));

@@ -100,7 +100,7 @@ SOFTMAX = declare(
     cuda=cuda.FORWARD,
     cpu=cpu.VARIANTS,
 )
-SOFTMAX_GRAD = declare(
+SOFTMAX_GRAD: Operator = declare(
     Operator("softmax_grad", "(Tensor grad, Tensor y, int dim) -> Tensor", _infer_grad),
     cuda=cuda.BACKWARD,
     cpu=cpu.VARIANTS,

@@ -33,7 +33,9 @@ void softmax_columns(Rows rows, i64 breadth, Array<i64, Rows::kInputs + 1> acros
         auto exponentials = [&](i64 i) __attribute__((noinline)) {
           const W* x = read(1, i);
           W* e = kept ? reinterpret_cast<W*>(row.at(0, i)) : buffers[2];
-          OK_SIMD for (i64 c = 0; c < n; ++c) e[c] = exp(x[c] - max[c]);
+          for_lanes<W>(n, [&](i64 c, auto like) {
+            store_simd(e + c, exp_without_overflow<W>(load_like(like, x + c) - load_like(like, max + c)));
+          });
           return e;
         };
         for (i64 i = 0; i < rows.length; ++i) {

@@ -11,13 +11,8 @@ from opkiln.core.tensors import ALIGNMENT
 from opkiln.ops.softmax.rows import Rows
 
 THREADS = 256
-BLOCK_THREADS = 128
-BLOCK_COUNT = 4
-CLUSTER_THREADS = 256
-CLUSTER_COUNT = 8
-CLUSTER_FROM = 256 * 8
-SPLIT_COUNT = 4
-COLUMNS_COUNT = 8
+_SMALLEST_BLOCK = 128
+_FEW_VECTORS = 2**18  # so few that latency sets the time, not bandwidth
 # Vectors for each thread that kernels are compiled for; others round up.
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
 _SUMMARY_BYTES = 16  # at most
@@ -28,7 +23,7 @@ class _Vectors(NamedTuple):
 
     width: int
     ragged: bool  # rows start or end inside a vector
-    count: int  # in a row, at most
+    in_row: int  # at most
     most_held: int  # by one thread, in 32 registers
 
     @staticmethod
@@ -48,7 +43,7 @@ class _Vectors(NamedTuple):
         return _Vectors(width, width > aligned, count, min(held, _COUNTS[-1]))
 
     def held(self, threads: int) -> int:
-        return next(count for count in _COUNTS if count * threads >= self.count)
+        return next(count for count in _COUNTS if count * threads >= self.in_row)
 
 
 def _launch(
@@ -78,12 +73,13 @@ def _block_per_row(file: str, kernel: str) -> Callable[[Call], Work]:
 def _block(call: Call) -> Work:
     rows = Rows.of(call)
     vectors = _Vectors.of(rows)
-    wanted = max(1, vectors.most_held * BLOCK_COUNT // 8)
-    lanes = min(1024, power_of_two_from(ceil_div(vectors.count, wanted)))
+    # Half of the most keeps the processor full of warps. float64 gains more from fewer merges.
+    wanted = vectors.most_held if rows.itemsize == 8 else vectors.most_held // 2
+    lanes = min(1024, power_of_two_from(ceil_div(vectors.in_row, wanted)))
     # Enough lanes to cover whole sectors together, and to take a ragged row's ends.
-    lanes = max(lanes, min(8, power_of_two_from(vectors.count + 1) // 2))
+    lanes = max(lanes, min(8, power_of_two_from(vectors.in_row + 1) // 2))
     lanes = max(lanes, 2 * vectors.width * vectors.ragged)
-    threads = max(lanes, BLOCK_THREADS)
+    threads = max(lanes, _SMALLEST_BLOCK)
     parameters = (threads, lanes, vectors.width, vectors.held(lanes), vectors.ragged)
     grid = (ceil_div(rows.space.count, threads // lanes), 1)
     return Work((_launch("block.cu", "softmax_block", parameters, rows, grid, threads),))
@@ -96,9 +92,9 @@ def _largest_cluster(call: Call) -> int:
 def _cluster(call: Call) -> Work:
     rows = Rows.of(call)
     vectors = _Vectors.of(rows)
-    wanted = power_of_two_from(ceil_div(vectors.count, vectors.most_held * CLUSTER_COUNT // 8))
-    blocks = min(max(2, wanted // CLUSTER_THREADS), _largest_cluster(call))
-    threads = min(max(CLUSTER_THREADS, wanted // blocks), 1024)
+    wanted = power_of_two_from(ceil_div(vectors.in_row, vectors.most_held))
+    blocks = min(max(2, wanted // THREADS), _largest_cluster(call))
+    threads = min(max(THREADS, wanted // blocks), 1024)
     parameters = (threads, blocks, vectors.width, vectors.held(blocks * threads), vectors.ragged)
     grid = (rows.space.count * blocks, 1)
     kernel = "softmax_cluster"
@@ -108,8 +104,8 @@ def _cluster(call: Call) -> Work:
 def _split(call: Call) -> Work:
     rows = Rows.of(call)
     vectors = _Vectors.of(rows)
-    held = max(1, vectors.most_held * SPLIT_COUNT // 8)
-    pieces = ceil_div(vectors.count, THREADS * held)
+    held = 2 if rows.space.count * vectors.in_row <= _FEW_VECTORS else vectors.most_held
+    pieces = ceil_div(vectors.in_row, THREADS * held)
     parts = min(pieces, ceil_div(16 * call.target.processors, rows.space.count))
     parameters = (THREADS, vectors.width, held, vectors.ragged)
     grid = (rows.space.count, parts)
@@ -129,7 +125,7 @@ def _columns(call: Call) -> Work:
         *(info.misalignment // rows.itemsize for info in rows.tensors),
     )
     space = rows.space.in_steps_of(width)
-    held = min(COLUMNS_COUNT // (len(rows.tensors) - 1), power_of_two_from(rows.length))
+    held = min(8 // (len(rows.tensors) - 1), power_of_two_from(rows.length))
     down = power_of_two_from(ceil_div(rows.length, held))
     a_line = 128 // (width * rows.itemsize)
     across = max(THREADS // down, min(a_line, power_of_two_from(space.count)))
@@ -154,7 +150,9 @@ def _row_fits(threads: Callable[[Call], int]) -> Callable[[Call], str | None]:
     def needs(call: Call) -> str | None:
         vectors = _Vectors.of(Rows.of(call))
         most = threads(call) * vectors.most_held
-        return None if vectors.count <= most else f"rows of at most {most * vectors.width} elements"
+        return (
+            None if vectors.in_row <= most else f"rows of at most {most * vectors.width} elements"
+        )
 
     return needs
 
@@ -162,9 +160,9 @@ def _row_fits(threads: Callable[[Call], int]) -> Callable[[Call], str | None]:
 def _cluster_suits(call: Call) -> bool:
     rows = Rows.of(call)
     vectors = _Vectors.of(rows)
-    long = vectors.count * 8 > CLUSTER_FROM * vectors.most_held
+    long = vectors.in_row > THREADS * vectors.most_held
     fills = rows.space.count * _largest_cluster(call) >= call.target.processors
-    return long and (fills or vectors.count <= 4096 * vectors.most_held)
+    return long and (fills or vectors.in_row <= 4096 * vectors.most_held)
 
 
 _TUNED = (

@@ -33,17 +33,16 @@ struct Held {
     }
   }
 
-  // Stops the compiler from keeping a pass's widened values, in twice the registers, for the next.
+  // Left alone, the compiler keeps one pass's widened values for the next, in twice the registers,
+  // and fewer blocks fit. Adding a zero that it cannot see through makes it widen them again.
   OK_INLINE void keep_packed() {
-#if OK_PTX
     if constexpr (sizeof(typename Rows::Stored) == 2 && kWidth > 1) {
 #pragma unroll
       for (Run& run : inputs) {
 #pragma unroll
-        for (u32& word : run.words.at) asm volatile("prmt.b32 %0, %0, 0, %1;" : "+r"(word) : "r"(0x3210 + blockIdx.z));
+        for (u32& word : run.words.at) word += blockIdx.z;
       }
     }
-#endif
   }
 
   // map(i) is the function for element i.
@@ -88,7 +87,7 @@ struct Share {
   OK_INLINE bool inside(int k) const { return first + k * kStride < vectors; }
 
   OK_INLINE auto address(int tensor, int k) const {
-    if constexpr (kWidth == 1) return row.at(tensor, first + k * kStride);
+    if (kWidth == 1) return row.at(tensor, first + k * kStride);
     return row.data[tensor] + (head + first * kWidth) + k * kStride * kWidth;
   }
 

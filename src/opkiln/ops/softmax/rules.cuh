@@ -37,7 +37,7 @@ struct SoftmaxRule {
 
   template <int kLanes>
   static OK_INLINE Summary across(Summary own) {
-    if constexpr (kLanes == 1) return own;
+    if (kLanes == 1) return own;
     W max = warp_reduce<kLanes>(own.max, [](W a, W b) { return quick_max(a, b); });
     return {max, warp_reduce<kLanes>(own.sum * quick_exp(own.max - max), [](W a, W b) { return a + b; })};
   }

@@ -40,14 +40,20 @@ struct Piece {
   __attribute__((noinline)) Summary<W> summarize(W* kept) {
     read();
     const W *a = inputs[0], *b = inputs[1];
-    auto plus = [](W p, W q) { return p + q; };
+    auto plus = [](auto p, auto q) { return p + q; };
     if constexpr (kForward) {
-      W max = fold(n, -kLargest<W>, [=](i64 i) { return a[i]; }, quick_max<W>);
+      auto x = [=](i64 i, auto like) { return load_like(like, a + i); };
+      W max = fold(n, -kLargest<W>, x, [](auto p, auto q) { return quick_max(p, q); });
+      auto exponential = [=](i64 i, auto like) __attribute__((always_inline)) {
+        auto e = exp_without_overflow<W>(x(i, like) - max);
+        store_simd(kept + i, e);
+        return e;
+      };
       inputs[0] = kept;
-      OK_SIMD for (i64 i = 0; i < n; ++i) kept[i] = exp(a[i] - max);
-      return {max, fold(n, W(0), [=](i64 i) { return kept[i]; }, plus)};
+      return {max, fold(n, W(0), exponential, plus)};
     } else {
-      return {0, fold(n, W(0), [=](i64 i) { return a[i] * b[i]; }, plus)};
+      auto product = [=](i64 i, auto like) { return load_like(like, a + i) * load_like(like, b + i); };
+      return {0, fold(n, W(0), product, plus)};
     }
   }
 

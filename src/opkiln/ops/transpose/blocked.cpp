@@ -66,7 +66,7 @@ void transpose_blocked(Matrices<T, Batch> m) {
         }
       }
       for (int column = 0; column < columns; ++column) {
-        scatter(tile.y + m.in_y(0, column), m.y_row_stride, staged[column], rows);
+        copy_run(tile.y + m.in_y(0, column), m.y_row_stride, staged[column], 1, rows);
       }
     }
   });

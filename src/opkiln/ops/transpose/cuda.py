@@ -8,15 +8,10 @@ from opkiln.core.plan import Launch, Source, instance
 from opkiln.core.tensors import ALIGNMENT
 from opkiln.ops.transpose.matrices import Matrices
 
-# Element size -> (rows, columns) of a tile, and threads.
-TILES = {
-    1: (128, 128, 256),
-    2: (128, 128, 256),
-    4: (64, 64, 256),
-    8: (32, 64, 256),
-    16: (32, 32, 256),
-}
-NARROW_TILES = {1: (64, 64, 256), 2: (64, 64, 256), 4: (64, 64, 256), 8: (32, 64, 256)}
+_THREADS = 256
+# Element size -> a tile's rows and columns: for vectors, and for single elements.
+_TILES = {1: (128, 128), 2: (128, 128), 4: (64, 64), 8: (32, 64), 16: (32, 32)}
+_SCALAR_TILES = {1: (64, 64), 2: (64, 64), 4: (128, 32), 8: (32, 64), 16: (32, 32)}
 
 
 def naive(loop: Loop) -> Launch:
@@ -31,13 +26,13 @@ def swizzled(loop: Loop) -> Launch:
     matrices = Matrices.of(loop)
     size = matrices.x.info.dtype.itemsize
     width = _vector_width(matrices, size)
-    height, breadth, threads = (TILES if width > 1 or size == 16 else NARROW_TILES)[size]
-    # A thin matrix gets a thin tile of the same area.
+    height, breadth = (_TILES if width > 1 else _SCALAR_TILES)[size]
+    # A thin matrix gets a thin tile of the same area, and a small one a small tile.
     area = height * breadth
-    if (rows := power_of_two_from(matrices.rows.size)) < height:
-        height, breadth = rows, area // rows
-    elif (columns := power_of_two_from(matrices.columns.size)) < breadth:
-        height, breadth = area // columns, columns
+    rows, columns = (power_of_two_from(axis.size) for axis in (matrices.rows, matrices.columns))
+    height = min(rows, max(height, area // columns))
+    breadth = min(columns, area // height)
+    threads = min(_THREADS, height * breadth // max(width * width, 4) or 1)
     parameters = (threads, height, breadth, width)
     return _launch("swizzled", matrices, height, breadth, (threads, 1, 1), *parameters)
 

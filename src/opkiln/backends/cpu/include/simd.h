@@ -22,6 +22,8 @@ constexpr int kSimdBytes = 32;
 constexpr int kSimdBytes = 16;
 #endif
 
+constexpr int kPrefetchBytes = 1024;  // how far ahead of a stream to ask for it
+
 template <class T, int N>
 struct SimdOf { typedef T Type __attribute__((vector_size(N * sizeof(T)))); };
 template <class T, int N = kSimdBytes / sizeof(T)> using Simd = typename SimdOf<T, N>::Type;
@@ -36,16 +38,23 @@ OK_INLINE V load_simd(const void* from) {
 template <class V>
 OK_INLINE void store_simd(void* to, V value) { __builtin_memcpy(to, &value, sizeof(V)); }
 
+// Conversions of 16-bit floats, eight at a time. Compilers do not find these instructions alone.
 template <class T>
 OK_INLINE void widen_run(Wide<T>* to, const T* from, i64 n) {
   i64 i = 0;
-#ifdef __F16C__  // compilers do not find this instruction by themselves
-  if constexpr (kSame<T, f16>) {
-    for (Simd<float, 8> wide; i + 8 <= n; i += 8) {
-      asm("vcvtph2ps %1, %0" : "=x"(wide) : "x"(load_simd<Simd<u16, 8>>(from + i)));
+#if defined(__F16C__) && defined(__AVX2__)
+  if constexpr (!kSame<T, Wide<T>>) {
+    for (Simd<u32, 8> wide; i < n / 8 * 8; i += 8) {
+      auto halves = load_simd<Simd<u16, 8>>(from + i);
+      if constexpr (kSame<T, f16>) {
+        asm("vcvtph2ps %1, %0" : "=x"(wide) : "xm"(halves));
+      } else {
+        asm("vpmovzxwd %1, %0" : "=x"(wide) : "xm"(halves));
+        wide <<= 16;
+      }
       store_simd(to + i, wide);
     }
-    for (int rest = 0; rest < 7 && i < n; ++rest, ++i) to[i] = widen(from[i]);
+    for (i64 rest = 0; rest < n % 8; ++rest) to[i + rest] = widen(from[i + rest]);
     return;
   }
 #endif
@@ -55,20 +64,36 @@ OK_INLINE void widen_run(Wide<T>* to, const T* from, i64 n) {
 template <class T>
 OK_INLINE void narrow_run(T* to, const Wide<T>* from, i64 n) {
   i64 i = 0;
-#ifdef __F16C__
+#if defined(__F16C__) && defined(__AVX2__)
   if constexpr (kSame<T, f16>) {
-    for (Simd<u16, 8> half; i + 8 <= n; i += 8) {
-      asm("vcvtps2ph $0, %1, %0" : "=x"(half) : "x"(load_simd<Simd<float, 8>>(from + i)));
-      store_simd(to + i, half);
+    for (Simd<u16, 8> halves; i < n / 8 * 8; i += 8) {
+      asm("vcvtps2ph $0, %1, %0" : "=x"(halves) : "x"(load_simd<Simd<float, 8>>(from + i)));
+      store_simd(to + i, halves);
     }
-    for (int rest = 0; rest < 7 && i < n; ++rest, ++i) to[i] = narrow<T>(from[i]);
+    for (i64 rest = 0; rest < n % 8; ++rest) to[i + rest] = narrow<T>(from[i + rest]);
     return;
   }
 #endif
   OK_SIMD for (; i < n; ++i) to[i] = narrow<T>(from[i]);
 }
 
-// from[0], from[step], ... as n dense wide values: in place if they are that, else in `buffer`.
+// to[i * to_step] = from[i * from_step], with the steps that SIMD can do spelled out.
+template <class T>
+__attribute__((noinline)) void copy_run(T* to, i64 to_step, const T* from, i64 from_step, i64 n) {
+  if (to_step == 1 && from_step == 1) {
+    __builtin_memmove(to, from, n * sizeof(T));
+  } else if (to_step == 1 && from_step == 0) {
+    T value = *from;
+    for (i64 i = 0; i < n; ++i) to[i] = value;
+  } else if (to_step == 1 && from_step == -1) {
+    OK_SIMD for (i64 i = 0; i < n; ++i) to[i] = from[-i];
+  } else if (to_step == -1 && from_step == 1) {
+    OK_SIMD for (i64 i = 0; i < n; ++i) to[-i] = from[i];
+  } else {
+    for (i64 i = 0; i < n; ++i) to[i * to_step] = from[i * from_step];
+  }
+}
+
 template <class T>
 __attribute__((noinline)) void gather(Wide<T>* buffer, const T* from, i64 step, i64 n) {
   if (step == 1) {
@@ -76,8 +101,6 @@ __attribute__((noinline)) void gather(Wide<T>* buffer, const T* from, i64 step, 
   } else if (step == 0) {
     Wide<T> value = widen(*from);
     for (i64 i = 0; i < n; ++i) buffer[i] = value;
-  } else if (step == -1) {
-    OK_SIMD for (i64 i = 0; i < n; ++i) buffer[i] = widen(from[-i]);
   } else {
     for (i64 i = 0; i < n; ++i) buffer[i] = widen(from[i * step]);
   }
@@ -87,8 +110,6 @@ template <class T>
 __attribute__((noinline)) void scatter(T* to, i64 step, const Wide<T>* buffer, i64 n) {
   if (step == 1) {
     narrow_run(to, buffer, n);
-  } else if (step == -1) {
-    OK_SIMD for (i64 i = 0; i < n; ++i) to[-i] = narrow<T>(buffer[i]);
   } else {
     for (i64 i = 0; i < n; ++i) to[i * step] = narrow<T>(buffer[i]);
   }
@@ -112,24 +133,59 @@ OK_INLINE void write_run(T* to, i64 step, i64 n, Wide<T>* buffer, Value value) {
   if (run == buffer) scatter(to, step, buffer, n);
 }
 
-// Combines value(0), ..., value(n - 1). A compiler may not reorder floating-point sums, so the
-// independent lanes are spelled out; they also make the sum more accurate than a single chain.
+template <class T, int N, class Combine>
+OK_INLINE T fold_lanes(Simd<T, N> lanes, Combine combine) {
+  if constexpr (N == 2) {
+    return combine(T(lanes[0]), T(lanes[1]));
+  } else {
+    auto halves = bit_cast<Array<Simd<T, N / 2>, 2>>(lanes);
+    return fold_lanes<T, N / 2>(combine(halves[0], halves[1]), combine);
+  }
+}
+
+// What `from` points to, as the type of `like`: one value, or a register full.
+template <class V, class T>
+OK_INLINE V load_like(V like, const T* from) {
+  if constexpr (kIsComplex<V> || sizeof(V) < kSimdBytes) {
+    return V(*from);
+  } else {
+    using Lane = If<kSame<T, bool>, u8, T>;
+    return __builtin_convertvector(load_simd<Simd<Lane, sizeof(V) / sizeof(like[0])>>(from), V);
+  }
+}
+
+// Calls body(i, like) for i below n, a register at a time and then one at a time.
+template <class T, class Body>
+OK_INLINE void for_lanes(i64 n, Body body) {
+  constexpr int kLanes = kSimdBytes / sizeof(T);
+  i64 i = 0;
+  for (; i + kLanes <= n; i += kLanes) body(i, Simd<T>{});
+  for (; i < n; ++i) body(i, T{});
+}
+
+// Combines value(i, like) for i below n, where `like` is a T or a Simd<T> that says how many
+// elements to give. A compiler may not reorder floating-point sums, so the lanes are spelled out.
+// They also make a sum more accurate than a single chain.
 template <class T, class Value, class Combine>
 OK_INLINE T fold(i64 n, T identity, Value value, Combine combine) {
-  constexpr int kLanes = larger<int>(1, kSimdBytes / sizeof(T));
-  constexpr int kChains = 4;  // enough to hide an addition's latency
-  T lanes[kChains * kLanes];
-  for (T& lane : lanes) lane = identity;
+  T total = identity;
   i64 i = 0;
-  for (; i + kChains * kLanes <= n; i += kChains * kLanes) {
-    OK_SIMD for (int l = 0; l < kChains * kLanes; ++l) lanes[l] = combine(lanes[l], value(i + l));
+  if constexpr (!kIsComplex<T> && !kSame<T, bool>) {
+    constexpr int kLanes = kSimdBytes / sizeof(T);
+    if (n >= kLanes) {
+      Simd<T> a = Simd<T>{} + identity, b = a, c = a, d = a;  // four chains hide the latency
+      for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+        a = combine(a, value(i, a));
+        b = combine(b, value(i + kLanes, a));
+        c = combine(c, value(i + 2 * kLanes, a));
+        d = combine(d, value(i + 3 * kLanes, a));
+      }
+      for (; i + kLanes <= n; i += kLanes) a = combine(a, value(i, a));
+      total = fold_lanes<T, kLanes>(combine(combine(a, b), combine(c, d)), combine);
+    }
   }
-  OK_SIMD for (int l = 0; l < n - i; ++l) lanes[l] = combine(lanes[l], value(i + l));
-#pragma GCC unroll 8
-  for (int half = kChains * kLanes / 2; half > 0; half /= 2) {
-    OK_SIMD for (int l = 0; l < half; ++l) lanes[l] = combine(lanes[l], lanes[l + half]);
-  }
-  return lanes[0];
+  for (; i < n; ++i) total = combine(total, value(i, total));
+  return total;
 }
 
 }  // namespace ok

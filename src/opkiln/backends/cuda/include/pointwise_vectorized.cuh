@@ -9,6 +9,24 @@
 
 namespace ok {
 
+// Where a thread has several vectors to store, such as four RGB pixels, its own stores would each
+// fill half of a sector. Passing them through shared memory lets the warp store whole lines.
+template <int kThreads, class Results>
+OK_INLINE void store_by_warp(const Results& results, void* to) {
+  using Part = Vector<u32, 4>;
+  constexpr int kParts = sizeof(Results) / sizeof(Part);
+  __shared__ Results staged[kThreads];
+  int lane = threadIdx.x % 32;
+  __syncwarp();
+  staged[threadIdx.x] = results;
+  __syncwarp();
+  auto* from = reinterpret_cast<const Part*>(&staged[threadIdx.x - lane]);
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    static_cast<Part*>(to)[part * 32 + lane - lane * kParts] = from[part * 32 + lane];
+  }
+}
+
 // One operand's share of a thread's work, held in registers.
 template <int kWidth, int kRepeat, class Operand>
 struct Fragment {
@@ -49,12 +67,18 @@ struct Fragment {
     return elements[kAccess == Access::kBackward ? kWidth - 1 - i : i % kLoaded];
   }
 
-  OK_INLINE void store(i64 offset) const {
+  // `dense`: the whole warp is storing, each lane right after the one before.
+  template <int kThreads>
+  OK_INLINE void store(i64 offset, bool dense) const {
     if constexpr (!Operand::kIsOutput) {
     } else if constexpr (kAccess == Access::kScattered) {
       operand.write(elements[0], offset);
     } else {
-      Stored::pack(bit_cast<typename Stored::Values>(elements)).store(address(offset));
+      Stored results = Stored::pack(bit_cast<typename Stored::Values>(elements));
+      if constexpr (kWidth > 1 && Stored::kBytes > 16 && Stored::kAlignment == 16) {
+        if (dense) return store_by_warp<kThreads>(results, address(offset));
+      }
+      results.store(address(offset));
     }
   }
 };
@@ -77,7 +101,8 @@ OK_INLINE void apply_block(const F& f, const Space& vectors, Fragments... fragme
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) f(fragments[i]...);
     int t = 0;
-    (fragments.store(offsets[r][t++]), ...);
+    bool dense = Space::kDimensions == 1 && (first | 31) + r * kThreads < vectors.count;
+    (fragments.template store<kThreads>(offsets[r][t++], dense), ...);
   }
 }
 
@@ -91,7 +116,7 @@ pointwise_vectorized(F f, Space vectors, int tail, Operands... operands) {
     return;
   }
   apply_block<kThreads, kWidth, kRepeat, false>(f, vectors, Fragment<kWidth, kRepeat, Operands>{operands}...);
-  if (kWidth > 1 && blockIdx.x + 1 == gridDim.x && threadIdx.x < tail) {
+  if (kWidth > 1 && Space::kDimensions == 1 && blockIdx.x + 1 == gridDim.x && threadIdx.x < tail) {
     i64 position = i64(vectors.count) * kWidth + threadIdx.x;
     i64 offsets[] = {position * operands.step...};
     apply_at(f, offsets, Slot<Operands>{operands}...);

@@ -32,10 +32,10 @@ struct Vector {
   }
 
   static OK_INLINE Vector pack(const Values& values) {
-#if OK_PTX >= 800
-    // Converting two at once also runs on a faster unit than converting one.
-    if constexpr (!kSame<T, Wide<T>> && N % 2 == 0) {
-      Vector packed;
+    Vector packed;
+    // From sm_80 one instruction converts two values.
+    if constexpr (OK_PTX >= 800 && !kSame<T, Wide<T>> && N % 2 == 0) {
+#if OK_PTX
 #pragma unroll
       for (int i = 0; i < N / 2; ++i) {
         float low = values[2 * i], high = values[2 * i + 1];
@@ -45,13 +45,14 @@ struct Vector {
           asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed.words[i]) : "f"(high), "f"(low));
         }
       }
-      return packed;
-    }
 #endif
-    Array<T, N> elements;
+    } else {
+      Array<T, N> elements;
 #pragma unroll
-    for (int i = 0; i < N; ++i) elements[i] = narrow<T>(values[i]);
-    return {bit_cast<decltype(words)>(elements)};
+      for (int i = 0; i < N; ++i) elements[i] = narrow<T>(values[i]);
+      packed.words = bit_cast<decltype(words)>(elements);
+    }
+    return packed;
   }
 
   static OK_INLINE Vector all(Wide<T> value) {

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+# Set before PyTorch loads. Workers share the cores, and threads that spin would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPKILN_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("seeded-full", settings.get_profile("seeded"), max_examples=100)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the full matrix")
+
+
+def pytest_configure(config):
+    settings.load_profile("seeded-full" if config.getoption("--full") else "seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and PyTorch sees none"))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
+def device(request):
+    return torch.device("cpu") if request.param == "cpu" else torch.device("cuda", 0)

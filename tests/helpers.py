@@ -1,0 +1,59 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import torch
+
+import opkiln
+from opkiln.core import registry
+from opkiln.core.samples import Samples
+from opkiln.core.signature import as_tuple
+from opkiln.dispatch.routes import run
+from opkiln.workbench import oracle
+from opkiln.workbench.check import first_mismatch
+
+OPERATORS = [op for op in registry.operators() if op.reference]
+BY_NAME = {op.name: op for op in registry.operators()}
+
+
+def random(*shape, dtype=torch.float32, device="cpu", seed=0):
+    return Samples.seeded(dtype, seed=seed).random(*shape).to(device)
+
+
+def typical_case(op, device="cpu", dtype=None):
+    """The operator's first case of some size whose tensors are contiguous."""
+    for case in op.cases(Samples.seeded(dtype or op.dtypes[0], device)):
+        tensors = oracle.tensors_of(op, case.arguments)
+        if tensors[0].numel() > 1000 and all(x.is_contiguous() for x in tensors):
+            return case.arguments
+    raise AssertionError(f"{op.name} has no plain case of some size")
+
+
+def assert_right(op, arguments, variant=None, grads=None, backend=None):
+    """The accuracy rule, forward and backward."""
+
+    def ours(*values):
+        return run(op, values, backend, variant)
+
+    expected = oracle.expected_outputs(op, arguments)
+    assert first_mismatch(as_tuple(ours(*arguments)), expected) is None
+    if oracle.is_differentiable(op, arguments):
+        grads = grads or oracle.incoming_gradients(expected)
+        got = oracle.backward_of(op, ours, arguments, grads)()
+        assert first_mismatch(got, oracle.expected_gradients(op, arguments, grads)) is None
+
+
+def python(*arguments, cwd=None, **environment):
+    """Run a fresh interpreter that imports this same opkiln."""
+    env = {**os.environ, "PYTHONPATH": str(Path(opkiln.__file__).parents[1]), **environment}
+    env = {name: str(value) for name, value in env.items()}
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=300)
+
+
+def script(code, **environment):
+    done = python("-c", "import torch, opkiln as ok\n" + textwrap.dedent(code), **environment)
+    assert done.returncode == 0, done.stderr
+    return done

@@ -1,0 +1,31 @@
+"""Every variant on its contract's cases: what `opkiln check` runs."""
+
+import pytest
+import torch
+from helpers import OPERATORS
+
+from opkiln.core.dtypes import dtype_name
+from opkiln.workbench.check import check, subjects
+
+
+def matrix():
+    for op in OPERATORS:
+        # The operators that share a loop share its conversions, so a few try the 16-bit types.
+        narrow = {"add": torch.bfloat16, "softmax": torch.float16, "transpose": torch.bfloat16}
+        quick = (op.dtypes[0], narrow.get(op.name))
+        for dtype in op.dtypes:
+            name = f"{op.name}-{dtype_name(dtype)}"
+            yield pytest.param(op, dtype, "cuda", id=f"{name}-cuda", marks=pytest.mark.gpu)
+            marks = [] if dtype in quick else [pytest.mark.full]
+            yield pytest.param(op, dtype, "cpu", id=f"{name}-cpu", marks=marks)
+
+
+@pytest.mark.parametrize("op, dtype, backend", list(matrix()))
+def test_every_variant_meets_the_rule(op, dtype, backend):
+    device = torch.empty(0, device=backend).device
+    for verdict in check(subjects([op], backend, device, [dtype]), workers=1):
+        assert not verdict.failures, verdict.subject.variant
+        if verdict.subject.variant is None:
+            assert verdict.passed and not verdict.skipped
+        else:
+            assert verdict.passed or "or later" in verdict.skip_reason

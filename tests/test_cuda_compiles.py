@@ -1,0 +1,62 @@
+"""Every CUDA variant compiles, with no GPU."""
+
+import pytest
+import torch
+from helpers import OPERATORS
+from plans import MetaSamples, launches, plans_of, resources
+
+from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
+from opkiln.core import registry
+from opkiln.core.dtypes import dtype_name
+from opkiln.core.samples import Samples
+
+ARCHITECTURES = (75, 80, 89, 90, 100, 120)
+
+
+def matrix():
+    for op in OPERATORS:
+        sizes = {dtype.itemsize: dtype for dtype in reversed(op.dtypes)}
+        dtypes = op.dtypes if op.terms else tuple(sizes.values())  # moved data is only a size
+        for variant in registry.variants(op, "cuda"):
+            lowest = max(variant.min_arch, OLDEST_ARCH)
+            for arch in (a for a in ARCHITECTURES if a >= lowest):
+                for dtype in (d for d in dtypes if d in (variant.dtypes or op.dtypes)):
+                    narrow = torch.bfloat16 if torch.bfloat16 in dtypes else torch.float16
+                    quick = arch in (lowest, 90) and dtype in (op.dtypes[0], narrow)
+                    name = f"{op.name}-{variant.name}-{variant.layout}-{dtype_name(dtype)}-{arch}"
+                    marks = [] if quick else [pytest.mark.full]
+                    yield pytest.param(op, variant.name, dtype, arch, id=name, marks=marks)
+
+
+@pytest.mark.parametrize("op, variant, dtype, arch", list(matrix()))
+def test_variant_compiles(op, variant, dtype, arch, pytestconfig):
+    """One instance of each kernel; the full matrix compiles every instance for the H100."""
+    every = pytestconfig.getoption("--full") and arch == 90
+    sources = {}
+    for case in op.cases(Samples.seeded(dtype)):
+        for launch in launches(plans_of(op, case.arguments, arch, variant)):
+            entry = launch.source.entry
+            kernel = (entry.partition("<")[0], len(launch.arguments), "Grad" in entry)
+            sources.setdefault(entry if every else kernel, launch.source)
+    assert sources
+    for source in sources.values():
+        assert compile_kernel(source, arch).cubin.startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+def test_benchmarked_kernels_do_not_spill(op):
+    for workload in (w for w in op.workloads if w.device == "cuda"):
+        arguments = workload.arguments(MetaSamples(workload.dtype), workload.shape)
+        for launch in launches(plans_of(op, arguments, 90)):
+            registers, stack = resources(compile_kernel(launch.source, 90))
+            assert stack == 0, launch.source.entry
+            assert registers * launch.block[0] * launch.block[1] <= 65536
+
+
+@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+def test_scratch_is_a_hundredth_of_the_input(op):
+    for workload in (w for w in op.workloads if w.device == "cuda"):
+        arguments = workload.arguments(MetaSamples(workload.dtype), workload.shape)
+        for arch in (80, 90):
+            for plan in plans_of(op, arguments, arch):
+                assert sum(plan.scratch) <= arguments[0].nbytes // 100 + 4 * 2**20
