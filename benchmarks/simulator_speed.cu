@@ -1,8 +1,8 @@
 // The workloads of simulator_speed.py. Given a name and a size, prints best seconds and peak bytes.
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
 #include <fstream>
+#include <map>
 #include <string>
 
 constexpr int kThreads = 256, kTile = 16;
@@ -30,8 +30,14 @@ __global__ void shuffle(const float* a, const float*, float* c, int) {
   if (threadIdx.x % 32 == 0) atomicAdd(c, value);
 }
 
-// 256 x 256 x 256.
-__global__ void matmul(const float* a, const float* b, float* c, int) {
+// Both products are 256 x 256 x 256.
+__global__ void naive_matmul(const float* a, const float* b, float* c, int) {
+  float sum = 0;
+  for (int k = 0; k < 256; ++k) sum += a[blockIdx.x * 256 + k] * b[k * 256 + threadIdx.x];
+  c[blockIdx.x * 256 + threadIdx.x] = sum;
+}
+
+__global__ void tiled_matmul(const float* a, const float* b, float* c, int) {
   __shared__ float tile_a[kTile][kTile], tile_b[kTile][kTile];
   int x = threadIdx.x % kTile, y = threadIdx.x / kTile;
   int row = blockIdx.x / 16 * kTile + y, column = blockIdx.x % 16 * kTile + x;
@@ -49,13 +55,18 @@ __global__ void matmul(const float* a, const float* b, float* c, int) {
 long peak_bytes() {
   std::ifstream status("/proc/self/status");
   std::string word;
-  while (status >> word && word != "VmHWM:") {}
+  while (status >> word && word != "VmHWM:") {
+  }
   return status >> word, std::stol(word) * 1024;
 }
 
 int main(int, char** arguments) {
-  std::string name = arguments[1];
-  auto kernel = name == "add" ? add : name == "tree" ? tree : name == "shuffle" ? shuffle : matmul;
+  std::map<std::string, decltype(&add)> kernels = {{"add", add},
+                                                   {"tree", tree},
+                                                   {"shuffle", shuffle},
+                                                   {"naive_matmul", naive_matmul},
+                                                   {"tiled_matmul", tiled_matmul}};
+  auto kernel = kernels.at(arguments[1]);
   int n = std::stoi(arguments[2]);
   float *buffers[3], best = 1e9, milliseconds;
   for (float*& buffer : buffers) cudaMalloc(&buffer, 4 * n), cudaMemset(buffer, 0, 4 * n);

@@ -14,7 +14,13 @@ from opkiln.sim.staging import Program
 from opkiln.workbench.run import Settings, run_simulated
 
 WORKLOADS = Program(Path(__file__).with_suffix(".cu"))
-THREADS = {"add": 1 << 24, "tree": 1 << 22, "shuffle": 1 << 22, "matmul": 1 << 16}
+THREADS = {
+    "add": 1 << 24,
+    "tree": 1 << 22,
+    "shuffle": 1 << 22,
+    "naive_matmul": 1 << 16,
+    "tiled_matmul": 1 << 16,
+}
 EXAMPLES = sorted(Path(__file__).parents[1].glob("examples/cuda/*.cu"))
 
 

@@ -94,9 +94,8 @@ OKSIM_COLD inline void tell_of_unset(uintptr_t address, size_t size, const Site&
           : "new device memory is undefined: fill it with cudaMemset, cudaMemcpy or a kernel");
 }
 
-__attribute__((always_inline)) inline void check(uintptr_t address, size_t size, bool writes,
-                                                 Access access, uintptr_t caller,
-                                                 bool counted = true) {
+OKSIM_INLINE void check(uintptr_t address, size_t size, bool writes, Access access,
+                        uintptr_t caller, bool counted = true) {
   if (writes) races.settle();
   u32 number = sites.number(caller, writes, access);
   Site& site = sites.slots[number];
@@ -108,7 +107,7 @@ __attribute__((always_inline)) inline void check(uintptr_t address, size_t size,
   u32 any_set = 0, any_unset = 0;
   for (size_t word = begin / 4; 4 * word < end; ++word) {
     u32 bytes = bytes_in_word(word, begin, end);
-    races.visit(region, word, bytes, number, writes, access != Access::kPlain);
+    races.visit(region, word, races.record(bytes, number, writes, access != Access::kPlain));
     if (!region.written) continue;
     any_set |= bytes & region.written[word];
     any_unset |= bytes & ~region.written[word];
@@ -133,16 +132,34 @@ __attribute__((always_inline)) inline void check(uintptr_t address, size_t size,
   exit(1);
 }
 
+inline void make_room_to_count() {
+  if (counters.is_crowded() && !races.has_suspects()) give_way();
+}
+
+// The commonest access by far: a known site reads a whole word that is set, and races with nothing.
+OKSIM_INLINE bool read_quickly(uintptr_t address, size_t size, uintptr_t caller) {
+  u32 number = Sites::first_slot(caller, false);
+  if (size != 4 || !sites.is_at(number, caller, false) || options.count) return false;
+  Region& region = *sites.slots[number].region;
+  size_t offset = address - region.start, word = offset / 4;
+  if (offset % 4 || word >= region.size / 4 || !region.cells) return false;
+  if (region.written && region.written[word] != 15) return false;
+  block->stamp_used = true;
+  launch.idle_polls = 0;
+  return races.join_quickly(region, word, races.record(15, number, false, false));
+}
+
 __attribute__((noinline)) inline void check_read(uintptr_t address, size_t size, uintptr_t site) {
+  make_room_to_count();
   check(address, size, false, Access::kPlain, site);
 }
 __attribute__((noinline)) inline void check_write(uintptr_t address, size_t size, uintptr_t site) {
+  make_room_to_count();
   check(address, size, true, Access::kPlain, site);
 }
 
 // False for host code, and for a thread's own variables and parameters.
-__attribute__((always_inline)) inline bool is_device_access(uintptr_t address, size_t size,
-                                                            bool writes, uintptr_t site) {
+OKSIM_INLINE bool is_device_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
   if (on_running_stack(address)) return false;
   if (in_kernel())
     return address - uintptr_t(launch.call.parameters) >= launch.call.parameter_bytes;
@@ -150,11 +167,10 @@ __attribute__((always_inline)) inline bool is_device_access(uintptr_t address, s
   return false;
 }
 
-__attribute__((always_inline)) inline void on_access(uintptr_t address, size_t size, bool writes,
-                                                     uintptr_t site) {
+OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
   if (!options.check || !is_device_access(address, size, writes, site)) return;
-  if (counters.is_crowded() && !races.has_suspects()) give_way();
-  writes ? check_write(address, size, site) : check_read(address, size, site);
+  if (writes) return check_write(address, size, site);
+  if (!read_quickly(address, size, site)) check_read(address, size, site);
 }
 
 [[noreturn]] OKSIM_COLD inline void fail_misaligned(uintptr_t address, size_t alignment,

@@ -75,20 +75,27 @@ class Races {
   void acquire() { running->history.acquired = block->acquired_by_any = stamps_.size() - 1; }
 
   // Check one word's share of an access against the word's records, and then join them.
-  __attribute__((always_inline)) void visit(Region& region, size_t word, u32 bytes, u32 site,
-                                            bool writes, bool synchronizes) {
-    Cell& cell = region.cells[word];
-    Record mine{bytes, writes, synchronizes, running->id, site, first_ + block->stamp};
-    u64 horizon = first_ + (region.space == Space::kShared ? block->barrier_stamp : 1);
-    auto& [a, b, c] = cell.records;
-    if (a.stamp < horizon && b.stamp < horizon && c.stamp < horizon) {
+  OKSIM_INLINE void visit(Region& region, size_t word, Record mine) {
+    if (!join_quickly(region, word, mine)) compare(region, word, mine, horizon_of(region));
+  }
+
+  // The running thread's access, as a record.
+  OKSIM_INLINE Record record(u32 bytes, u32 site, bool writes, bool synchronizes) const {
+    return {bytes, writes, synchronizes, running->id, site, first_ + block->stamp};
+  }
+
+  // False unless the word has no past that matters, or this is one more of its many readers.
+  OKSIM_INLINE bool join_quickly(Region& region, size_t word, Record mine) {
+    u64 horizon = horizon_of(region);
+    auto& [a, b, c] = region.cells[word].records;
+    if (a.stamp < horizon) {
+      if (b.stamp >= horizon || c.stamp >= horizon) return false;
       a = mine;
-    } else if (!writes && !(a.writes | b.writes | c.writes) && a.stamp >= horizon &&
-               b.stamp >= horizon) {
-      c = mine;  // one more of many readers
     } else {
-      compare(region, word, mine, horizon);
+      if (mine.writes || b.stamp < horizon || (a.writes | b.writes | c.writes)) return false;
+      c = mine;
     }
+    return true;
   }
 
   // Two threads that write the same value do no harm. A hook runs before its store, so the verdict
@@ -130,6 +137,11 @@ class Races {
   u32 advance() {
     if (block->stamp_used) take_stamp(*block);
     return block->stamp;
+  }
+
+  // Records older than this are ordered before everything to come.
+  u64 horizon_of(const Region& region) const {
+    return first_ + (region.space == Space::kShared ? block->barrier_stamp : 1);
   }
 
   const Stamp& stamp_of(Record record) const { return stamps_[record.stamp - first_]; }

@@ -19,9 +19,14 @@ struct Sites {
   std::vector<u32> used;
   Region nowhere;
 
+  static u32 first_slot(uintptr_t address, bool writes) { return (2 * address + writes) % kSlots; }
+  bool is_at(u32 slot, uintptr_t address, bool writes) const {
+    return slots[slot].address == address && slots[slot].writes == writes;
+  }
+
   u32 number(uintptr_t address, bool writes, Access access) {
-    for (u32 slot = (2 * address + writes) % kSlots;; slot = (slot + 1) % kSlots) {
-      if (slots[slot].address == address && slots[slot].writes == writes) return slot;
+    for (u32 slot = first_slot(address, writes);; slot = (slot + 1) % kSlots) {
+      if (is_at(slot, address, writes)) return slot;
       if (slots[slot].address && used.size() < kSlots - 1) continue;
       // In a full table a newcomer takes a slot over, and an older record may name the wrong line.
       if (!slots[slot].address) used.push_back(slot);

@@ -119,7 +119,7 @@ inline bool on_running_stack(uintptr_t address) {
 }
 
 // Going by the stack keeps other host threads out, which may run while a kernel does.
-__attribute__((always_inline)) inline bool in_kernel() {
+OKSIM_INLINE bool in_kernel() {
   char here;
   return on_running_stack(uintptr_t(&here));
 }
