@@ -50,7 +50,7 @@ def plans_of(op, arguments, arch, variant=None, backward=True):
         return []
     tensors, scalars, options = op.signature.split(arguments)
     if backward and op.gradient and tensors[0].dtype.is_floating_point and tensors[0].itemsize > 1:
-        saved = tensors * op.gradient.saves_inputs + outputs * op.gradient.saves_outputs
+        saved = op.gradient.saved(tensors, outputs)
         shapes, dtypes = tuple(tuple(x.shape) for x in tensors), tuple(x.dtype for x in tensors)
         needed = (True,) * len(tensors)
         op.gradient.rule(Backward(run, outputs, saved, shapes, dtypes, needed, scalars + options))

@@ -77,6 +77,18 @@ def test_sequential_softmax_passes_and_a_dropped_term_fails():
     assert mismatch(e / in_sequence(e[:, :-1])[:, None], expected) is not None
 
 
+def test_sequential_scan_and_correlation_pass_and_a_dropped_term_fails():
+    x, kernel = random(4159), random(4096, seed=1)
+    (expected,) = oracle.expected_outputs(BY_NAME["cumsum"], (kernel, 0))
+    scanned = torch.from_numpy(numpy.add.accumulate(kernel.numpy(), dtype=numpy.float32))
+    assert mismatch(scanned, expected) is None
+    assert mismatch(scanned - kernel, expected) is not None
+    (expected,) = oracle.expected_outputs(BY_NAME["correlate"], (x, kernel))
+    products = x.unfold(0, 4096, 1) * kernel
+    assert mismatch(in_sequence(products), expected) is None
+    assert mismatch(in_sequence(products[:, :-1]), expected) is not None
+
+
 def test_second_bar_refuses_a_sequential_sum_as_a_default():
     x = random(256, 4096).abs()
     (expected,) = oracle.expected_outputs(BY_NAME["sum"], (x, (1,), False))

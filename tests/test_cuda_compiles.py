@@ -54,7 +54,7 @@ def test_benchmarked_kernels_do_not_spill(op):
 
 
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
-def test_scratch_is_a_hundredth_of_the_input(op):
+def test_scratch_is_small(op):
     for workload in (w for w in op.workloads if w.device == "cuda"):
         arguments = workload.arguments(MetaSamples(workload.dtype), workload.shape)
         for arch in (80, 90):

@@ -15,11 +15,18 @@ from opkiln.dispatch import direct
 from opkiln.workbench import oracle
 
 # Exported programs hold these, so each must stay exactly as it is.
-KEYWORDS = ", *, str? backend=None, str? variant=None) -> Tensor"
+KEYWORDS = ", *, str? backend=None, str? variant=None)"
+POOL = "Tensor x, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode"
+RELEASED_PAIRS = [f"max_pool2d.indices({POOL}", f"max_pool2d.taps({POOL}"]
 RELEASED_SCHEMAS = [
     "add(Tensor a, Tensor b",
     "add.number(Tensor a, Scalar b, ScalarType default_dtype",
+    "amax(Tensor x, int[] dim, bool keepdim",
     "clip(Tensor x, Scalar min, Scalar max",
+    "correlate(Tensor signal, Tensor kernel",
+    "cumsum(Tensor x, int dim",
+    f"max_pool2d({POOL}",
+    "trace(Tensor x, int offset, int axis1, int axis2",
     "copy(Tensor x",
     "fnv1a(Tensor x, int rounds",
     "geglu(Tensor x",
@@ -47,7 +54,10 @@ def torch_op(op):
 
 def test_schemas_are_the_released_ones():
     schemas = {str(torch_op(op)._schema) for op in OPERATORS}
-    assert schemas == {f"opkiln::{head}{KEYWORDS}" for head in RELEASED_SCHEMAS}
+    assert schemas == {
+        *(f"opkiln::{head}{KEYWORDS} -> Tensor" for head in RELEASED_SCHEMAS),
+        *(f"opkiln::{head}{KEYWORDS} -> (Tensor, Tensor)" for head in RELEASED_PAIRS),
+    }
 
 
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
@@ -221,7 +231,12 @@ def test_grad_mode_decides_on_every_call(device):
 
 def test_autocast_matches_pytorch(device):
     x = random(4, 8, dtype=torch.bfloat16, device=device).requires_grad_()
-    for ours, theirs in [(ok.softmax, torch.softmax), (ok.sum, torch.sum), (ok.add, torch.add)]:
+    for ours, theirs in [
+        (ok.softmax, torch.softmax),
+        (ok.sum, torch.sum),
+        (ok.cumsum, torch.cumsum),
+        (ok.add, torch.add),
+    ]:
         with torch.no_grad():
             ours(x, 1)
         with torch.autocast(device.type, torch.bfloat16):

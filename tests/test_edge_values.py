@@ -138,3 +138,72 @@ def test_the_output_keeps_a_channels_last_layout(device):
 @pytest.mark.parametrize("dtype", FLOATS[:2])
 def test_sum_of_nothing_is_zero(device, dtype):
     assert ok.sum(torch.empty(3, 0, dtype=dtype, device=device), 1).tolist() == [0, 0, 0]
+
+
+def test_amax_splits_its_gradient_among_ties(device):
+    assert gradient(ok.amax, [1.0, 7.0, 7.0, -2.0], device) == [0, 0.5, 0.5, 0]
+
+
+def test_integer_sums_are_int64(device):
+    x = torch.full((300,), 2**31 - 1, dtype=torch.int32, device=device)
+    assert ok.cumsum(x, 0)[-1].item() == ok.sum(x).item() == 300 * (2**31 - 1)
+    assert ok.trace(x[:9].view(3, 3)).item() == 3 * (2**31 - 1)
+    assert ok.cumsum(x[:0].view(2, 0, 6), 1).dtype == torch.int64
+
+
+def test_a_16_bit_scan_carries_in_float32(device):
+    y = ok.cumsum(torch.ones(20_000, dtype=torch.bfloat16, device=device), 0)
+    assert torch.equal(y, torch.arange(1, 20_001, device=device).bfloat16())
+
+
+def test_a_pool_window_with_no_real_cell(device):
+    x = random(1, 2, 2, 9, device=device).requires_grad_()
+    settings = (2, 2), (1, 2), (1, 0), (3, 1)
+    y, indices = ok.max_pool2d(x, *settings, return_indices=True)
+    assert y.eq(-math.inf).all() and indices.eq(-1).all()
+    for result in (y, ok.max_pool2d(x, *settings)):
+        assert torch.autograd.grad(result, x, torch.ones_like(y))[0].eq(0).all()
+
+
+def test_pool_indices_for_ties_and_nan(device):
+    x = torch.tensor([[[5, 5, math.nan, 1, -math.inf, -math.inf]] * 2], device=device)
+    assert ok.max_pool2d(x, 2, return_indices=True)[1].tolist() == [[[0, 8, 4]]]
+
+
+def test_pool_keeps_the_layout_and_saves_a_byte_for_each_output(device):
+    x = random(2, 8, 10, 10, device=device).contiguous(memory_format=torch.channels_last)
+    y = ok.max_pool2d(x.requires_grad_(), 3, 2, 1)
+    (grad,) = torch.autograd.grad(y.sum(), x, retain_graph=True)
+    assert all(each.is_contiguous(memory_format=torch.channels_last) for each in (y, grad))
+    assert [saved.nbytes for saved in y.grad_fn.saved_tensors] == [y.numel()]
+
+
+def test_a_pool_window_too_large_for_taps(device):
+    x = random(2, 20, 20, device=device).requires_grad_()
+    (grad,) = torch.autograd.grad(ok.max_pool2d(x, 20).sum(), x)
+    assert torch.equal(grad.bool(), x == x.amax((1, 2), keepdim=True))
+
+
+def test_pool_into_a_pair(device):
+    x = random(3, 9, 9, device=device)
+    expected = torch.nn.functional.max_pool2d(x, 3, return_indices=True)
+    out = tuple(torch.empty_like(each.mT.contiguous()).mT for each in expected)
+    ok.max_pool2d(x, 3, return_indices=True, out=out)
+    assert all(map(torch.equal, out, expected))
+
+
+def test_the_longest_kernel(device):
+    signal, kernel = random(70_000, device=device), random(65_536, device=device, seed=1)
+    expected = (signal.double().unfold(0, 65_536, 97) * kernel).sum(1)
+    torch.testing.assert_close(
+        ok.correlate(signal, kernel)[::97].double(), expected, rtol=0, atol=2e-3
+    )
+    with pytest.raises(ok.OpkilnError, match="at most 65536"):
+        ok.correlate(signal, signal[:65_537])
+
+
+def test_a_nan_spoils_only_its_windows_in_the_fft(device):
+    signal = random(30_000, device=device)
+    signal[12_345] = math.nan
+    y = ok.correlate(signal, random(1001, device=device), variant="fft")
+    assert y.isnan().nonzero().flatten().tolist() == list(range(11_345, 12_346))

@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 from helpers import BY_NAME, assert_right, random
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import opkiln as ok
@@ -45,17 +45,51 @@ def test_add_broadcasts(device, data, shape):
     assert ok.add(a, b).is_contiguous() == torch.add(a, b).is_contiguous()
 
 
-@pytest.mark.parametrize("name", ["softmax", "reverse"])
+@pytest.mark.parametrize("name", ["softmax", "reverse", "cumsum"])
 @given(data=st.data(), shape=shapes())
 def test_along_any_dimension(device, name, data, shape):
     x, grad = strided(data, shape, device), strided(data, shape, device)
     assert_right(BY_NAME[name], (x, dims(data, shape)), grads=[grad])
 
 
+@pytest.mark.parametrize("name", ["sum", "amax"])
 @given(data=st.data(), shape=shapes(max_rank=4), keepdim=st.booleans())
-def test_sum_over_any_dimensions(device, data, shape, keepdim):
+def test_over_any_dimensions(device, name, data, shape, keepdim):
     chosen = tuple(data.draw(st.sets(st.integers(0, len(shape) - 1))))
-    assert_right(BY_NAME["sum"], (strided(data, shape, device), chosen, keepdim))
+    assert_right(BY_NAME[name], (strided(data, shape, device), chosen, keepdim))
+
+
+@given(data=st.data(), shape=shapes(min_rank=2), offset=st.integers(-6, 6))
+def test_trace_over_any_axes(device, data, shape, offset):
+    axis1, axis2, *_ = data.draw(st.permutations(range(len(shape))))
+    x = strided(data, shape, device)
+    assert_right(BY_NAME["trace"], (x, offset, axis1, axis2 - len(shape)))
+    expected = x.cpu().numpy().trace(offset, axis1, axis2)
+    assert ok.trace(x, offset, axis1, axis2).shape == expected.shape
+
+
+@given(data=st.data(), shape=shapes(max_rank=2))
+def test_correlate(device, data, shape):
+    kernel = strided(data, (data.draw(st.integers(1, shape[-1])),), device)
+    assert_right(BY_NAME["correlate"], (strided(data, shape, device), kernel))
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(data=st.data(), ceil_mode=st.booleans(), with_indices=st.booleans())
+def test_max_pool2d_with_any_window(device, data, ceil_mode, with_indices):
+    def pair(low, high):
+        return data.draw(st.integers(low, high)), data.draw(st.integers(low, high))
+
+    size, stride, dilation = (
+        pair(1, 4),
+        pair(1, 3),
+        data.draw(st.sampled_from([(1, 1), (1, 1), (2, 3)])),
+    )
+    padding = tuple(data.draw(st.integers(0, side // 2)) for side in size)
+    x = strided(data, (2, data.draw(st.sampled_from([1, 3, 8])), *pair(10, 19)), device)
+    x._base.round_()  # for ties
+    op = BY_NAME["max_pool2d.indices" if with_indices else "max_pool2d.taps"]
+    assert_right(op, (x, size, stride, padding, dilation, ceil_mode))
 
 
 @given(data=st.data(), shape=shapes(min_rank=2))
@@ -71,10 +105,11 @@ def test_transpose_and_swiglu(device, data, shape):
         ok.silu,
         ok.softmax,
         ok.reverse,
+        lambda x, **out: ok.cumsum(x, 0, **out),
         lambda x, **out: ok.sum(x, 0, **out),
         lambda x, **out: ok.interleave(x, x, **out),
     ],
-    ids=["copy", "silu", "softmax", "reverse", "sum", "interleave"],
+    ids=["copy", "silu", "softmax", "reverse", "cumsum", "sum", "interleave"],
 )
 @given(data=st.data(), shape=shapes())
 def test_out_with_any_strides_writes_only_its_elements(device, function, data, shape):

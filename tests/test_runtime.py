@@ -42,7 +42,7 @@ def test_the_thread_count_does_not_change_a_result():
     try:
         for threads in (1, 3):
             torch.set_num_threads(threads)
-            results.append([ok.sum(x), ok.softmax(x), ok.silu(x)])
+            results.append([ok.sum(x), ok.softmax(x), ok.silu(x), ok.cumsum(x, 1)])
     finally:
         torch.set_num_threads(before)
     assert all(map(torch.equal, *results))
@@ -106,7 +106,11 @@ def test_more_than_2_to_the_31_elements_on_the_gpu():
     torch.testing.assert_close(ok.softmax(x)[-64:], x[-64:].softmax(-1))
     torch.testing.assert_close(ok.swiglu(x)[-64:], ok.swiglu(x[-64:].clone()))
     torch.testing.assert_close(ok.sum(x, 1)[-64:], x[-64:].sum(1))
+    images = x.view(-1, 8, 64, 64)
+    assert torch.equal(ok.max_pool2d(images, 2)[-2:], torch.max_pool2d(images[-2:], 2))
+    assert torch.equal(ok.correlate(x, x[0, :5])[-8:], ok.correlate(x[-8:].clone(), x[0, :5]))
     x.zero_()[-1, -1] = 100
+    assert ok.amax(x) == ok.cumsum(x.view(-1), 0)[-1] == ok.trace(x, 4096 - len(x)) == 100
     assert ok.sum(x) == 100 and ok.sum(x, 0)[-1] == 100
     assert ok.softmax(x.view(-1))[-1] == 1 and ok.softmax(x, 0)[-1, -1] == 1
 

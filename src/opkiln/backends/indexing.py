@@ -27,11 +27,8 @@ class Index:
 
     @staticmethod
     def covering(tensors: Iterable[TensorInfo]) -> "Index":
-        def reach(info: TensorInfo) -> int:
-            span = sum((n - 1) * abs(s) for n, s in zip(info.shape, info.strides, strict=True))
-            return max(info.numel, span)
-
-        return Index(32 if max(map(reach, tensors)) < _INT32_LIMIT else 64)
+        largest = max(max(info.numel, info.span) for info in tensors)
+        return Index(32 if largest < _INT32_LIMIT else 64)
 
     @property
     def cpp(self) -> str:

@@ -59,9 +59,14 @@ class Gradient:
 
     rule: Callable[[Backward], Sequence[torch.Tensor | None]]
     saves_inputs: bool = False
-    saves_outputs: bool = False  # after the inputs, if both are saved
+    saves_outputs: bool | slice = False  # all of them or some, after any inputs
     # (gradient of the output, *arguments) -> Terms for each input; None: relative error only.
     terms: Callable[..., Sequence[Terms]] | None = None
+
+    def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        which = self.saves_outputs
+        kept = outputs[which] if isinstance(which, slice) else outputs * which
+        return inputs * self.saves_inputs + kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +87,13 @@ class Operator:
     reference: Callable[..., Any] | None = None
     terms: Callable[..., Terms] | None = None  # None: the result is exact
     gradient: Gradient | None = None
+    # The public call for these arguments, where it is not the function named `base`.
+    public: Callable[..., Any] | None = None
     in_place: bool = False  # whether `out=` may be one of the inputs
     autocast_to_float32: bool = False  # under CUDA autocast, as PyTorch's own operator
-    flops_per_element: int = 0  # of the largest tensor; the cost in bytes follows from the shapes
+    flops_per_element: int = 0  # of the largest tensor; the cost in bytes is each tensor once
+    # (backward, *arguments) -> (bytes, flops), or None where the usual cost holds.
+    cost: Callable[..., tuple[int, int] | None] | None = None
     cases: Callable[[Samples], Iterable[Case]] | None = None
     workloads: tuple[Workload, ...] = ()
     # Other libraries' versions: module name -> function of (that module, *arguments).

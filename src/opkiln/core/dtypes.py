@@ -7,7 +7,8 @@ import torch
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 COMPLEX = (torch.complex64, torch.complex128)
-NUMBERS = (*FLOATS, *INTEGERS, torch.bool, *COMPLEX)
+REALS = (*FLOATS, *INTEGERS, torch.bool)
+NUMBERS = (*REALS, *COMPLEX)
 
 # Data movement needs only an element's size, so it takes whatever this PyTorch can store.
 _STORAGE_ONLY = (

@@ -139,8 +139,9 @@ def select(op: Operator, call: Call, name: str | None) -> Variant:
     able = [variant for variant in listed if variant.lack(call) is None]
     if not able:
         first = call.inputs[0]
-        reasons = "; ".join(f"{variant.name!r} needs {variant.lack(call)}" for variant in listed)
-        others = [v.name for v in variants(op, call.target.backend) if v.lack(call) is None]
+        lacks = {variant.name: variant.lack(call) for variant in listed}  # its most general entry's
+        reasons = "; ".join(f"{name!r} needs {lack}" for name, lack in lacks.items())
+        others = {v.name: v for v in variants(op, call.target.backend) if v.lack(call) is None}
         raise NoKernelError(
             f"{op.base}: cannot run {dtype_name(first.dtype)} of shape {first.shape} on backend "
             f"{call.target.backend!r}: {reasons}" + (f"; use {', '.join(others)}" if others else "")

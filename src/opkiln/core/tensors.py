@@ -37,6 +37,12 @@ class TensorInfo:
     def nbytes(self) -> int:
         return self.numel * self.dtype.itemsize
 
+    @property
+    def span(self) -> int:
+        """The elements from its first in memory to its last, gaps included."""
+        steps = ((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return 1 + sum(steps) if self.numel else 0
+
     def is_dense_in(self, order: Sequence[int]) -> bool:
         """Whether the elements fill memory with no gaps, with `order` slowest dimension first."""
         expected = dense(self.shape, self.dtype, order).strides

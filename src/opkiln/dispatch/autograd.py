@@ -63,8 +63,7 @@ def _save(ctx: Any, request: Request, tensors: Arguments, result: Any) -> None:
     ctx.dtypes = [None if t is None else t.dtype for t in tensors]
     ctx.set_materialize_grads(False)
     if gradient := request.op.gradient:
-        inputs = tensors if gradient.saves_inputs else ()
-        ctx.save_for_backward(*inputs, *(as_tuple(result) if gradient.saves_outputs else ()))
+        ctx.save_for_backward(*gradient.saved(tensors, as_tuple(result)))
 
 
 def _backward(ctx: Any, grads: Arguments, saved: Arguments) -> Arguments:

@@ -10,6 +10,7 @@ import torch
 
 from opkiln.core.contract import Operator
 from opkiln.core.errors import OpkilnError
+from opkiln.core.tensors import TensorInfo
 
 _MAX_WORK = 100_000  # bounds the exact test, which is NP-hard; past it, overlap is assumed
 
@@ -69,8 +70,7 @@ def _share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
 def _end(tensor: torch.Tensor) -> int:
     if tensor.is_contiguous():
         return tensor.data_ptr() + tensor.nbytes
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr() + (last + 1) * tensor.element_size()
+    return tensor.data_ptr() + TensorInfo.of(tensor).span * tensor.itemsize
 
 
 def _addresses(tensor: torch.Tensor) -> Any:

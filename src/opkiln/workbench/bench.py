@@ -145,9 +145,10 @@ def _ours(
     tensors, scalars, options = op.signature.split(arguments)
     target = runtime_for(backend, device).target
     default = make_plan(op, target, infos(tensors), scalars, options).variant
-    function = getattr(opkiln, op.base)
+    function = op.public or getattr(opkiln, op.base)
     usual = function if backend == device.type else functools.partial(function, backend=backend)
-    others = [v.name for v in registry.variants(op, backend) if all_variants and v.name != default]
+    names = dict.fromkeys(variant.name for variant in registry.variants(op, backend))
+    others = [name for name in names if all_variants and name != default]
     return [
         (Entry("opkiln", default, default=True), usual),
         *((Entry("opkiln", name), functools.partial(usual, variant=name)) for name in others),
@@ -194,13 +195,14 @@ def _cost(
 ) -> tuple[int, int]:
     """The least traffic, which is each tensor once, and the arithmetic."""
     inputs: list[Tensor] = oracle.tensors_of(op, arguments)
-    read = sum(x.nbytes for x in inputs)
-    written = sum(each.value.numel() * each.dtype.itemsize for each in outputs)
-    nbytes = read + written
+    read = tuple(x.nbytes for x in inputs)
+    written = tuple(each.value.numel() * each.dtype.itemsize for each in outputs)
+    nbytes = sum(read + written)
     if backward and op.gradient:
-        nbytes += read * op.gradient.saves_inputs + written * op.gradient.saves_outputs
+        nbytes += sum(op.gradient.saved(read, written))
     largest = max(x.numel() for x in (*inputs, *(each.value for each in outputs)))
-    return nbytes, op.flops_per_element * largest
+    usual = nbytes, op.flops_per_element * largest
+    return op.cost(backward, *arguments) or usual if op.cost else usual
 
 
 def _memory_shortage(workload: Workload, device: torch.device) -> str | None:

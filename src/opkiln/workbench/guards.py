@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from opkiln.backends.runtime import Allocate
-from opkiln.core.tensors import Shape
+from opkiln.core.tensors import Shape, TensorInfo
 
 _MARGIN = 256  # bytes on each side; a multiple of every alignment
 _POISON = 0xFF  # NaN in every floating dtype
@@ -21,8 +21,7 @@ class Guards(threading.local):
 
     def allocator(self, device: torch.device) -> Allocate:
         def allocate(shape: Shape, strides: Shape, dtype: torch.dtype) -> Tensor:
-            reach = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-            block = _poisoned(0 if 0 in shape else (reach + 1) * dtype.itemsize, device)
+            block = _poisoned(TensorInfo(shape, strides, dtype).span * dtype.itemsize, device)
             self._outputs.append(block)
             return _inside(block, 0, shape, strides, dtype)
 

@@ -105,7 +105,7 @@ def _load(source: Source) -> tuple[Callable[[bytes, int], None], int]:
 
 
 def _find_pool() -> "ctypes.Array[ctypes.c_void_p]":
-    """The `Pool` of parallel.h: the OpenMP runtime that PyTorch uses, or zeros if it has none."""
+    """The `ThreadPool` of parallel.h: PyTorch's OpenMP runtime, or zeros if it has none."""
     names = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
     try:
         library = ctypes.CDLL(torch._C.__file__)  # a look-up in it searches its dependencies

@@ -107,8 +107,4 @@ def _kernel(source: Source, checked: bool) -> device.Kernel:
 
 
 def _reach(info: TensorInfo | None) -> int:
-    """The bytes from a tensor's first element to the end of its last."""
-    if info is None or info.numel == 0:
-        return 0
-    last = sum((size - 1) * stride for size, stride in zip(info.shape, info.strides, strict=True))
-    return (last + 1) * info.dtype.itemsize
+    return 0 if info is None else info.span * info.dtype.itemsize

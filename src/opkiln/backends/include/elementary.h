@@ -71,6 +71,17 @@ template <class T> OK_INLINE T quick_max(T a, T b) { return a > b ? a : b; }
 
 #endif
 
+// The larger of the two, or NaN if either is. V may be a SIMD vector.
+template <class V>
+OK_INLINE V max_or_nan(V a, V b) {
+#if OK_PTX >= 800
+  if constexpr (kSame<V, float>) asm("max.NaN.f32 %0, %1, %2;" : "=f"(b) : "f"(a), "f"(b));
+  if (kSame<V, float>) return b;
+#endif
+  V rest = a > b ? a : b;
+  return a != a ? a : rest;
+}
+
 // e^x in two instructions on a GPU. Its relative error grows with |x|, by as much as rounding x
 // itself would cause, so it suits an x that is already a rounded result.
 template <class T>

@@ -116,6 +116,10 @@ OK_INLINE f16 narrow<f16>(float x) {
 #endif
 }
 
+// Where a long sum of V is carried on the CPU.
+template <class V>
+using Carry = If<kSame<V, float>, double, If<kSame<V, Complex<float>>, Complex<double>, V>>;
+
 // A wide value as the wide type of a dtype it is promoted to, rounded as that dtype would hold it.
 template <class To, class From>
 OK_INLINE Wide<To> promote(From x) {

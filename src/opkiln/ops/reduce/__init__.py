@@ -1,19 +1,20 @@
-"""sum, over any set of dimensions."""
+"""sum and amax, over any set of dimensions."""
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
-from opkiln.core.dtypes import NUMBERS
+from opkiln.core.dtypes import NUMBERS, REALS, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import checked_dim, integers
-from opkiln.ops.pointwise import one_tensor
+from opkiln.ops.arguments import check_alike, checked_dim, integers
+from opkiln.ops.pointwise import elementwise, like_input, one_tensor
 from opkiln.ops.reduce import cpu, cuda
 from opkiln.ops.reduce.reduction import reduced_dims, sum_dtype
 
@@ -34,6 +35,21 @@ def sum(
     """
     dims = () if dim is None else integers("sum", "dim", dim)
     return call(SUM, (x,), (), (dims, keepdim), backend, variant, out)
+
+
+def amax(
+    x: Tensor,
+    /,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The largest element over `dim`, or over everything. NaN wins, and ties share the gradient."""
+    dims = () if dim is None else integers("amax", "dim", dim)
+    return call(AMAX, (x,), (), (dims, keepdim), backend, variant, out)
 
 
 def sum_to_shape(b: Backward, grad: Tensor, shape: Shape) -> Tensor:
@@ -69,6 +85,26 @@ def _kept_as_ones(result: Tensor, shape: Shape, dims: Shape, keepdim: bool) -> T
 def _sum_gradient(b: Backward) -> list[Tensor]:
     (grad,), (shape,) = b.grads, b.shapes
     return [_kept_as_ones(grad, shape, *b.attributes).expand(shape)]
+
+
+def _infer_amax(x: TensorInfo, dims: Shape, keepdim: bool) -> TensorInfo:
+    shape = _result_shape(x, dims, keepdim)
+    for dim in reduced_dims(x.rank, dims):
+        if x.shape[dim] == 0:
+            raise OpkilnError(f"dim {dim} of shape {x.shape} is empty, so it has no maximum")
+    return dense(shape, x.dtype)
+
+
+def _infer_ties(x: TensorInfo, peaks: TensorInfo, dims: Shape, keepdim: bool) -> TensorInfo:
+    check_alike(peaks, _infer_amax(x, dims, keepdim))
+    return dense(peaks.shape, widened(x.dtype))
+
+
+def _amax_gradient(b: Backward) -> list[Tensor]:
+    (grad,), (x, peaks), (shape,) = b.grads, b.saved, b.shapes
+    ties = b.run(AMAX_TIES, x, peaks, *b.attributes)
+    spread = (_kept_as_ones(each, shape, *b.attributes) for each in (peaks, grad, ties))
+    return [b.run(AMAX_GRAD, x, *spread)]
 
 
 def _sum_terms(x: Tensor, dims: Shape, keepdim: bool) -> Terms:
@@ -127,6 +163,25 @@ def _sum_cases(samples: Samples) -> Iterator[Case]:
         yield Case("partial sums past float16", (x, (1,), False), exact=True)
 
 
+def _amax_cases(samples: Samples) -> Iterator[Case]:
+    yield from _shape_cases(samples)
+    for label, x, dim in [
+        ("the peak last in one long row", spiked(samples, 300_001), 0),
+        ("the peak first in long rows", spiked(samples, 70_001, 3).T.flip(1), 1),
+        ("ties in long columns", spiked(samples.of(torch.float32), 20_001, 16).clamp(max=1), 0),
+    ]:
+        yield Case(label, (x.to(samples.dtype).contiguous(), (dim,), False))
+    if samples.dtype.is_signed:
+        x = (-1 - spiked(samples.of(torch.float32), 1031, 5)).to(samples.dtype)
+        yield Case("all negative", (x, (0,), True))
+    if samples.dtype.is_floating_point:
+        yield Case("NaN and infinity, down", (samples.non_finite().view(19, 7), (0,), False))
+        x = samples.random(4, 1031)
+        x[0, 0] = x[1, 517] = x[2, -1] = math.nan
+        x[3] = -math.inf
+        yield Case("NaN and infinity, along", (x, (1,), False))
+
+
 def _workloads() -> tuple[Workload, ...]:
     everything, down = one_tensor((), False), one_tensor((0,), False)
     return (
@@ -158,4 +213,33 @@ SUM = declare(
     ),
     cuda=cuda.variants("Sum"),
     cpu=cpu.variants("Sum"),
+)
+AMAX = declare(
+    Operator(
+        "amax",
+        "(Tensor x, int[] dim, bool keepdim) -> Tensor",
+        _infer_amax,
+        dtypes=REALS,
+        reference=torch.amax,
+        terms=lambda *_: Terms(),
+        gradient=Gradient(_amax_gradient, saves_inputs=True, saves_outputs=True),
+        flops_per_element=1,
+        cases=_amax_cases,
+        workloads=_workloads(),
+    ),
+    cuda=cuda.variants("Max"),
+    cpu=cpu.variants("Max"),
+)
+AMAX_TIES: Operator = declare(
+    Operator(
+        "amax_grad.ties", "(Tensor x, Tensor peaks, int[] dim, bool keepdim) -> Tensor", _infer_ties
+    ),
+    cuda=cuda.variants("Ties"),
+    cpu=cpu.variants("Ties"),
+)
+AMAX_GRAD: Operator = declare(
+    Operator(
+        "amax_grad", "(Tensor x, Tensor peaks, Tensor grad, Tensor ties) -> Tensor", like_input
+    ),
+    **elementwise(Path(__file__).with_name("reduction.h"), "AmaxGrad"),
 )

@@ -7,10 +7,11 @@
 
 namespace ok {
 
-// r.kept counts vectors, and `y_step` lies between the results of one.
+// r.kept counts vectors, and `steps` lie between the results of one.
 template <int kThreads, int kAcross, int kWidth, int kUnroll, class R>
-__global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Index y_step) {
+__global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Offsets steps) {
   using Index = typename R::Index;
+  using Value = typename R::Value;
   using Run = Vector<typename R::Input, kWidth>;
   constexpr int kDown = kThreads / kAcross;
   int across = threadIdx.x % kAcross, down = threadIdx.x / kAcross;
@@ -20,29 +21,30 @@ __global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Inde
   auto* x = r.x + offsets[1];
   Index terms = exists ? r.reduced.count : 0;
 
-  typename R::Value totals[kWidth];
+  Value totals[kWidth];
+  typename R::Lift lifts[kWidth];
 #pragma unroll
-  for (auto& total : totals) total = R::identity();
+  for (int i = 0; i < kWidth; ++i) totals[i] = R::identity(), lifts[i] = r.lifter(offsets, steps, i);
   constexpr Index kStep = kDown * kUnroll;
   for (Index first = blockIdx.y * kStep + down; first < terms; first += gridDim.y * kStep) {
     Run runs[kUnroll];
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
-      runs[u] = Run::all(R::neutral_term());
+      runs[u] = Run::all(Wide<typename R::Input>(R::padding()));
       if (first + u * kDown < terms) runs[u] = Run::load(x + r.reduced.offsets(first + u * kDown)[0]);
     }
     // A batch is added up by itself first, which shortens the chain that rounding errors grow along.
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
-      auto batch = R::lift(runs[0].unpack()[i]);
+      auto batch = lifts[i](Value(runs[0].unpack()[i]));
 #pragma unroll
-      for (int u = 1; u < kUnroll; ++u) batch = R::combine(batch, R::lift(runs[u].unpack()[i]));
+      for (int u = 1; u < kUnroll; ++u) batch = R::combine(batch, lifts[i](Value(runs[u].unpack()[i])));
       totals[i] = R::combine(totals[i], batch);
     }
   }
 
   if constexpr (kDown > 1) {
-    __shared__ typename R::Value shared[kWidth][kThreads];
+    __shared__ Value shared[kWidth][kThreads];
 #pragma unroll
     for (int half = kDown / 2; half > 0; half /= 2) {
 #pragma unroll
@@ -58,7 +60,7 @@ __global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Inde
   }
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) {
-    if (exists && down == 0) r.store(offsets[0] + i * y_step, blockIdx.y, totals[i]);
+    if (exists && down == 0) r.store(offsets[0] + i * steps[0], blockIdx.y, totals[i]);
   }
 }
 

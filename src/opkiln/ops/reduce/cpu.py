@@ -1,4 +1,4 @@
-"""The CPU variant of a reduction."""
+"""The CPU variants of a reduction, best first."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +10,9 @@ from opkiln.ops.reduce.reduction import Reduction
 
 _KERNELS = (Path(__file__).with_name("simd.cpp"),)
 _STRIP = 1024
-_SHORT_RUN = 16
+_SHORT_RUN = 4
 # Parts depend on the shape alone, so that the number of threads never changes a result.
-_ITEMS = 64
+_ITEMS = 32
 _ELEMENTS_PER_PART = 2**16
 _TERMS_PER_PART = 256
 
@@ -24,9 +24,14 @@ def variants(combiner: str) -> list[Variant]:
         items = kept.in_steps_of(_STRIP).count if _goes_across(reduction) else kept.count
         most = min(terms // _TERMS_PER_PART, terms * kept.count // (items * _ELEMENTS_PER_PART))
         parts = max(1, min(most, ceil_div(_ITEMS, items)))
-        return reduction.in_parts(parts, call.scratch(), _launch, lambda r: _launch(r, 1))
+        return reduction.in_parts(parts, call.scratch(), launch)
 
-    return [Variant("simd", simd)]
+    def naive(call: Call) -> Work:
+        reduction = replace(Reduction.of(call, combiner), index=INDEX64)
+        kind, argument = reduction.encode(reduction.kept, reduction.reduced)
+        return Work((Launch(Source(_KERNELS, instance("reduce_naive", kind)), (argument,)),))
+
+    return [Variant("simd", simd), Variant("naive", naive)]
 
 
 def _goes_across(reduction: Reduction) -> bool:
@@ -36,7 +41,7 @@ def _goes_across(reduction: Reduction) -> bool:
     return length < _SHORT_RUN <= breadth
 
 
-def _launch(reduction: Reduction, parts: int) -> Launch:
+def launch(reduction: Reduction, parts: int = 1) -> Launch:
     kept, reduced = reduction.kept, reduction.reduced
     if _goes_across(reduction):
         kind, argument = reduction.encode(kept.in_steps_of(_STRIP), reduced)

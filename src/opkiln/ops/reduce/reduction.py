@@ -28,33 +28,41 @@ class Reduction:
     y_dtype: torch.dtype
     x: Buffer
     x_dtype: torch.dtype
-    x_misalignment: int  # in elements
-    kept: Space  # strides of y, then of x; in x's memory order
+    kept: Space  # strides of y, x and the peaks; in x's memory order
     reduced: Space
     index: Index
+    x_misalignment: int = 0  # in elements
     part_step: int = 0
 
     @staticmethod
     def of(call: Call, combiner: str) -> "Reduction":
-        (x,), (y,), (dims, keepdim) = call.inputs, call.outputs, call.options
+        """The first input is x. The combiner "Ties" has its peaks as the second."""
+        x, peaks, (y,), (dims, keepdim) = (
+            call.inputs[0],
+            call.inputs[1:],
+            call.outputs,
+            call.options,
+        )
         reduced = reduced_dims(x.rank, dims)
         kept = [dim for dim in range(x.rank) if dim not in reduced]
-        y_strides = [y.strides[dim] for dim in kept] if keepdim else y.strides
 
-        def of_x(chosen: Shape | list[int]) -> tuple[list[int], list[int]]:
-            return [x.shape[dim] for dim in chosen], [x.strides[dim] for dim in chosen]
+        def at(dims: Shape | list[int], values: Shape) -> list[int]:
+            return [values[dim] for dim in dims]
 
-        kept_shape, kept_strides = of_x(kept)
+        y_strides, peak_strides = (
+            at(kept, info.strides) if keepdim else info.strides for info in (y, *(peaks or [y]))
+        )
+        terms = Space.of(at(reduced, x.shape), at(reduced, x.strides))
         return Reduction(
             combiner,
             call.output(),
-            y.dtype,
+            torch.uint8 if y.dtype == torch.bool else y.dtype,
             Buffer(0),
-            x.dtype,
+            torch.uint8 if x.dtype == torch.bool else x.dtype,
+            Space.of(at(kept, x.shape), y_strides, at(kept, x.strides), peak_strides, by=1),
+            terms if x.numel else Space((Axis(0, (1,)),)),
+            Index.covering(call.tensors),
             x.misalignment // x.dtype.itemsize,
-            Space.of(kept_shape, y_strides, kept_strides, by=1),
-            Space.of(*of_x(reduced)) if x.numel else Space((Axis(0, (1,)),)),
-            Index.covering([x, y]),
         )
 
     @property
@@ -65,11 +73,8 @@ class Reduction:
     def results_lie_side_by_side(self) -> bool:
         """Whether memory runs fastest across results, rather than along one result's terms."""
         across, along = self.kept.inner.strides[1], self.reduced.inner.strides[0]
-        return (
-            self.kept.count > 1
-            and across > 0
-            and (self.reduced.count == 1 or not 0 < along < across)
-        )
+        runs_along = self.reduced.count > 1 and 0 < along < across
+        return self.kept.count > 1 and across > 0 and not runs_along
 
     def encode(self, kept: Space, reduced: Space) -> tuple[str, Struct]:
         """The C++ type and the argument, with the two spaces as the kernel walks them."""
@@ -77,34 +82,32 @@ class Reduction:
         reduced_type, reduced_argument = reduced.encode(self.index)
         combiner = instance(self.combiner, cpp_type(self.value_dtype))
         types = (cpp_type(self.y_dtype), cpp_type(self.x_dtype), kept_type, reduced_type)
-        argument = struct(
-            self.y, self.x, kept_argument, reduced_argument, self.index(self.part_step)
-        )
+        pointers = (self.y, self.x, Buffer(1) if self.combiner == "Ties" else self.x)
+        argument = struct(*pointers, kept_argument, reduced_argument, self.index(self.part_step))
         return instance("Reduction", combiner, *types), argument
 
     def in_parts(
-        self,
-        parts: int,
-        scratch: Buffer,
-        first: Callable[["Reduction", int], Launch],
-        second: Callable[["Reduction"], Launch],
+        self, parts: int, scratch: Buffer, launch: Callable[["Reduction", int], Launch]
     ) -> Work:
-        """`first` reduces each part into scratch, and `second` the parts in a fixed order."""
+        """Reduce each part into scratch, and then the parts, in a fixed order."""
         if parts == 1:
-            return Work((first(self, 1),))
+            return Work((launch(self, 1),))
         into, out_of, count = [], [], 1
-        for size, (y_stride, x_stride) in self.kept.axes:
-            into.append(Axis(size, (count, x_stride)))
-            out_of.append(Axis(size, (y_stride, count)))
+        for size, (y_stride, x_stride, peak_stride) in self.kept.axes:
+            into.append(Axis(size, (count, x_stride, peak_stride)))
+            out_of.append(Axis(size, (y_stride, count, 0)))
             count *= size
         dtype = self.value_dtype
         partial = replace(self, y=scratch, y_dtype=dtype, kept=Space(tuple(into)), part_step=count)
-        final = replace(
-            self,
-            x=scratch,
-            x_dtype=dtype,
-            x_misalignment=0,
-            kept=Space(tuple(out_of)),
-            reduced=Space((Axis(parts, (count,)),)),
-        )
-        return Work((first(partial, parts), second(final)), (count * parts * dtype.itemsize,))
+        combiner = "Sum" if self.combiner == "Ties" else self.combiner
+        spaces = Space(tuple(out_of)), Space((Axis(parts, (count,)),))
+        final = Reduction(combiner, self.y, self.y_dtype, scratch, dtype, *spaces, self.index)
+        return Work((launch(partial, parts), launch(final, 1)), (count * parts * dtype.itemsize,))
+
+
+def sum_of_parts(
+    y: Buffer, dtype: torch.dtype, scratch: Buffer, parts: int, count: int
+) -> Reduction:
+    """For other operators: add up `parts` dense arrays of `count` wide values each."""
+    spaces = Space((Axis(count, (1, 1, 0)),)), Space((Axis(parts, (count,)),))
+    return Reduction("Sum", y, dtype, scratch, widened(dtype), *spaces, Index(64))

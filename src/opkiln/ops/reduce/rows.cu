@@ -8,19 +8,12 @@
 
 namespace ok {
 
-template <class R>
-struct AcrossLanes {
-  template <int kLanes, class Value>
-  static OK_INLINE Value across(Value own) {
-    return warp_reduce<kLanes>(own, [](Value a, Value b) { return R::combine(a, b); });
-  }
-};
-
 // r.reduced counts vectors. If kRagged, the terms are instead one dense run of `length` elements
 // that may start and end inside a vector, and the first 2 kWidth lanes take those ends.
 template <int kThreads, int kLanes, int kWidth, int kUnroll, bool kRagged, class R>
 __global__ void __launch_bounds__(kThreads) reduce_rows(R r, typename R::Index length) {
   using Index = typename R::Index;
+  using Value = typename R::Value;
   using Run = Vector<typename R::Input, kWidth>;
   Index result = Index(blockIdx.x) * (kThreads / kLanes) + threadIdx.x / kLanes;
   int lane = threadIdx.x % kLanes;
@@ -29,14 +22,15 @@ __global__ void __launch_bounds__(kThreads) reduce_rows(R r, typename R::Index l
   auto* x = r.x + offsets[1];
   Index vectors = exists ? r.reduced.count : 0;
 
-  typename R::Value totals[kWidth];
+  auto lift = r.lifter(offsets);
+  Value totals[kWidth];
 #pragma unroll
   for (auto& total : totals) total = R::identity();
   if (kRagged && exists) {
     Index head = -(u64(x) / sizeof(*x)) % kWidth;
     vectors = (length - head) / kWidth;
     Index edge = lane < head ? lane : lane + vectors * kWidth;
-    if (blockIdx.y == 0 && edge < length) totals[0] = R::lift(widen(x[edge]));
+    if (blockIdx.y == 0 && edge < length) totals[0] = lift(Value(widen(x[edge])));
     x += head;
   }
 
@@ -44,7 +38,7 @@ __global__ void __launch_bounds__(kThreads) reduce_rows(R r, typename R::Index l
   auto add = [&](Run run) {
     auto values = run.unpack();
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) totals[i] = R::combine(totals[i], R::lift(values[i]));
+    for (int i = 0; i < kWidth; ++i) totals[i] = R::combine(totals[i], lift(Value(values[i])));
   };
   constexpr Index kStep = kLanes * kUnroll;
   Index first = blockIdx.y * kStep + lane;
@@ -69,7 +63,7 @@ __global__ void __launch_bounds__(kThreads) reduce_rows(R r, typename R::Index l
 #pragma unroll
     for (int i = 0; i < half; ++i) totals[i] = R::combine(totals[i], totals[i + half]);
   }
-  auto total = group_reduce<kLanes, AcrossLanes<R>>(totals[0]);
+  auto total = group_reduce<kLanes, Combining<R>>(totals[0]);
   if (exists && lane == 0) r.store(offsets[0], blockIdx.y, total);
 }
 

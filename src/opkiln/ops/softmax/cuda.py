@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two, power_of_two_from
+from opkiln.backends.indexing import Index, Space, ceil_div, power_of_two_from
 from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
 from opkiln.core.registry import Call, Variant
-from opkiln.core.tensors import ALIGNMENT
-from opkiln.ops.softmax.rows import Rows
+from opkiln.ops.rows import Rows
+from opkiln.ops.softmax.rows import encode
 
 THREADS = 256
 _SMALLEST_BLOCK = 128
@@ -28,19 +28,10 @@ class _Vectors(NamedTuple):
 
     @staticmethod
     def of(rows: Rows) -> "_Vectors":
-        widest = ALIGNMENT // rows.itemsize
-        # Where rows start, in elements: the first one, and the steps to the others.
-        starts = [tuple(info.misalignment // rows.itemsize for info in rows.tensors)]
-        starts += [axis.strides for axis in rows.space.axes if axis.size > 1]
-        aligned = common_power_of_two(widest, rows.length, *(s for each in starts for s in each))
-        alike = common_power_of_two(widest, *(s - each[0] for each in starts for s in each))
-        if set(rows.steps) != {1}:
-            width = 1
-        else:
-            width = alike if rows.length >= 2 * alike * alike else aligned
+        width, ragged = rows.vectors_along()
         held = 32 // (max(4, width * rows.itemsize) // 4) // (len(rows.tensors) - 1)
         count = max(1, rows.length // width)
-        return _Vectors(width, width > aligned, count, min(held, _COUNTS[-1]))
+        return _Vectors(width, ragged, count, min(held, _COUNTS[-1]))
 
     def held(self, threads: int) -> int:
         return next(count for count in _COUNTS if count * threads >= self.in_row)
@@ -57,7 +48,7 @@ def _launch(
     space: Space | None = None,
     cluster: int = 1,
 ) -> Launch:
-    kind, argument = rows.encode(Index.covering(rows.tensors), space)
+    kind, argument = encode(rows, Index.covering(rows.tensors), space)
     source = Source((Path(__file__).with_name(file),), instance(kernel, *parameters, kind))
     return Launch(source, (argument, *extra), (*grid, 1), (threads, 1, 1), cluster)
 
@@ -118,32 +109,26 @@ def _split(call: Call) -> Work:
 
 def _columns(call: Call) -> Work:
     rows = Rows.of(call)
-    inner, *outer = rows.space.axes
-    width = common_power_of_two(
-        ALIGNMENT // rows.itemsize if set(inner.strides) == {1} else 1,
-        *(inner.size, *rows.steps, *(stride for axis in outer for stride in axis.strides)),
-        *(info.misalignment // rows.itemsize for info in rows.tensors),
-    )
-    space = rows.space.in_steps_of(width)
-    held = min(8 // (len(rows.tensors) - 1), power_of_two_from(rows.length))
-    down = power_of_two_from(ceil_div(rows.length, held))
-    a_line = 128 // (width * rows.itemsize)
-    across = max(THREADS // down, min(a_line, power_of_two_from(space.count)))
-    blocks = ceil_div(space.count, across)
-    chunks = ceil_div(rows.length, THREADS // across * held)
-    parts = ceil_div(chunks, ceil_div(chunks, max(1, 4 * call.target.processors // blocks)))
+    cut = rows.cut_across(THREADS, 8 // len(call.inputs), 4 * call.target.processors)
 
     def launch(phase: str, scratch: Argument) -> Launch:
-        parameters = (f"Phase::k{phase}", THREADS, across, width, held)
-        grid = (blocks, parts)
+        parameters = (f"Phase::k{phase}", THREADS, cut.across, cut.width, cut.held)
+        grid = (cut.blocks, cut.parts)
         return _launch(
-            "columns.cu", "softmax_columns", parameters, rows, grid, THREADS, scratch, space=space
+            "columns.cu",
+            "softmax_columns",
+            parameters,
+            rows,
+            grid,
+            THREADS,
+            scratch,
+            space=cut.space,
         )
 
-    if parts == 1:
+    if cut.parts == 1:
         return Work((launch("Whole", constant("Q", 0)),))
     steps = (launch("Summarize", call.scratch()), launch("Finish", call.scratch()))
-    return Work(steps, (blocks * parts * across * width * _SUMMARY_BYTES,))
+    return Work(steps, (cut.partial_results * _SUMMARY_BYTES,))
 
 
 def _row_fits(threads: Callable[[Call], int]) -> Callable[[Call], str | None]:

@@ -33,16 +33,9 @@ struct Held {
     }
   }
 
-  // Left alone, the compiler keeps one pass's widened values for the next, in twice the registers,
-  // and fewer blocks fit. Adding a zero that it cannot see through makes it widen them again.
   OK_INLINE void keep_packed() {
-    if constexpr (sizeof(typename Rows::Stored) == 2 && kWidth > 1) {
 #pragma unroll
-      for (Run& run : inputs) {
-#pragma unroll
-        for (u32& word : run.words.at) word += blockIdx.z;
-      }
-    }
+    for (Run& run : inputs) run.keep_packed();
   }
 
   // map(i) is the function for element i.

@@ -8,14 +8,8 @@
 
 namespace ok {
 
-struct Largest {
-  template <int kLanes, class W>
-  static OK_INLINE W across(W x) { return warp_reduce<kLanes>(x, [](W a, W b) { return quick_max(a, b); }); }
-};
-
-struct Total {
-  template <int kLanes, class W>
-  static OK_INLINE W across(W x) { return warp_reduce<kLanes>(x, [](W a, W b) { return a + b; }); }
+struct Larger {
+  template <class W> static OK_INLINE W combine(W a, W b) { return quick_max(a, b); }
 };
 
 template <int kThreads, class Rows>
@@ -26,11 +20,11 @@ __global__ void softmax_naive(Rows rows) {
 
   W max = -infinity<W>();
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) max = quick_max(max, row.get(1, i));
-  max = group_reduce<kThreads, Largest>(max);
+  max = group_reduce<kThreads, Combining<Larger>>(max);
 
   W sum = 0;
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) sum += exp(row.get(1, i) - max);
-  sum = group_reduce<kThreads, Total>(sum);
+  sum = group_reduce<kThreads, Combining<Plus>>(sum);
 
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, exp(row.get(1, i) - max) / sum);
 }
@@ -44,7 +38,7 @@ __global__ void softmax_grad_naive(Rows rows) {
 
   W dot = 0;
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) dot += row.get(1, i) * row.get(2, i);
-  dot = group_reduce<kThreads, Total>(dot);
+  dot = group_reduce<kThreads, Combining<Plus>>(dot);
 
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, row.get(2, i) * (row.get(1, i) - dot));
 }

@@ -39,7 +39,7 @@ struct SoftmaxRule {
   static OK_INLINE Summary across(Summary own) {
     if (kLanes == 1) return own;
     W max = warp_reduce<kLanes>(own.max, [](W a, W b) { return quick_max(a, b); });
-    return {max, warp_reduce<kLanes>(own.sum * quick_exp(own.max - max), [](W a, W b) { return a + b; })};
+    return {max, Combining<Plus>::across<kLanes>(own.sum * quick_exp(own.max - max))};
   }
 
   struct Map {
@@ -72,7 +72,7 @@ struct SoftmaxGradRule {
   }
 
   template <int kLanes>
-  static OK_INLINE Summary across(W own) { return warp_reduce<kLanes>(own, [](W a, W b) { return a + b; }); }
+  static OK_INLINE Summary across(W own) { return Combining<Plus>::across<kLanes>(own); }
 
   struct Map {
     W dot;

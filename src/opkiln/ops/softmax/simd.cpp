@@ -44,7 +44,9 @@ struct Piece {
     if constexpr (kForward) {
       auto x = [=](i64 i, auto like) { return load_like(like, a + i); };
       W max = fold(n, -kLargest<W>, x, [](auto p, auto q) { return quick_max(p, q); });
+      const T* ahead = row.at(1, begin) + n;
       auto exponential = [=](i64 i, auto like) __attribute__((always_inline)) {
+        __builtin_prefetch(ahead + i, 0, 2);  // memory would idle during this pass
         auto e = exp_without_overflow<W>(x(i, like) - max);
         store_simd(kept + i, e);
         return e;

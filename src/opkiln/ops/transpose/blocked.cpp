@@ -45,7 +45,7 @@ OK_INLINE void transpose_square(T* to, i64 to_stride, const T* from, i64 from_st
 
 template <int kHeight, int kBreadth, class T, class Batch>
 void transpose_blocked(Matrices<T, Batch> m) {
-  constexpr int N = 16 / sizeof(T), kPitch = kHeight + 64 / sizeof(T);
+  constexpr int N = 16 / sizeof(T), kPitch = kHeight + 64 / sizeof(T), kRowsAhead = 8;
   i64 tiles = m.batch.count * m.tiles_down.value * m.tiles_across.value;
   i64 area = smaller<i64>(m.rows, kHeight) * smaller<i64>(m.columns, kBreadth);
   parallel_for(tiles, area, [&](i64 begin, i64 end) {
@@ -56,6 +56,12 @@ void transpose_blocked(Matrices<T, Batch> m) {
       int square_rows = rows / N * N, square_columns = m.x_column_stride == 1 ? columns / N * N : 0;
 
       for (int row = 0; row < square_rows; row += N) {
+        // The hardware's prefetcher does not follow jumps from row to row.
+        for (int ahead = row + kRowsAhead; ahead < row + kRowsAhead + N; ++ahead) {
+          for (int column = 0; column < square_columns; column += 64 / sizeof(T)) {
+            __builtin_prefetch(tile.x + m.in_x(ahead, 0) + column, 0, 2);
+          }
+        }
         for (int column = 0; column < square_columns; column += N) {
           transpose_square(&staged[column][row], kPitch, tile.x + m.in_x(row, 0) + column, m.x_row_stride);
         }

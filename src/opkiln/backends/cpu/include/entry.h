@@ -36,7 +36,7 @@ constexpr auto kEntry = &OK_ENTRY;
 using Entry = decltype(unpacker_of(kEntry));
 
 // Returns how many bytes of arguments ok_run expects.
-extern "C" __attribute__((visibility("default"))) int ok_connect(const Pool* shared) {
+extern "C" __attribute__((visibility("default"))) int ok_connect(const ThreadPool* shared) {
   pool = shared;
   return Entry::end(0);
 }

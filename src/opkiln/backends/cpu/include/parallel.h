@@ -7,13 +7,13 @@
 
 namespace ok {
 
-struct Pool {
+struct ThreadPool {
   void (*run_team)(void (*member)(void*), void* data, unsigned threads, unsigned flags);
   int (*thread_index)();
   int (*thread_count)();
 };
 
-static const Pool* pool;
+static const ThreadPool* pool;
 static int max_threads;
 
 // Waking a thread costs about as much as this many elements of simple work.

@@ -173,14 +173,16 @@ OK_INLINE T fold(i64 n, T identity, Value value, Combine combine) {
   if constexpr (!kIsComplex<T> && !kSame<T, bool>) {
     constexpr int kLanes = kSimdBytes / sizeof(T);
     if (n >= kLanes) {
-      Simd<T> a = Simd<T>{} + identity, b = a, c = a, d = a;  // four chains hide the latency
-      for (; i + 4 * kLanes <= n; i += 4 * kLanes) {
+      // Four chains hide an addition's latency, and four streams keep more of memory busy than one.
+      Simd<T> a = Simd<T>{} + identity, b = a, c = a, d = a;
+      i64 quarter = n / (4 * kLanes) * kLanes;
+      for (; i < quarter; i += kLanes) {
         a = combine(a, value(i, a));
-        b = combine(b, value(i + kLanes, a));
-        c = combine(c, value(i + 2 * kLanes, a));
-        d = combine(d, value(i + 3 * kLanes, a));
+        b = combine(b, value(i + quarter, a));
+        c = combine(c, value(i + 2 * quarter, a));
+        d = combine(d, value(i + 3 * quarter, a));
       }
-      for (; i + kLanes <= n; i += kLanes) a = combine(a, value(i, a));
+      for (i *= 4; i + kLanes <= n; i += kLanes) a = combine(a, value(i, a));
       total = fold_lanes<T, kLanes>(combine(combine(a, b), combine(c, d)), combine);
     }
   }

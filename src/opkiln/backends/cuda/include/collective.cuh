@@ -27,6 +27,19 @@ OK_INLINE T warp_reduce(T value, Combine combine) {
   return value;
 }
 
+// The rule for `group_reduce` of anything with a static `combine`.
+template <class Combiner>
+struct Combining {
+  template <int kLanes, class T>
+  static OK_INLINE T across(T own) {
+    return warp_reduce<kLanes>(own, [](T a, T b) { return Combiner::combine(a, b); });
+  }
+};
+
+struct Plus {
+  template <class T> static OK_INLINE T combine(T a, T b) { return a + b; }
+};
+
 // Combines over each group of kThreads neighbouring threads, where Rule::across<kLanes>(value)
 // combines lanes. The whole block must call it, and must pass a barrier before calling it again.
 template <int kThreads, class Rule, class T>

@@ -55,6 +55,16 @@ struct Vector {
     return packed;
   }
 
+  // Call this between two passes over 16-bit values. Left alone, the compiler keeps the first one's
+  // widened values for the second, in twice the registers, and fewer blocks fit. Adding a zero that
+  // it cannot see through makes it widen them again. The grid must have no z dimension.
+  OK_INLINE void keep_packed() {
+    if constexpr (!kSame<T, Wide<T>> && N > 1) {
+#pragma unroll
+      for (Word& word : words.at) word += blockIdx.z;
+    }
+  }
+
   static OK_INLINE Vector all(Wide<T> value) {
     Array<T, N> elements;
 #pragma unroll

@@ -1,0 +1,73 @@
+// The gradient of max pooling on the CPU. Its output is freshly allocated, and so dense.
+#include "parallel.h"
+#include "pool.h"
+#include "simd.h"
+
+namespace ok {
+
+// One thread owns a band of a plane's rows, and adds each window's gradient to its winner there.
+template <int kBand, class P>
+void pool_grad_rows(P pool) {
+  using Window = typename P::Window;
+  using W = Wide<typename P::Stored>;
+  constexpr i64 kReach = (Window::height - 1) * Window::dilation_down + 1;
+  i64 rows = smaller(pool.height, kBand / pool.width), bands = ceil_div(pool.height, rows);
+
+  parallel_for(pool.images * pool.channels * bands, rows * pool.width, [&](i64 begin, i64 end) {
+    const P p = pool;  // a copy that no store can alias, so its fields stay in registers
+    alignas(64) W buffer[kBand];
+    i64 in_first_window[256];  // each tap's index; far outside for one that no window has
+    for (int tap = 0; P::kTaps && tap < 256; ++tap) {
+      in_first_window[tap] = tap < Window::height * Window::width ? p.index_of(0, 0, tap) : i64(1) << 62;
+    }
+    for (i64 item = begin; item < end; ++item) {
+      i64 top = item % bands * rows, c = item / bands % p.channels, image = item / bands / p.channels;
+      i64 height = smaller(rows, p.height - top), cells = height * p.width;
+      auto* to = p.cells + p.in_cells.at(image, c, top, 0);
+      W* sums = is_direct<typename P::Stored>(p.in_cells.column) ? reinterpret_cast<W*>(to) : buffer;
+      for (i64 i = 0; i < cells; ++i) sums[i] = 0;
+
+      i64 first = larger<i64>(0, top + Window::pad_top - kReach + Window::stride_down) / Window::stride_down;
+      for (i64 oh = first; oh < p.pooled_height && p.top(oh) < top + height; ++oh) {
+        for (i64 ow = 0; ow < p.pooled_width; ++ow) {
+          i64 place = p.winners[p.in_winners.at(image, c, oh, ow)];
+          if (P::kTaps) place = in_first_window[place] + oh * Window::stride_down * p.width + ow * Window::stride_across;
+          place -= top * p.width;
+          if (u64(place) < u64(cells)) sums[place] += widen(p.pooled[p.in_pooled.at(image, c, oh, ow)]);
+        }
+      }
+      if (sums == buffer) scatter(to, p.in_cells.column, sums, cells);
+    }
+  });
+}
+
+// Each pixel gathers from its windows, with SIMD across its channels.
+template <class P>
+void pool_grad_pixels(P pool) {
+  using W = Wide<typename P::Stored>;
+  constexpr int kRun = 256;
+  parallel_for(pool.images * pool.height, pool.width * pool.channels, [&](i64 begin, i64 end) {
+    const P p = pool;
+    alignas(64) W sums[kRun], buffer[kRun];
+    for (i64 row = begin; row < end; ++row) {
+      i64 image = row / p.height, h = row % p.height;
+      for (i64 w = 0; w < p.width; ++w) {
+        for (i64 c = 0; c < p.channels; c += kRun) {
+          i64 n = smaller<i64>(kRun, p.channels - c);
+          for_lanes<W>(n, [&](i64 k, auto like) { store_simd(sums + k, decltype(like){}); });
+          p.for_windows_over(h, w, [&](i64 oh, i64 ow, typename P::Winner own) {
+            auto* winners = p.winners + p.in_winners.at(image, c, oh, ow);
+            const W* grads = read_run(p.pooled + p.in_pooled.at(image, c, oh, ow), p.in_pooled.channel, n, buffer);
+            OK_SIMD for (i64 k = 0; k < n; ++k) {
+              W grad = grads[k];
+              sums[k] += winners[k] == own ? grad : 0;
+            }
+          });
+          scatter(p.cells + p.in_cells.at(image, c, h, w), 1, sums, n);
+        }
+      }
+    }
+  });
+}
+
+}  // namespace ok

@@ -1,0 +1,53 @@
+"""The variants of trace and its gradient, which build the struct in diagonals.h."""
+
+from functools import partial
+from pathlib import Path
+
+from opkiln.backends.indexing import INDEX64, Index, Space, ceil_div, power_of_two_from
+from opkiln.core.dtypes import cpp_type
+from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, instance, struct
+from opkiln.core.registry import Call, Variant
+
+THREADS = 256
+PER_LANE = 4
+
+
+def _plan(kernel: str, call: Call) -> Work:
+    backward, on_gpu = kernel == "trace_grad", call.target.backend == "cuda"
+    sums_slot, matrices_slot = (0, 1) if backward else (1, 0)
+    sums, matrices = call.tensors[sums_slot], call.tensors[matrices_slot]
+    offset, *axes = call.options[-3:]
+    down, across = (axis % matrices.rank for axis in axes)
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(0, min(matrices.shape[down] - row, matrices.shape[across] - column))
+    start = row * matrices.strides[down] + column * matrices.strides[across] if length else 0
+    step = matrices.strides[down] + matrices.strides[across] if length > 1 else 0
+    others = [stride for dim, stride in enumerate(matrices.strides) if dim not in (down, across)]
+    batch = Space.of(sums.shape, sums.strides, others, by=1)
+
+    index = Index.covering(call.tensors) if on_gpu else INDEX64
+    batch_type, batch_argument = batch.encode(index)
+    kind = instance("Diagonals", cpp_type(sums.dtype), cpp_type(matrices.dtype), batch_type)
+    pointers = Buffer(sums_slot), Buffer(matrices_slot)
+    arguments = (struct(*pointers, batch_argument, index(length, start, step)),)
+    if on_gpu:
+        # Matrices that lie side by side do coalesce, if neighbouring threads take one each.
+        side_by_side = batch.inner.strides[1] == 1 and batch.count >= 2**14
+        lanes = 1 if side_by_side else min(1024, power_of_two_from(ceil_div(length, PER_LANE)))
+        threads = max(THREADS, lanes)
+        source = Source(
+            (Path(__file__).with_name("trace.cu"),), instance(kernel, threads, lanes, kind)
+        )
+        launch = Launch(
+            source, arguments, (ceil_div(batch.count, threads // lanes), 1, 1), (threads, 1, 1)
+        )
+    else:
+        source = Source((Path(__file__).with_name("trace.cpp"),), instance(kernel, kind))
+        launch = Launch(source, arguments)
+    return Work((Fill(matrices_slot, matrices.nbytes), launch) if backward else (launch,))
+
+
+FORWARD, BACKWARD = (
+    {backend: [Variant("diagonal", partial(_plan, kernel))] for backend in ("cuda", "cpu")}
+    for kernel in ("trace", "trace_grad")
+)
