@@ -116,6 +116,7 @@ ADD = declare(
             Workload("cuda", (16,), torch.float32, two_tensors),
             Workload("cpu", (16,), torch.float32, two_tensors),
             *on_both(two_tensors, (25_000_000,)),
+            Workload("cpu", (2**24,), torch.float32, two_tensors),
             Workload("cuda", (2**27,), torch.bfloat16, two_tensors),
             Workload("cuda", (16384, 8192), torch.bfloat16, _with_row, "+ a row"),
         ),

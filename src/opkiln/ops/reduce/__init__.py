@@ -187,7 +187,7 @@ def _workloads() -> tuple[Workload, ...]:
     return (
         Workload("cuda", (2**27,), torch.float32, everything),
         Workload("cuda", (32768, 8192), torch.bfloat16, down, "dim 0"),
-        Workload("cpu", (2**22,), torch.float32, everything),
+        Workload("cpu", (2**24,), torch.float32, everything),
         Workload("cpu", (2048, 2048), torch.float32, down, "dim 0"),
     )
 

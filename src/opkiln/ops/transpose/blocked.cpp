@@ -45,7 +45,7 @@ OK_INLINE void transpose_square(T* to, i64 to_stride, const T* from, i64 from_st
 
 template <int kHeight, int kBreadth, class T, class Batch>
 void transpose_blocked(Matrices<T, Batch> m) {
-  constexpr int N = 16 / sizeof(T), kPitch = kHeight + 64 / sizeof(T), kRowsAhead = 8;
+  constexpr int N = 16 / sizeof(T), kPitch = kHeight + 64 / sizeof(T), kRowsAhead = 16;
   i64 tiles = m.batch.count * m.tiles_down.value * m.tiles_across.value;
   i64 area = smaller<i64>(m.rows, kHeight) * smaller<i64>(m.columns, kBreadth);
   parallel_for(tiles, area, [&](i64 begin, i64 end) {

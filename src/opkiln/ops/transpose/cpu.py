@@ -7,7 +7,7 @@ from opkiln.backends.pointwise import Loop
 from opkiln.core.plan import Launch, Source, instance
 from opkiln.ops.transpose.matrices import Matrices
 
-HEIGHT, BREADTH_BYTES = 256, 512
+HEIGHT, BREADTH_BYTES = 512, 256
 
 
 def blocked(loop: Loop) -> Launch:
