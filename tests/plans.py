@@ -36,7 +36,9 @@ def plans_of(op, arguments, arch, variant=None, backward=True):
 
     def run(op, *arguments, variant=variant and f"{variant}?"):
         tensors, scalars, options = op.signature.split(arguments)
-        infos = tuple(TensorInfo.of(x, x.storage_offset() * x.itemsize) for x in tensors)
+        infos = tuple(
+            x if x is None else TensorInfo.of(x, x.storage_offset() * x.itemsize) for x in tensors
+        )
         plans.append(make_plan(op, target, infos, scalars, options, variant))
         outputs = plans[-1].outputs
         return op.signature.result(
@@ -51,8 +53,10 @@ def plans_of(op, arguments, arch, variant=None, backward=True):
     tensors, scalars, options = op.signature.split(arguments)
     if backward and op.gradient and tensors[0].dtype.is_floating_point and tensors[0].itemsize > 1:
         saved = op.gradient.saved(tensors, outputs)
-        shapes, dtypes = tuple(tuple(x.shape) for x in tensors), tuple(x.dtype for x in tensors)
-        needed = (True,) * len(tensors)
+        facts = [
+            (None, None, False) if x is None else (tuple(x.shape), x.dtype, True) for x in tensors
+        ]
+        shapes, dtypes, needed = zip(*facts, strict=True)
         op.gradient.rule(Backward(run, outputs, saved, shapes, dtypes, needed, scalars + options))
     return plans
 

@@ -1,5 +1,7 @@
 """Every variant on its contract's cases: what `opkiln check` runs."""
 
+import re
+
 import pytest
 import torch
 from helpers import OPERATORS
@@ -28,4 +30,4 @@ def test_every_variant_meets_the_rule(op, dtype, backend):
         if verdict.subject.variant is None:
             assert verdict.passed and not verdict.skipped
         else:
-            assert verdict.passed or "or later" in verdict.skip_reason
+            assert verdict.passed or re.search("needs (sm_|one of)", verdict.skip_reason)

@@ -19,7 +19,8 @@ def matrix():
         dtypes = op.dtypes if op.terms else tuple(sizes.values())  # moved data is only a size
         for variant in registry.variants(op, "cuda"):
             lowest = max(variant.min_arch, OLDEST_ARCH)
-            for arch in (a for a in ARCHITECTURES if a >= lowest):
+            newest = variant.max_arch or ARCHITECTURES[-1]
+            for arch in (a for a in ARCHITECTURES if lowest <= a <= newest):
                 for dtype in (d for d in dtypes if d in (variant.dtypes or op.dtypes)):
                     narrow = torch.bfloat16 if torch.bfloat16 in dtypes else torch.float16
                     quick = arch in (lowest, 90) and dtype in (op.dtypes[0], narrow)
@@ -57,6 +58,8 @@ def test_benchmarked_kernels_do_not_spill(op):
 def test_scratch_is_small(op):
     for workload in (w for w in op.workloads if w.device == "cuda"):
         arguments = workload.arguments(MetaSamples(workload.dtype), workload.shape)
+        nbytes = sum(x.nbytes for x in arguments if isinstance(x, torch.Tensor))
+        allowed = 2 * nbytes if op.base in ("matmul", "linear") else nbytes // 100
         for arch in (80, 90):
-            for plan in plans_of(op, arguments, arch):
-                assert sum(plan.scratch) <= arguments[0].nbytes // 100 + 4 * 2**20
+            for plan in plans_of(op, arguments, arch, backward=allowed < nbytes):
+                assert sum(plan.scratch) <= allowed + 4 * 2**20

@@ -34,6 +34,8 @@ RELEASED_SCHEMAS = [
     "interleave(Tensor a, Tensor b",
     "invert_colors(Tensor image",
     "leaky_relu(Tensor x, Scalar negative_slope",
+    "linear(Tensor x, Tensor weight, Tensor? bias, str? activation",
+    "matmul(Tensor a, Tensor b",
     "relu(Tensor x",
     "reshape(Tensor x, SymInt[] shape",
     "reverse(Tensor x, int dim",
@@ -102,7 +104,7 @@ def test_a_gradient_uses_pytorch_for_views_only(op):
     backward = oracle.backward_of(op, torch_op(op), arguments, grads)
     with Recorder() as recorder:
         backward()
-    views = {"view", "slice", "expand", "unsqueeze", "detach", "transpose", "permute", "alias"}
+    views = {"view", "slice", "expand", "unsqueeze", "detach", "transpose", "permute", "alias", "t"}
     assert {name.split(".")[1] for name in recorder.seen if name.startswith("aten")} <= views
 
 

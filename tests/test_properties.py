@@ -74,6 +74,12 @@ def test_correlate(device, data, shape):
     assert_right(BY_NAME["correlate"], (strided(data, shape, device), kernel))
 
 
+@given(data=st.data(), shape=shapes(), n=SIZES)
+def test_matmul(device, data, shape, n):
+    right = data.draw(st.sampled_from([shape[-1:], (shape[-1], n), (*shape[:-2], shape[-1], n)]))
+    assert_right(BY_NAME["matmul"], (strided(data, shape, device), strided(data, right, device)))
+
+
 @settings(max_examples=settings.default.max_examples // 2)
 @given(data=st.data(), ceil_mode=st.booleans(), with_indices=st.booleans())
 def test_max_pool2d_with_any_window(device, data, ceil_mode, with_indices):

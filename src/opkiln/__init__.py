@@ -22,6 +22,7 @@ from opkiln.ops.fnv1a import fnv1a
 from opkiln.ops.glu import geglu, swiglu
 from opkiln.ops.image import invert_colors, rgb_to_grayscale
 from opkiln.ops.interleave import interleave
+from opkiln.ops.matmul import linear, matmul
 from opkiln.ops.max_pool2d import max_pool2d
 from opkiln.ops.reduce import amax, sum
 from opkiln.ops.reverse import reverse
@@ -45,6 +46,8 @@ __all__ = [
     "invert_colors",
     "kernels",
     "leaky_relu",
+    "linear",
+    "matmul",
     "max_pool2d",
     "relu",
     "reshape",

@@ -26,9 +26,10 @@ def matrix():
     """Every portable variant in one dtype. Other dtypes and the defaults are in the full matrix."""
     for op in OPERATORS:
         newer = {v.name for v in registry.variants(op, "cuda") if v.min_arch > ARCH}
+        first = {v.name: (v.dtypes or op.dtypes)[0] for v in registry.variants(op, "cuda")}
         for subject in subjects([op], "cuda", CPU):
             if subject.variant not in newer:
-                quick = subject.variant and subject.dtype == op.dtypes[0]
+                quick = subject.variant and subject.dtype == first[subject.variant]
                 name = f"{op.name}-{subject.variant or 'default'}-{dtype_name(subject.dtype)}"
                 yield pytest.param(subject, id=name, marks=[] if quick else pytest.mark.full)
 
@@ -37,7 +38,7 @@ def matrix():
 def test_every_portable_variant_is_right_and_has_no_errors(subject):
     (verdict,) = check([subject], workers=1)
     assert not verdict.failures
-    assert verdict.passed or subject.dtype != subject.op.dtypes[0]
+    assert verdict.passed or "needs one of" in verdict.skip_reason
 
 
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)

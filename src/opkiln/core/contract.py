@@ -38,6 +38,7 @@ class Workload:
     arguments: Callable[[Samples, Shape], tuple[Any, ...]]
     note: str = ""
     backward: bool = False
+    elements: Callable[[Shape], int] | None = None  # of the largest tensor, if not the shape's
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,10 @@ class Operator:
     gradient: Gradient | None = None
     # The public call for these arguments, where it is not the function named `base`.
     public: Callable[..., Any] | None = None
+    takes_cpu_scalars: bool = False  # 0-d CPU tensors, beside tensors on another device
     in_place: bool = False  # whether `out=` may be one of the inputs
-    autocast_to_float32: bool = False  # under CUDA autocast, as PyTorch's own operator
+    # As PyTorch's own operator: "float32" (on CUDA only), or "lower" for autocast's 16-bit dtype.
+    autocast: str | None = None
     flops_per_element: int = 0  # of the largest tensor; the cost in bytes is each tensor once
     # (backward, *arguments) -> (bytes, flops), or None where the usual cost holds.
     cost: Callable[..., tuple[int, int] | None] | None = None

@@ -7,29 +7,34 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import Argument, Buffer, Constant, Scalar, Struct
+from opkiln.core.plan import Argument, Buffer, Constant, Scalar, Struct, TensorMap
 
+TENSOR_MAP_BYTES = 128
 Pack = Callable[[list[int], Sequence[Any]], bytes]
 
 
 class Layout(NamedTuple):
-    """The argument bytes are `struct.pack("=" + format, *pick(addresses + rest(scalars)))`."""
+    """The argument bytes are `struct.pack("=" + format, *pick(addresses + rest(scalars)))`.
+
+    Where there are `maps`, their encodings stand between the addresses and the rest.
+    """
 
     format: str
     pick: Callable[[list[Any]], tuple[Any, ...]]
     rest: Callable[[Sequence[Any]], list[Any]]
     size: int
+    maps: list[TensorMap]
 
 
 def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
     """A function from (slot addresses, scalars) to the argument bytes, and their length."""
-    layout, pick, rest, size = lay_out(arguments)
+    layout, pick, rest, size, _ = lay_out(arguments)
     pack = struct.Struct("=" + layout).pack
     return lambda addresses, scalars: pack(*pick(addresses + rest(scalars))), size
 
 
 def lay_out(arguments: Sequence[Argument]) -> Layout:
-    blanks: list[Buffer | Scalar] = []
+    blanks: list[Buffer | Scalar | TensorMap] = []
     between = [b""]  # the fixed bytes before, between and after the blanks
     size = 0
     for piece in _pieces(arguments):
@@ -40,13 +45,14 @@ def lay_out(arguments: Sequence[Argument]) -> Layout:
         else:
             blanks.append(piece)
             between.append(b"")
-            size += _alignment(piece)
+            size += TENSOR_MAP_BYTES if isinstance(piece, TensorMap) else _alignment(piece)
             continue
         between[-1] += fixed
         size += len(fixed)
 
-    # A call's values stand in one list: addresses, converted scalars, fixed bytes. The number of
-    # addresses is not known here, so the other two are counted from the end.
+    # A call's values stand in one list: addresses, tensor maps, converted scalars, fixed bytes.
+    # The number of addresses is not known here, so the others are counted from the end.
+    maps = list(dict.fromkeys(blank for blank in blanks if isinstance(blank, TensorMap)))
     numbers = [blank for blank in blanks if isinstance(blank, Scalar)]
     fixed_values: list[Any] = list(between)
     layout = f"{len(between[0])}s"
@@ -55,6 +61,9 @@ def lay_out(arguments: Sequence[Argument]) -> Layout:
         if isinstance(blank, Buffer):
             layout += "Q"
             positions.append(blank.slot)
+        elif isinstance(blank, TensorMap):
+            layout += f"{TENSOR_MAP_BYTES}s"
+            positions.append(maps.index(blank) - len(maps) - len(numbers) - len(between))
         else:
             layout += blank.code
             positions.append(numbers.index(blank) - len(numbers) - len(between))
@@ -66,10 +75,10 @@ def lay_out(arguments: Sequence[Argument]) -> Layout:
         return [_convert(number, scalars[number.index]) for number in numbers] + fixed_values
 
     rest = with_numbers if numbers else lambda scalars: fixed_values
-    return Layout(layout, itemgetter(*positions), rest, size)
+    return Layout(layout, itemgetter(*positions), rest, size, maps)
 
 
-def _pieces(arguments: Sequence[Argument]) -> Iterator[int | bytes | Buffer | Scalar]:
+def _pieces(arguments: Sequence[Argument]) -> Iterator[int | bytes | Buffer | Scalar | TensorMap]:
     """Flatten to fixed bytes, blanks, and integers that mean "pad to a multiple of this"."""
     for argument in arguments:
         yield _alignment(argument)
@@ -85,6 +94,8 @@ def _pieces(arguments: Sequence[Argument]) -> Iterator[int | bytes | Buffer | Sc
 def _alignment(argument: Argument) -> int:
     if isinstance(argument, Struct):
         return max(map(_alignment, argument.fields), default=1)
+    if isinstance(argument, TensorMap):
+        return 64
     return 8 if isinstance(argument, Buffer) else struct.calcsize("=" + argument.code)
 
 

@@ -41,7 +41,18 @@ class Struct:
     fields: tuple["Argument", ...]
 
 
-Argument = Buffer | Scalar | Constant | Struct
+@dataclass(frozen=True)
+class TensorMap:
+    """A recipe for a slot's TMA descriptor with the 128-byte swizzle; dimensions fastest first."""
+
+    slot: int
+    itemsize: int
+    sizes: tuple[int, ...]
+    byte_strides: tuple[int, ...]  # of all dimensions but the first
+    box: tuple[int, ...]
+
+
+Argument = Buffer | Scalar | Constant | Struct | TensorMap
 
 
 def constant(code: str, *values: int | float) -> Constant:

@@ -56,6 +56,7 @@ class Variant:
     layout: str = "strided"
     dtypes: tuple[torch.dtype, ...] | None = None  # None: all of the operator's
     min_arch: int = 0
+    max_arch: int | None = None  # for instructions that later cards dropped
 
     def lack(self, call: Call) -> str | None:
         """Why this variant cannot run the call; None if it can."""
@@ -66,6 +67,8 @@ class Variant:
             return f"{self.layout} tensors"
         if call.target.arch < self.min_arch:
             return f"sm_{self.min_arch} or later (this device is sm_{call.target.arch})"
+        if self.max_arch and call.target.arch > self.max_arch:
+            return f"sm_{self.max_arch} or earlier (this device is sm_{call.target.arch})"
         return self.needs(call) if self.needs else None
 
 

@@ -81,7 +81,7 @@ def _backward(ctx: Any, grads: Arguments, saved: Arguments) -> Arguments:
         saved=saved,
         shapes=tuple(ctx.shapes),
         dtypes=tuple(ctx.dtypes),
-        needed=ctx.needs_input_grad[1:],
+        needed=tuple(ctx.needs_input_grad[1:]),
         attributes=request.scalars + request.options,
     )
     return (None, *request.op.gradient.rule(context))

@@ -18,11 +18,10 @@ from opkiln.dispatch.overlap import check_overlap
 from opkiln.dispatch.planning import check_types, common_device, describe, make_plan
 
 MAX_PLANS = 4096
-_MAX_ALIKE = 4
+_MAX_ALIKE = 8
 
-# A plan bound to a device: what to allocate (outputs, then scratch), the steps, and which of the
-# allocations to return. A plain tuple, because that unpacks fastest.
-Ready = tuple[tuple[tuple[Allocate, Shape, Shape, torch.dtype], ...], tuple[Run, ...], int | slice]
+# A plan bound to a device. Given the tensors' addresses and the scalars, it allocates and runs.
+Ready = Callable[[list[int], Arguments], Any]
 # Whether tensors are like those of an earlier call, whether those required grad, and its plan.
 Shortcut = tuple[Callable[..., bool], bool, Ready]
 
@@ -33,18 +32,6 @@ _plans: OrderedDict[tuple[Any, ...], Ready] = OrderedDict()
 # strides and dispatch keys, which hold the conjugate bit and the thread's modes and transforms.
 shortcuts: OrderedDict[tuple[Any, ...], tuple[Shortcut, ...]] = OrderedDict()
 _allocator_override: Callable[[torch.device], Allocate] | None = None
-
-
-def execute(ready: Ready, addresses: list[int], scalars: Arguments) -> Any:
-    allocations, steps, results = ready
-    fresh = []
-    for allocate, shape, strides, dtype in allocations:
-        tensor = allocate(shape, strides, dtype)
-        fresh.append(tensor)
-        addresses.append(tensor.data_ptr())
-    for run in steps:
-        run(addresses, scalars)
-    return fresh[results]
 
 
 def launch(
@@ -86,7 +73,7 @@ def launch(
         _remember(_plans, key, ready)
     if short_key is not None:
         _leave_shortcut(short_key, tensors, ready)
-    return execute(ready, addresses, scalars)
+    return ready(addresses, scalars)
 
 
 def _remember(cache: OrderedDict[Any, Any], key: tuple[Any, ...], value: Any) -> None:
@@ -167,7 +154,36 @@ def _prepare(
         for info in (*outputs, *(dense((size,), torch.uint8) for size in plan.scratch))
     )
     single = op.signature.returns == "Tensor" and not outs
-    return allocations, steps, 0 if single else slice(len(outputs))
+    return _bind(allocations, steps, 0 if single else slice(len(outputs)))
+
+
+def _bind(
+    allocations: tuple[tuple[Allocate, Shape, Shape, torch.dtype], ...],
+    steps: tuple[Run, ...],
+    results: int | slice,
+) -> Ready:
+    """`allocations` are the outputs and then the scratch, and `results` picks what to return."""
+
+    def ready(addresses: list[int], scalars: Arguments) -> Any:
+        fresh = []
+        for allocate, shape, strides, dtype in allocations:
+            fresh.append(allocate(shape, strides, dtype))
+            addresses.append(fresh[-1].data_ptr())
+        for run in steps:
+            run(addresses, scalars)
+        return fresh[results]
+
+    if (len(allocations), len(steps), results) != (1, 1, 0):
+        return ready
+    ((allocate, shape, strides, dtype),), (run,) = allocations, steps
+
+    def ready_without_loops(addresses: list[int], scalars: Arguments) -> Any:
+        output = allocate(shape, strides, dtype)
+        addresses.append(output.data_ptr())
+        run(addresses, scalars)
+        return output
+
+    return ready_without_loops
 
 
 def forget_plans() -> None:

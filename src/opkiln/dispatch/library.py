@@ -54,20 +54,24 @@ def define(op: Operator) -> None:
     _library.impl(op.name, real, "CompositeExplicitAutograd")
     _library.impl(op.name, with_autograd, "Autograd")
     torch.library.register_fake(f"opkiln::{op.name}", fake, lib=_library)
-    if op.autocast_to_float32:
-        _define_autocast(op, overload)
+    for device in {"float32": ["cuda"], "lower": ["cuda", "cpu"]}.get(op.autocast or "", []):
+        _define_autocast(op, overload, device)
 
 
-def _define_autocast(op: Operator, overload: Any) -> None:
-    excluded = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCUDA)
+def _define_autocast(op: Operator, overload: Any, device: str) -> None:
+    key = f"Autocast{device.upper()}"
+    excluded = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
+    eligible = (torch.float32, torch.float16, torch.bfloat16)
 
-    def in_float32(*arguments: Any, **keywords: Any) -> Any:
-        narrow = (torch.float16, torch.bfloat16)
-        widened = [
-            value.float() if isinstance(value, torch.Tensor) and value.dtype in narrow else value
+    def with_casts(*arguments: Any, **keywords: Any) -> Any:
+        dtype = torch.get_autocast_dtype(device) if op.autocast == "lower" else torch.float32
+        cast = [
+            value.to(dtype)
+            if isinstance(value, torch.Tensor) and value.dtype in eligible
+            else value
             for value in arguments
         ]
         with torch._C._ExcludeDispatchKeyGuard(excluded):
-            return overload(*widened, **keywords)
+            return overload(*cast, **keywords)
 
-    _library.impl(op.name, in_float32, "AutocastCUDA")
+    _library.impl(op.name, with_casts, key)

@@ -43,6 +43,8 @@ def check_types(op: Operator, tensors: Arguments, scalars: Arguments, options: A
             raise _wrong_type(op, name, "a number", value)
         if kind == "int" and not is_integer(value):
             raise _wrong_type(op, name, "an integer", value)
+        if kind == "str?" and not (value is None or isinstance(value, str)):
+            raise _wrong_type(op, name, "a string or None", value)
         if kind == "bool" and not isinstance(value, (bool, numpy.bool_)):
             raise _wrong_type(op, name, "True or False", value)
 

@@ -26,7 +26,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import ALIGNMENT
 from opkiln.dispatch import autograd
-from opkiln.dispatch.direct import execute, launch, launch_into, shortcuts
+from opkiln.dispatch.direct import launch, launch_into, shortcuts
 from opkiln.dispatch.planning import check_out, check_types, common_device
 
 
@@ -48,7 +48,7 @@ def call(
     ):
         return _route(op, tensors, scalars, options, backend, variant, out, None)
     try:
-        key = (op, backend, variant, options, tensors[0].shape)
+        key = (op, backend, variant, options, tensors[0].numel())
         for value in scalars + options:
             key += (type(value),)  # type: ignore[assignment]
         known = shortcuts.get(key, ())
@@ -63,7 +63,7 @@ def call(
                     break
                 addresses.append(address)
             else:
-                return execute(ready, addresses, scalars)
+                return ready(addresses, scalars)
     return _route(op, tensors, scalars, options, backend, variant, out, key)
 
 
@@ -83,6 +83,8 @@ def _route(
     short_key: tuple[Any, ...] | None,
 ) -> Any:
     outs = () if out is None else _checked_outs(op, out)
+    if op.takes_cpu_scalars:
+        tensors = _on_one_device(tensors)
     plain, needs_grad = True, False
     for tensor in tensors + outs:
         if type(tensor) is not Tensor and type(tensor) is not Parameter:
@@ -125,12 +127,21 @@ def _route(
     return out
 
 
+def _on_one_device(tensors: Arguments) -> Arguments:
+    """As in PyTorch, a 0-d tensor on the CPU may join tensors that are anywhere."""
+    away = [t.device for t in tensors if isinstance(t, Tensor) and not t.is_cpu]
+    return tuple(
+        t.to(away[0]) if away and isinstance(t, Tensor) and t.is_cpu and t.dim() == 0 else t
+        for t in tensors
+    )
+
+
 def _is_watched(op: Operator) -> bool:
     return bool(
         _is_torch_function_mode_enabled()
         or _len_torch_dispatch_stack()
         or _is_tracing()
-        or (op.autocast_to_float32 and torch.is_autocast_enabled("cuda"))
+        or (op.autocast and torch._C._is_any_autocast_enabled())
     )
 
 

@@ -134,7 +134,7 @@ def bench(
         ]
     del expected
     if passed:
-        _time(row, passed, device)
+        _time(row, passed, device, workload.dtype if op.autocast == "lower" else torch.float32)
     return row
 
 
@@ -174,13 +174,17 @@ def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Exp
     return entry.status == "ok"
 
 
-def _time(row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device) -> None:
+def _time(
+    row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device, arithmetic: torch.dtype
+) -> None:
+    """`arithmetic` is the dtype whose rate bounds the flops: 16 bits only for tensor cores."""
     jobs = [small_pages()(job) if "small pages" in entry.name else job for entry, job in passed]
     timings = timing.measure(jobs, device)
     # A CPU workload is timed warm, so its limit is a copy that fits the same caches.
     copied = row.bytes if device.type == "cpu" else _GPU_COPY_BYTES
     seconds = max(
-        row.bytes / timing.copy_rate(device, copied), row.flops / timing.flop_rate(device)
+        row.bytes / timing.copy_rate(device, copied),
+        row.flops / timing.flop_rate(device, arithmetic),
     )
     row.limit_us = seconds * 1e6
     of_peers = [t.median for (e, _), t in zip(passed, timings, strict=True) if e.variant is None]
@@ -207,7 +211,7 @@ def _cost(
 
 def _memory_shortage(workload: Workload, device: torch.device) -> str | None:
     per_element = _CHECKING_BYTES_PER_ELEMENT if workload.dtype.itemsize > 1 else 16
-    needed = math.prod(workload.shape) * per_element
+    needed = (workload.elements or math.prod)(workload.shape) * per_element
     if device.type == "cuda":
         torch.cuda.empty_cache()
         free = torch.cuda.mem_get_info(device)[0]

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import torch
 
+from opkiln.core.dtypes import widened
+
 Job = Callable[[], object]
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
@@ -95,8 +97,8 @@ def copy_rate(device: torch.device, nbytes: int) -> float:
 
 
 @functools.cache
-def flop_rate(device: torch.device) -> float:
-    """Operations in a second, in PyTorch's float32 matrix product."""
-    n = 512 if device.type == "cpu" else 4096
-    a = torch.randn(n, n, device=device)
+def flop_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Operations in a second, in PyTorch's matrix product. On the CPU 16 bits count as float32."""
+    n, dtype = (1024, widened(dtype)) if device.type == "cpu" else (4096, dtype)
+    a = torch.randn(n, n, device=device, dtype=dtype)
     return 2 * n**3 / measure([lambda: a @ a], device)[0].median * 1e6

@@ -32,7 +32,7 @@ __global__ void intrinsics(float one, half2* sum) {
   REQUIRE(float(__shfl_xor_sync(~0u, half(int(threadIdx.x)), 1)) == (threadIdx.x ^ 1));
   atomicAdd(sum, pair);
   __shared__ half slots[32];
-  volatile half* slot = slots + threadIdx.x;
+  half* slot = slots + threadIdx.x;
   *slot = __half2float(++a);
   REQUIRE(float(*slot) == 2.5f && __half_raw(a).x == 0x4100);
   __nv_bfloat16 c = __float2bfloat16(257 * one);

@@ -2,9 +2,10 @@
 
 import contextlib
 import ctypes
+import functools
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -12,12 +13,13 @@ import torch
 from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel, nvrtc_version
 from opkiln.backends.runtime import Allocate, Run, allocate_on, quick_allocator
 from opkiln.core.errors import OpkilnError
-from opkiln.core.packing import lay_out
-from opkiln.core.plan import Fill, Launch, Source, Step
+from opkiln.core.packing import TENSOR_MAP_BYTES, lay_out
+from opkiln.core.plan import Fill, Launch, Source, Step, TensorMap
 from opkiln.core.registry import Target
 
 _MAX_ARGUMENT_BYTES = 4096
 _PORTABLE_CLUSTER = 8
+_REMEMBERED_MAPS = 256
 _CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
 # A launch record: CUlaunchConfig (up to the stream, the stream, the rest), the length of the
 # arguments, and the arguments.
@@ -61,6 +63,7 @@ class CudaRuntime:
         # A launch can wait for room in the queue, so only it lets go of the interpreter's lock.
         self._launch_kernel = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
         self._get_context = ctypes.PyDLL("libcuda.so.1").cuCtxGetCurrent
+        self._encode_map = ctypes.PyDLL("libcuda.so.1").cuTensorMapEncodeTiled
         self._call("cuInit", 0)
         self._context = self._call(
             "cuDevicePrimaryCtxRetain", self._call("cuDeviceGet", device.index)
@@ -90,8 +93,12 @@ class CudaRuntime:
     def _prepare_launch(self, step: Launch) -> Run:
         if step.grid[0] >= 2**31 or max(step.grid[1:]) >= 2**16:
             raise OpkilnError(f"{step.source.entry}: the grid {step.grid} is past CUDA's limits")
-        function = ctypes.c_void_p.from_param(int(self._load(step)))
-        layout, pick, rest, size = lay_out(step.arguments)
+        loaded = self._load(step)
+        function = ctypes.c_void_p.from_param(int(loaded))
+        layout, pick, rest, size, maps = lay_out(step.arguments)
+        if maps:  # these come first, on a 64-byte boundary that the parameters need not start on
+            skipped = self._call("cuFuncGetParamInfo", loaded, 0)
+            layout, size = f"{skipped}x{layout}", skipped + size
         fill_record = struct.Struct(_RECORD + layout).pack_into
         geometry = struct.pack("=7I4x", *step.grid, *step.block, step.shared_bytes)
         attributes = struct.pack("=QI4xQ", *self._attributes(step.cluster), size)
@@ -112,7 +119,34 @@ class CudaRuntime:
             if status:
                 self._fail(f"launching {step.source.entry}", status)
 
-        return run
+        encoders = [(recipe.slot, self._encoder(recipe)) for recipe in maps]
+
+        def run_with_maps(addresses: list[Any], scalars: Sequence[Any]) -> None:
+            run(addresses + [encode(addresses[slot]) for slot, encode in encoders], scalars)
+
+        return run_with_maps if maps else run
+
+    def _encoder(self, recipe: TensorMap) -> Callable[[int], bytes]:
+        """From an address to the descriptor. PyTorch's allocator reuses addresses, so most hit."""
+        rank = len(recipe.sizes)
+        # Copies convert nothing, so the unsigned type of the size stands for every dtype.
+        data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]
+        sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))
+        box, steps = ((ctypes.c_uint32 * rank)(*v) for v in (recipe.box, (1,) * rank))
+        # No interleave, the 128-byte swizzle, 256-byte L2 fetches, zeros outside the tensor.
+        settings = (sizes, strides, box, steps, 0, 3, 3, 0)
+
+        @functools.lru_cache(maxsize=_REMEMBERED_MAPS)
+        def encode(address: int) -> bytes:
+            room = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
+            at = ctypes.c_void_p(ctypes.addressof(room) + -ctypes.addressof(room) % 64)
+            with self._current():
+                status = self._encode_map(at, data_type, rank, ctypes.c_void_p(address), *settings)
+            if status:
+                self._fail(f"encoding {recipe}", status)
+            return ctypes.string_at(at, TENSOR_MAP_BYTES)
+
+        return encode
 
     def _load(self, step: Launch) -> Any:
         """The step's function, allowed its shared memory and its cluster."""

@@ -117,7 +117,7 @@ def _activation(
     gradient_terms: Callable[..., list[Terms]] | None = None,
     terms: Callable[..., Terms] = lambda x, *_: Terms(),
     **contract: Any,
-) -> Operator:
+) -> tuple[Operator, Operator]:
     """Declare `name` and `name_grad`, whose functors are `Name` and `NameGrad`."""
     functor = name.title().replace("_", "")
     saved = "y" if saves_output else "x"
@@ -133,8 +133,7 @@ def _activation(
     schema = f"(Tensor x{scalars}) -> Tensor"
     op = Operator(name, schema, _infer, terms=terms, gradient=gradient, in_place=True, **contract)
     declare(op, **elementwise(_FUNCTORS, functor))
-    declare(grad, **elementwise(_FUNCTORS, f"{functor}Grad"))
-    return op
+    return op, declare(grad, **elementwise(_FUNCTORS, f"{functor}Grad"))
 
 
 def _clip_reference(x: Tensor, low: float, high: float) -> Tensor:
@@ -145,7 +144,7 @@ def _clip_reference(x: Tensor, low: float, high: float) -> Tensor:
     )
 
 
-RELU = _activation(
+RELU, RELU_GRAD = _activation(
     "relu",
     saves_output=True,
     reference=torch.relu,
@@ -154,7 +153,7 @@ RELU = _activation(
     workloads=on_both(one_tensor(), (25_000_000,)),
     peers={"flag_gems": lambda gems, x: gems.relu(x)},
 )
-LEAKY_RELU = _activation(
+LEAKY_RELU, _ = _activation(
     "leaky_relu",
     ", Scalar negative_slope",
     reference=F.leaky_relu,
@@ -162,7 +161,7 @@ LEAKY_RELU = _activation(
     cases=_cases((0.01,), (-0.5,)),
     workloads=on_both(one_tensor(0.01), (50_000_000,)),
 )
-SIGMOID = _activation(
+SIGMOID, _ = _activation(
     "sigmoid",
     saves_output=True,
     reference=torch.sigmoid,
@@ -174,7 +173,7 @@ SIGMOID = _activation(
     workloads=on_both(one_tensor(), (50_000_000,)),
     peers={"flag_gems": lambda gems, x: gems.sigmoid(x)},
 )
-SILU = _activation(
+SILU, SILU_GRAD = _activation(
     "silu",
     reference=F.silu,
     terms=lambda x: Terms(x.abs()),
@@ -184,7 +183,7 @@ SILU = _activation(
     workloads=on_both(one_tensor(), (2**27,), torch.bfloat16),
     peers={"flag_gems": lambda gems, x: gems.silu(x)},
 )
-CLIP = _activation(
+CLIP, _ = _activation(
     "clip",
     ", Scalar min, Scalar max",
     reference=_clip_reference,

@@ -35,17 +35,10 @@ def add(
 ) -> Tensor:
     """`a + b`, with PyTorch's broadcasting and type promotion. `b` may be a number."""
     if isinstance(b, Tensor):
-        if isinstance(a, Tensor) and a.is_cpu is not b.is_cpu:
-            a, b = _joining(a, b), _joining(b, a)
         return call(ADD, (a, b), (), (), backend, variant, out)
     if isinstance(b, numpy.generic):
         b = b.item()
     return call(ADD_NUMBER, (a,), (b,), (torch.get_default_dtype(),), backend, variant, out)
-
-
-def _joining(x: Tensor, other: Tensor) -> Tensor:
-    """As in PyTorch, a 0-d tensor on the CPU may be added to a tensor anywhere."""
-    return x.to(other.device) if x.is_cpu and x.dim() == 0 else x
 
 
 def _result(shape: Shape, dtype: torch.dtype, *inputs: TensorInfo) -> TensorInfo:
@@ -109,6 +102,7 @@ ADD = declare(
         gradient=Gradient(
             _gradient, terms=lambda g, *inputs: [broadcast_terms(g.abs(), x) for x in inputs]
         ),
+        takes_cpu_scalars=True,
         in_place=True,
         flops_per_element=1,
         cases=_cases,

@@ -94,9 +94,9 @@ def _reshape_loop(call: Call) -> Loop:
     return moving(x.info.shape, replace(y, strides=dense(x.info.shape, x.info.dtype).strides), x)
 
 
-def _reshape_gradient(b: Backward) -> list[Tensor]:
-    (grad,), (shape,) = b.grads, b.shapes
-    return [grad.view(shape) if _can_view(grad, shape) else b.run(RESHAPE, grad, shape)]
+def reshaped(b: Backward, x: Tensor, shape: Shape) -> Tensor:
+    """`reshape`, for a gradient rule."""
+    return x.view(shape) if _can_view(x, shape) else b.run(RESHAPE, x, shape)
 
 
 def _reshape_cases(samples: Samples) -> Iterator[Case]:
@@ -134,7 +134,7 @@ RESHAPE: Operator = declare(
         _infer_reshape,
         dtypes=EVERY_DTYPE,
         reference=torch.reshape,
-        gradient=Gradient(_reshape_gradient),
+        gradient=Gradient(lambda b: [reshaped(b, b.grads[0], b.shapes[0])]),
         cases=_reshape_cases,
         workloads=on_both(_heads_last, (8, 32, 4096, 128), torch.bfloat16, (2, 8, 256, 64)),
     ),

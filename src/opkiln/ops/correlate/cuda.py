@@ -15,7 +15,7 @@ from opkiln.ops.reduce.reduction import sum_of_parts
 THREADS = 128
 _OUTPUTS = 12  # kOutputs in tiled.cu
 _REDO_THREADS = 32  # small tiles, so that little is redone and it spreads over the device
-_FEWEST_FFT_TAPS = 128
+_FEWEST_FFT_TAPS = 176
 _LEAST_FFT_WORK = 2**27  # multiplications; below it two more launches cost more than they save
 _MOST_PARTIAL_BYTES = 2**22
 

@@ -76,7 +76,7 @@ CUMSUM = declare(
             lambda b: [b.run(CUMSUM_GRAD, *b.grads, *b.attributes)], terms=_gradient_terms
         ),
         in_place=True,
-        autocast_to_float32=True,
+        autocast="float32",
         flops_per_element=1,
         cases=_cases,
         workloads=(

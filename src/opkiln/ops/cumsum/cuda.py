@@ -11,7 +11,6 @@ from opkiln.ops.cumsum.scan import encode
 from opkiln.ops.rows import Rows
 
 THREADS = 256
-COUNT = 8
 _NAIVE_THREADS = 256
 _NULL = constant("Q", 0)
 
@@ -57,7 +56,7 @@ def _single_pass(backwards: bool, call: Call) -> Work:
     rows = Rows.of(call)
     width, ragged = rows.vectors_along()
     vectors = ceil_div(rows.length + (width - 1) * ragged, width)
-    most = COUNT if width * rows.itemsize > 4 else 2 * COUNT
+    most = 8 if width * call.inputs[0].dtype.itemsize > 8 else 16  # up to 32 registers of input
     lanes = min(THREADS, power_of_two_from(ceil_div(vectors, most // 2)))
     lanes = max(lanes, min(8, power_of_two_from(vectors + 1) // 2))  # to cover whole sectors
     count = next(n for n in (1, 2, 3, 4, 6, 8, 12, 16) if n * lanes >= vectors or n == most)

@@ -24,7 +24,7 @@ OK_INLINE Value scan_lanes(Value own, Value& total) {
 
 // kLevels is 0 where a row is one tile. Otherwise `ticket` is followed by each row's posts.
 template <int kThreads, int kLanes, int kWidth, int kCount, bool kRagged, int kLevels, class S>
-__global__ void __launch_bounds__(kThreads, kRagged || sizeof(typename S::Value) > 4 ? 1 : 1024 / kThreads)
+__global__ void __launch_bounds__(kThreads, kRagged || sizeof(typename S::Value) > 4 || sizeof(typename S::Index) > 4 ? 3 : 4)
 scan_single_pass(S scan, u64* ticket, u32 tiles, u32 posts_per_row) {
   using Value = typename S::Value;
   using Index = typename S::Index;

@@ -11,9 +11,6 @@ from opkiln.core.tensors import ALIGNMENT
 from opkiln.ops.max_pool2d.window import Pool
 
 THREADS = 128
-SPAN = 8  # input rows that a thread's outputs step over, forward
-VECTOR_SPAN = 4
-GRAD_ROWS = 4
 _LARGEST_UNROLLED = 7  # a window's side, and a stride
 
 
@@ -70,7 +67,11 @@ def _tuned(pool: Pool, kernel: str, channels: int, plane: tuple[int, ...], *patc
 def _forward(call: Call) -> Work:
     pool = Pool.of(call)
     channels, plane = _channel_width(pool), pool.pooled.shape[2:]
-    most = max(1, (VECTOR_SPAN if channels > 1 else SPAN) // pool.window.stride[0])
+    # The more that windows overlap, the more a tall patch saves.
+    stride, overlap = pool.window.stride[0], pool.window.size[0] // pool.window.stride[0]
+    most = (
+        (4 if overlap > 1 else 1) if channels > 1 else max(1, (16 if overlap > 1 else 8) // stride)
+    )
     rows = ceil_div(plane[0], ceil_div(plane[0], most))  # so that the last patch is nearly full
     return _tuned(pool, "pool_tuned", channels, plane, rows)
 
@@ -82,7 +83,7 @@ def _backward(call: Call) -> Work:
         rows, columns = (2 if stride <= 2 else 1 for stride in (down, across))
     else:  # the gradient is freshly allocated, so its rows are as aligned as their length
         columns = common_power_of_two(ALIGNMENT // cells.dtype.itemsize, cells.shape[3])
-        rows = down * max(1, GRAD_ROWS * (2 if columns == 1 else 1) // down)
+        rows = down * max(1, (4 if columns == 1 or pool.window.size[0] > 3 else 2) // down)
     return _tuned(pool, "pool_grad_tuned", channels, cells.shape[2:], rows, columns)
 
 

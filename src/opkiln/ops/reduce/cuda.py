@@ -10,7 +10,7 @@ from opkiln.core.tensors import ALIGNMENT
 from opkiln.ops.reduce.reduction import Reduction
 
 THREADS = 256
-ROW_BYTES = 64  # that a thread has in flight
+ROW_BYTES = 128  # that a thread has in flight
 COLUMN_BYTES = 128
 BLOCKS_PER_PROCESSOR = 4
 _ACROSS_BYTES = 512

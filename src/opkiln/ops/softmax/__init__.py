@@ -81,7 +81,7 @@ SOFTMAX = declare(
             terms=_gradient_terms,
         ),
         in_place=True,
-        autocast_to_float32=True,
+        autocast="float32",
         flops_per_element=5,
         cases=_cases,
         workloads=(

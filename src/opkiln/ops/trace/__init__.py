@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
-from opkiln.core.dtypes import NUMBERS
+from opkiln.core.dtypes import COMPLEX, FLOATS, NUMBERS
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
@@ -103,6 +103,7 @@ TRACE_GRAD: Operator = declare(
         "trace_grad",
         "(Tensor grad, SymInt[] shape, int offset, int axis1, int axis2) -> Tensor",
         _infer_grad,
+        dtypes=(*FLOATS, *COMPLEX),
     ),
     **launches.BACKWARD,
 )

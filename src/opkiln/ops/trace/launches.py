@@ -9,7 +9,6 @@ from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, instance, struc
 from opkiln.core.registry import Call, Variant
 
 THREADS = 256
-PER_LANE = 4
 
 
 def _plan(kernel: str, call: Call) -> Work:
@@ -33,7 +32,7 @@ def _plan(kernel: str, call: Call) -> Work:
     if on_gpu:
         # Matrices that lie side by side do coalesce, if neighbouring threads take one each.
         side_by_side = batch.inner.strides[1] == 1 and batch.count >= 2**14
-        lanes = 1 if side_by_side else min(1024, power_of_two_from(ceil_div(length, PER_LANE)))
+        lanes = 1 if side_by_side else min(1024, power_of_two_from(length))
         threads = max(THREADS, lanes)
         source = Source(
             (Path(__file__).with_name("trace.cu"),), instance(kernel, threads, lanes, kind)

@@ -8,20 +8,12 @@ namespace ok {
 template <int kThreads, int kLanes, class D>
 __global__ void __launch_bounds__(kThreads) trace(D diagonals) {
   using Index = typename D::Index;
-  constexpr int kUnroll = 4;
   Index position = Index(blockIdx.x) * (kThreads / kLanes) + threadIdx.x / kLanes;
   bool exists = position < diagonals.batch.count;
   auto diagonal = diagonals[exists ? position : 0];
 
   typename D::Value sum = {};
-  for (Index i = threadIdx.x % kLanes; exists && i < diagonals.length; i += kUnroll * kLanes) {
-    typename D::Value terms[kUnroll] = {};
-#pragma unroll
-    for (int u = 0; u < kUnroll; ++u) {
-      if (i + u * kLanes < diagonals.length) terms[u] = diagonal.get(i + u * kLanes);
-    }
-    sum = sum + ((terms[0] + terms[1]) + (terms[2] + terms[3]));
-  }
+  for (Index i = threadIdx.x % kLanes; exists && i < diagonals.length; i += kLanes) sum = sum + diagonal.get(i);
   sum = group_reduce<kLanes, Combining<Plus>>(sum);
   if (exists && threadIdx.x % kLanes == 0) diagonal.set_sum(sum);
 }

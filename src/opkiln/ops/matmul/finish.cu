@@ -1,0 +1,27 @@
+// Adds up the splits of the inner dimension, always in the same order, and applies the epilogue.
+#include "product.h"
+#include "vector.cuh"
+
+namespace ok {
+
+// A thread takes kWidth neighbours; n is a multiple of that.
+template <int kWidth, class P>
+__global__ void matmul_finish(P p, int splits) {
+  using Index = typename P::Index;
+  Index position = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kWidth, line = position / p.n;
+  if (line >= p.batch.count * p.m) return;
+  auto one = p[line / p.m];
+  Index row = line % p.m, column = position % p.n;
+
+  Array<typename P::W, kWidth> sums = {};
+#pragma unroll 4
+  for (int split = 0; split < splits; ++split) {
+    auto part = Vector<typename P::W, kWidth>::load(p.partial_of(one, split, row, column)).unpack();
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) sums[i] += part[i];
+  }
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) p.finish(one, row, column + i, sums[i]);
+}
+
+}  // namespace ok

@@ -1,0 +1,129 @@
+// 16-bit products on sm_90: TMA feeds wgmma, and no thread touches an operand.
+//
+// Warps have roles. One thread asks the copy engine for tiles, and kGroups warpgroups each multiply
+// 64 rows straight from shared memory; barriers pass the stages back and forth. A block stays for
+// many tiles, so the next one's loads run under this one's epilogue. In a cluster of two, the
+// blocks work one above the other, and each fetches half of b for both.
+#include "persistent.cuh"
+
+namespace ok {
+
+template <class T, int kGroups, int kWidth, int kStages>
+struct HopperShared {
+  Square<T> a[kStages][kGroups], b[kStages][kWidth / 64], c[kGroups][2];
+  Barrier filled[kStages], emptied[kStages];
+};
+
+// A tensor map counts matrices in units of this many elements; see `_tensor_map` in hopper.py.
+template <class Index>
+struct Units { Divisor<Index> c, a, b; };
+
+template <int kGroups, int kWidth, int kStages, int kCluster, bool kAAlongInner, bool kBAlongInner, bool kStoreByTma, class P>
+__global__ void __launch_bounds__(128 * (kGroups + 1), 1)
+matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ TensorMap a_map,
+              const __grid_constant__ TensorMap b_map, P p, Units<typename P::Index> units, u32 tiles, u32 splits) {
+  using T = typename P::Stored;
+  using Index = typename P::Index;
+  constexpr int kHeight = 64 * kGroups, kSquares = kWidth / 64;
+  extern __shared__ __align__(1024) unsigned char memory[];
+  auto& shared = *reinterpret_cast<HopperShared<T, kGroups, kWidth, kStages>*>(memory);
+  int group = __shfl_sync(0xffffffff, threadIdx.x / 128, 0), rank = blockIdx.x % kCluster;
+
+  if (threadIdx.x == 0) {
+    a_map.prefetch(), b_map.prefetch();
+    for (Barrier& barrier : shared.filled) barrier.initialize(1);
+    for (Barrier& barrier : shared.emptied) barrier.initialize(4 * kGroups * kCluster);
+    publish_barriers();
+  }
+  sync_cluster<kCluster>();
+
+  Ring<kStages> ring;
+  if (group == kGroups) {
+    if constexpr (kGroups > 1) give_up_registers<40>();
+    if (threadIdx.x == 128 * kGroups) {
+      for_each_tile<kCluster>(p, kHeight, kWidth, tiles, splits, [&](auto tile, Index, Index begin, Index end) {
+        auto offsets = p.batch.offsets(tile.matrix);
+        int a_matrix = units.a.divide(offsets[1]), b_matrix = units.b.divide(offsets[2]);
+        for (Index k = begin; k < end; k += 64, ring.advance()) {
+          Barrier& filled = shared.filled[ring.stage];
+          shared.emptied[ring.stage].wait(ring.phase ^ 1);
+          filled.expect((kGroups + kSquares) * sizeof(Square<T>));
+#pragma unroll
+          for (int i = 0; i < kGroups; ++i) {
+            shared.a[ring.stage][i].template fetch<kAAlongInner, 1>(a_map, filled, tile.row + 64 * i, k, a_matrix);
+          }
+#pragma unroll
+          for (int own = 0; own < kSquares / kCluster; ++own) {
+            int j = rank * (kSquares / kCluster) + own;
+            shared.b[ring.stage][j].template fetch<kBAlongInner, kCluster>(b_map, filled, tile.column + 64 * j, k, b_matrix);
+          }
+        }
+      });
+    }
+  } else {
+    if constexpr (kGroups > 1) take_registers<232>();
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4, staging = 0;
+    auto release = [&](int stage) {
+      if (lane < kCluster) shared.emptied[stage].template arrive_in<kCluster>(lane);
+    };
+
+    for_each_tile<kCluster>(p, kHeight, kWidth, tiles, splits, [&](auto tile, Index split, Index begin, Index end) {
+      Accumulator<T, kWidth> sums;
+      int previous = 0;
+      for (Index k = begin; k < end; k += 64, previous = ring.stage, ring.advance()) {
+        shared.filled[ring.stage].wait(ring.phase);
+        sums.template multiply<kAAlongInner, kBAlongInner>(shared.a[ring.stage][group], shared.b[ring.stage][0], k > begin);
+        wait_for_products<1>();  // this stage's are running, and the stage before is free
+        if (k > begin) release(previous);
+      }
+      wait_for_products<0>();
+      sums.settle();
+      release(previous);
+
+      auto one = p[tile.matrix];
+      Index top = tile.row + 64 * group;
+      if (top >= p.m) return;
+      if (p.partial) return put_pairs(p, one, split, top, tile.column, sums);
+
+      // The sums leave through shared memory, a square at a time, in two buffers by turns.
+#pragma unroll
+      for (int j = 0; j < kSquares; ++j) {
+        Index left = tile.column + 64 * j;
+        Square<T>& square = shared.c[group][staging ^= 1];
+        float* values = sums.values + 32 * j;
+        if (p.bias) {
+#pragma unroll
+          for (int e = 0; e < 16; ++e) {
+            float bias = p.bias_of(left + e / 2 * 8 + lane % 4 * 2 + e % 2);
+            values[e / 2 * 4 + e % 2] += bias, values[e / 2 * 4 + e % 2 + 2] += bias;
+          }
+        }
+        if (kStoreByTma && threadIdx.x % 128 == 0) wait_for_stores<1>();
+        sync_warpgroup(group);
+#pragma unroll
+        for (int step = 0; step < 4; ++step) {
+          Array<float, 8> results;
+#pragma unroll
+          for (int e = 0; e < 8; ++e) results[e] = P::activate(values[8 * step + e]);
+          stmatrix(square.at(16 * warp + lane % 16, 16 * step + lane / 16 * 8), Vector<T, 8>::pack(results).words.at);
+        }
+        if constexpr (kStoreByTma) {
+          publish_to_copy_engine();
+          sync_warpgroup(group);
+          if (threadIdx.x % 128 == 0) square.store(c_map, left, top, units.c.divide(one.c - p.c));
+        } else {
+          __syncwarp();
+#pragma unroll 8
+          for (int e = 0; e < 32; ++e) {
+            int row = 16 * warp + e / 2, column = e % 2 * 32 + lane;
+            if (top + row < p.m && left + column < p.n) one.c[(top + row) * p.c_row + (left + column) * p.c_column] = *square.at(row, column);
+          }
+        }
+      }
+    });
+    if (kStoreByTma && threadIdx.x % 128 == 0) wait_for_stores<0>();
+  }
+  if constexpr (kCluster > 1) sync_cluster<kCluster>();  // the other block still signals our barriers
+}
+
+}  // namespace ok

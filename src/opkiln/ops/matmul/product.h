@@ -1,0 +1,93 @@
+// c = activation(a b + bias) for each matrix of a batch, with any strides. product.py builds it.
+#pragma once
+#include "elementary.h"
+#include "indexing.h"
+
+namespace ok {
+
+enum class Activation { kNone, kRelu, kSilu, kGelu };
+
+template <class T, class W = Wide<T>>
+struct GeluGrad {
+  OK_INLINE void operator()(W& dx, W dy, W x) const {
+    Normal<W> normal(x);
+    dx = dy * (normal.probability + x * normal.density);
+  }
+};
+
+// One side of a product: a's rows or b's columns, each a line along the inner dimension.
+template <class T, class Index>
+struct Lines {
+  const T* data;
+  Index count, line_step, inner_step;
+  OK_INLINE const T* at(Index line, Index k) const { return data + (line * line_step + k * inner_step); }
+};
+
+// With too few tiles to fill the device, the inner dimension is split. Each split then leaves its
+// sums in `partial`, and `matmul_finish` adds them up in a fixed order.
+template <class T, class Batch, Activation kActivation>
+struct Product {
+  using Stored = T;
+  using W = Wide<T>;
+  using Index = typename Batch::Index;
+
+  T* c;
+  const T *a, *b, *bias;  // bias may be null
+  W* partial;             // [split][matrix][m][n], or null
+  Batch batch;            // strides of c, a and b
+  Index m, n, k, per_split;
+  Index c_row, c_column, a_row, a_inner, b_column, b_inner, bias_step;
+
+  struct One {
+    T* c;
+    Lines<T, Index> a, b;
+    Index matrix;
+  };
+
+  OK_INLINE One operator[](Index matrix) const {
+    auto at = batch.offsets(matrix);
+    return {c + at[0], {a + at[1], m, a_row, a_inner}, {b + at[2], n, b_column, b_inner}, matrix};
+  }
+
+  static OK_INLINE W activate(W x) {
+    if (kActivation == Activation::kRelu) return x < 0 ? 0 : x;
+    if (kActivation == Activation::kSilu) return x * sigmoid<T>(x);
+    if (kActivation == Activation::kGelu) return x * Normal<W>(x).probability;
+    return x;
+  }
+
+  OK_INLINE W bias_of(Index column) const { return bias && column < n ? widen(bias[column * bias_step]) : 0; }
+
+  OK_INLINE W* partial_of(const One& one, Index split, Index row, Index column) const {
+    return partial + ((i64(split) * batch.count + one.matrix) * m + row) * n + column;
+  }
+
+  OK_INLINE void finish(const One& one, Index row, Index column, W sum) const {
+    one.c[row * c_row + column * c_column] = narrow<T>(activate(sum + bias_of(column)));
+  }
+
+  // Takes one split's sum for any element of a tile, inside the matrix or not.
+  OK_INLINE void put(const One& one, Index split, Index row, Index column, W sum) const {
+    if (row >= m || column >= n) return;
+    if (partial) {
+      *partial_of(one, split, row, column) = sum;
+    } else {
+      finish(one, row, column, sum);
+    }
+  }
+
+  struct Tile { Index matrix, row, column; };
+
+  // Tiles go down a band of kBand and then across. Those that run together so form a square, which
+  // needs the fewest lines of a and b in the L2 cache.
+  template <int kBand = 8>
+  OK_INLINE Tile tile(u32 number, int height, int width) const {
+    u32 down = ceil_div<Index>(m, height), across = ceil_div<Index>(n, width);
+    u32 matrix = number / (down * across), within = number % (down * across);
+    u32 first = within / (kBand * across) * kBand, rows = smaller<u32>(kBand, down - first);
+    within -= first * across;
+    return {Index(matrix), Index(first + within % rows) * height, Index(within / rows) * width};
+  }
+};
+
+}  // namespace ok
