@@ -96,6 +96,14 @@ def test_is_refused_with_the_cause(device, bad, words):
     assert torch.equal(x, before)
 
 
+def test_a_tensor_whose_storage_was_freed_is_refused(device):
+    x = random(40, device=device)
+    ok.relu(x)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ok.OpkilnError, match=r"shape \(40,\) has no memory"):
+        ok.relu(x)
+
+
 def test_a_bad_dimension_is_also_an_index_error():
     with pytest.raises(IndexError) as caught:
         ok.reverse(torch.ones(3), 1)

@@ -68,6 +68,8 @@ def test_float32_keeps_infinities_and_nan_in_place():
 def test_an_empty_inner_dimension_gives_zeros_or_the_bias(device):
     x, bias = torch.empty(2, 0, device=device), random(3, device=device)
     assert ok.matmul(x, x.T).tolist() == [[0, 0], [0, 0]]
+    nothing = torch.empty(0, 1, device=device).as_strided((8, 0), (0, 0))
+    assert ok.matmul(nothing, nothing.T).eq(0).all()
     assert torch.equal(ok.linear(x, x.new_empty(3, 0), bias), bias.expand(2, 3))
 
 

@@ -4,10 +4,18 @@
 
 namespace ok {
 
-template <class T> struct Right { OK_INLINE void operator()(T& y, T x) const { y = x * x; } };
-template <class T> struct TooLarge { OK_INLINE void operator()(T& y, T x) const { y = x * x * 1.001f; } };
-template <class T> struct RightGrad { OK_INLINE void operator()(T& dx, T dy, T x) const { dx = 2 * x * dy; } };
-template <class T> struct HalfGrad { OK_INLINE void operator()(T& dx, T dy, T x) const { dx = x * dy; } };
+template <class T> struct Right {
+  OK_INLINE void operator()(T& y, T x) const { y = x * x; }
+};
+template <class T> struct TooLarge {
+  OK_INLINE void operator()(T& y, T x) const { y = x * x * 1.001f; }
+};
+template <class T> struct RightGrad {
+  OK_INLINE void operator()(T& dx, T dy, T x) const { dx = 2 * x * dy; }
+};
+template <class T> struct HalfGrad {
+  OK_INLINE void operator()(T& dx, T dy, T x) const { dx = x * dy; }
+};
 
 enum class Fault { kSkipsTail, kOverruns, kWritesInput };
 

@@ -59,6 +59,14 @@ def launch(
             else:
                 addresses.append(tensor.data_ptr())
                 misalignment = addresses[-1] % ALIGNMENT
+                if (
+                    tensor.numel()
+                    and not tensor.is_meta
+                    and not tensor.untyped_storage().data_ptr()
+                ):
+                    raise OpkilnError(
+                        f"{op.base}: a tensor of shape {tuple(tensor.shape)} has no memory"
+                    )
                 key += (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, misalignment)
                 short_key = None if misalignment else short_key
         ready = _plans.get(key)

@@ -59,7 +59,7 @@ def call(
             addresses = []
             for tensor in tensors:
                 address = tensor.data_ptr()
-                if address % ALIGNMENT:
+                if address % ALIGNMENT or not address:
                     break
                 addresses.append(address)
             else:

@@ -27,15 +27,25 @@ using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-struct u128 { u64 low, high; };
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
+struct u128 {
+  u64 low, high;
+};
+struct f16 {
+  u16 bits;
+};
+struct bf16 {
+  u16 bits;
+};
 
 template <class T>
 struct Complex {
   T real, imag;
-  OK_INLINE Complex operator+(Complex other) const { return {real + other.real, imag + other.imag}; }
-  OK_INLINE Complex operator-(Complex other) const { return {real - other.real, imag - other.imag}; }
+  OK_INLINE Complex operator+(Complex other) const {
+    return {real + other.real, imag + other.imag};
+  }
+  OK_INLINE Complex operator-(Complex other) const {
+    return {real - other.real, imag - other.imag};
+  }
 };
 
 template <class A, class B> constexpr bool kSame = false;
@@ -43,8 +53,12 @@ template <class A> constexpr bool kSame<A, A> = true;
 template <class T> constexpr bool kIsComplex = false;
 template <class T> constexpr bool kIsComplex<Complex<T>> = true;
 
-template <bool kCondition, class A, class B> struct Choose { using Type = A; };
-template <class A, class B> struct Choose<false, A, B> { using Type = B; };
+template <bool kCondition, class A, class B> struct Choose {
+  using Type = A;
+};
+template <class A, class B> struct Choose<false, A, B> {
+  using Type = B;
+};
 template <bool kCondition, class A, class B> using If = typename Choose<kCondition, A, B>::Type;
 
 // The type that arithmetic on T runs in.

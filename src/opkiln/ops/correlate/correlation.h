@@ -1,4 +1,5 @@
-// y[i] = the sum over j of x[i + j - padding] h[j], for each row of a batch. correlation.py builds it.
+// y[i] = the sum over j of x[i + j - padding] h[j], for each row of a batch. correlation.py builds
+// it.
 //
 // For the signal's gradient, x is the incoming gradient between taps - 1 zeros and h is the kernel
 // backwards. For the kernel's gradient, h is the incoming gradient and the rows are summed too.

@@ -1,13 +1,13 @@
 // Long kernels through FFTs, a different one in each SIMD lane, so that no value ever has to move
 // between lanes. fft.h has the method, and how it keeps float32 accuracy.
-#include "direct.h"
 #include "fft.h"
+#include "direct.h"
 
 namespace ok {
 
 template <class W>
 struct Tables {
-  Complex<W> turns[kPoints];     // e^(-2 pi i j / kPoints)
+  Complex<W> turns[kPoints];      // e^(-2 pi i j / kPoints)
   Complex<W> spectra[][kPoints];  // each section of |h|, then each section of h
 };
 
@@ -27,7 +27,8 @@ __attribute__((noinline)) void fft(Complex<V>* z, Complex<V>* spare, const Compl
       for (int j = 0; j < 16; ++j) points[j] = from[t + 256 * j];
       dft16<W>(points);
 #pragma GCC unroll 16
-      for (int j = 0; j < 16; ++j) to[16 * high + low + done * j] = times(points[j], turns[high * j]);
+      for (int j = 0; j < 16; ++j)
+        to[16 * high + low + done * j] = times(points[j], turns[high * j]);
     }
     Complex<V>* filled = to;
     to = from, from = filled;
@@ -59,17 +60,20 @@ void correlate_fft(C c, Tables<typename C::W>* tables) {
         auto row = c[0];
         i64 tap = (first + lane) % sections.count * sections.taps;
         for (int i = 0; i < sections.taps && tap + i < c.taps; ++i) {
-          points.at[i][lane] = first + lane < sections.count ? magnitude(row.tap(tap + i)) : row.tap(tap + i);
+          points.at[i][lane] =
+              first + lane < sections.count ? magnitude(row.tap(tap + i)) : row.tap(tap + i);
         }
       }
       fft(points.z, spare.z, tables->turns);
       for (int i = 0; i < kPoints; ++i) {
-        for (int lane = 0; lane < lanes; ++lane) tables->spectra[first + lane][i] = {points.at[i][lane], points.at[i][kLanes + lane]};
+        for (int lane = 0; lane < lanes; ++lane)
+          tables->spectra[first + lane][i] = {points.at[i][lane], points.at[i][kLanes + lane]};
       }
     }
   });
 
-  // Stretches are paired within a row, so that rows of very different loudness never share a transform.
+  // Stretches are paired within a row, so that rows of very different loudness never share a
+  // transform.
   i64 pairs = ceil_div<i64>(c.outputs, 2 * sections.hop), all = c.batch.count * pairs;
   parallel_for(ceil_div<i64>(all, kLanes), 64 * kPoints, [&](i64 begin, i64 end) {
     Points points, spare, sizes, results;
@@ -87,17 +91,20 @@ void correlate_fft(C c, Tables<typename C::W>* tables) {
       for (int pass = 0; pass < 2 * sections.count; ++pass) {
         bool is_signed = pass >= sections.count;
         int section = pass % sections.count;
-        for (int s = 0; s < kStretches; ++s) stage_samples(lines[s], rows[s], firsts[s] + section * sections.taps, kPoints);
+        for (int s = 0; s < kStretches; ++s)
+          stage_samples(lines[s], rows[s], firsts[s] + section * sections.taps, kPoints);
         constexpr int kLine = 64 / sizeof(W);
         for (int from = 0; from < kPoints; from += kLine) {
           for (int s = 0; s < kStretches; ++s) {
-            for (int i = from; i < from + kLine; ++i) points.at[i][s] = is_signed ? lines[s][i] : magnitude(lines[s][i]);
+            for (int i = from; i < from + kLine; ++i)
+              points.at[i][s] = is_signed ? lines[s][i] : magnitude(lines[s][i]);
           }
         }
         fft(points.z, spare.z, tables->turns);
         Complex<V>* sums = is_signed ? results.z : sizes.z;
         for (int i = 0; i < kPoints; ++i) {
-          auto product = times(Complex<V>{points.z[i].real, -points.z[i].imag}, tables->spectra[pass][i]);
+          auto product =
+              times(Complex<V>{points.z[i].real, -points.z[i].imag}, tables->spectra[pass][i]);
           sums[i] = section ? sums[i] + product : product;
         }
         if (section + 1 == sections.count) fft(sums, spare.z, tables->turns);
@@ -108,15 +115,19 @@ void correlate_fft(C c, Tables<typename C::W>* tables) {
       constexpr int kRedo = 64;
       for (int from = 0; from < sections.hop; from += kRedo) {
         for (int s = 0; s < kStretches; ++s) {
-          W sign = s < kLanes ? 1 : -1, quietest = quietest_trusted<W>(loudest[s % kLanes], c.taps), line[kRedo];
-          i64 first = firsts[s] + from, n = smaller<i64>(smaller(kRedo, sections.hop - from), c.outputs - first);
+          W sign = s < kLanes ? 1 : -1, quietest = quietest_trusted<W>(loudest[s % kLanes], c.taps),
+            line[kRedo];
+          i64 first = firsts[s] + from,
+              n = smaller<i64>(smaller(kRedo, sections.hop - from), c.outputs - first);
           bool trusted = true;
           for (int i = 0; i < n; ++i) {
             trusted &= sign * sizes.at[from + i][s] >= quietest;
             line[i] = sign / kPoints * results.at[from + i][s];
           }
-          if (!trusted) correlate_tile(c, rows[s], first, n);
-          else if (n > 0) scatter(rows[s].y + first * c.y_step, c.y_step, line, n);
+          if (!trusted)
+            correlate_tile(c, rows[s], first, n);
+          else if (n > 0)
+            scatter(rows[s].y + first * c.y_step, c.y_step, line, n);
         }
       }
     }

@@ -22,7 +22,8 @@ class BlockFft {
   }
 
   OK_INLINE void operator()(Complex<float> (&z)[16]) {
-    __shared__ Point shared[16][kFftThreads + 1];  // the padding keeps both exchanges free of conflicts
+    __shared__ Point
+        shared[16][kFftThreads + 1];  // the padding keeps both exchanges free of conflicts
     int high = threadIdx.x / 16, low = threadIdx.x % 16;
     auto exchange = [&](auto to, auto from) {
       __syncthreads();
@@ -33,9 +34,11 @@ class BlockFft {
       for (int j = 0; j < 16; ++j) z[j] = Point(*from(j));
     };
     dft16<float>(z), turn(z, outer_);
-    exchange([&](int j) { return &shared[j][threadIdx.x]; }, [&](int j) { return &shared[high][16 * j + low]; });
+    exchange([&](int j) { return &shared[j][threadIdx.x]; },
+             [&](int j) { return &shared[high][16 * j + low]; });
     dft16<float>(z), turn(z, inner_);
-    exchange([&](int j) { return &shared[low][16 * j + high]; }, [&](int j) { return &shared[j][threadIdx.x]; });
+    exchange([&](int j) { return &shared[low][16 * j + high]; },
+             [&](int j) { return &shared[j][threadIdx.x]; });
     dft16<float>(z);
   }
 
@@ -65,7 +68,8 @@ struct Loudest {
 // Block (s, 0) gives the spectrum of section s of |h|, and block (s, 1) that of h. On the side
 // they clear the marks for `correlate_tiled`.
 template <class C>
-__global__ void __launch_bounds__(kFftThreads) correlate_spectra(C c, Point* spectra, u32* redo, i64 marks) {
+__global__ void __launch_bounds__(kFftThreads)
+    correlate_spectra(C c, Point* spectra, u32* redo, i64 marks) {
   Sections sections(c.taps);
   auto row = c[0];
   Complex<float> z[16];
@@ -76,7 +80,8 @@ __global__ void __launch_bounds__(kFftThreads) correlate_spectra(C c, Point* spe
     z[j] = {blockIdx.y ? h : magnitude(h), 0};
   }
   int block = blockIdx.y * gridDim.x + blockIdx.x;
-  for (i64 i = block * kFftThreads + threadIdx.x; i < marks; i += 2 * gridDim.x * kFftThreads) redo[i] = 0;
+  for (i64 i = block * kFftThreads + threadIdx.x; i < marks; i += 2 * gridDim.x * kFftThreads)
+    redo[i] = 0;
   BlockFft()(z);
 #pragma unroll
   for (int j = 0; j < 16; ++j) spectra[block * kPoints + threadIdx.x + kFftThreads * j] = {z[j]};
@@ -86,7 +91,7 @@ __global__ void __launch_bounds__(kFftThreads) correlate_spectra(C c, Point* spe
 // kOneSection spares the registers of a running sum.
 template <int kRedoTile, bool kOneSection, class C>
 __global__ void __launch_bounds__(kFftThreads, kOneSection ? 3 : 2)
-correlate_fft(C c, const Point* spectra, u32* redo) {
+    correlate_fft(C c, const Point* spectra, u32* redo) {
   using Index = typename C::Index;
   Sections sections(c.taps);
   Index pairs = ceil_div<Index>(c.outputs, 2 * sections.hop), position = blockIdx.x / pairs;
@@ -105,7 +110,8 @@ correlate_fft(C c, const Point* spectra, u32* redo) {
       z[j] = {row.sample(i), row.sample(i + sections.hop)};
     }
 #pragma unroll
-    for (auto& point : z) point = is_signed ? point : Complex<float>{magnitude(point.real), magnitude(point.imag)};
+    for (auto& point : z)
+      point = is_signed ? point : Complex<float>{magnitude(point.real), magnitude(point.imag)};
     fft(z);
     const Point* spectrum = spectra + (is_signed * sections.count + s) * kPoints + threadIdx.x;
 #pragma unroll
@@ -126,7 +132,8 @@ correlate_fft(C c, const Point* spectra, u32* redo) {
       if (i + sections.hop < c.outputs) visit(i + sections.hop, -sums[j].imag);
     }
   };
-  if (is_signed) return for_each_output([&](Index i, float sum) { row.set(i, sum * (1.0f / kPoints)); });
+  if (is_signed)
+    return for_each_output([&](Index i, float sum) { row.set(i, sum * (1.0f / kPoints)); });
 
   float loudest = 0;
 #pragma unroll

@@ -17,7 +17,9 @@ constexpr int kPoints = 4096;  // three passes of radix 16
 struct Sections {
   int count, taps, hop;
   OK_INLINE explicit Sections(int all_taps)
-      : count(ceil_div(all_taps, kPoints / 2 + 1)), taps(ceil_div(all_taps, count)), hop(kPoints + 1 - taps) {}
+      : count(ceil_div(all_taps, kPoints / 2 + 1)),
+        taps(ceil_div(all_taps, count)),
+        hop(kPoints + 1 - taps) {}
 };
 
 // The least size of an output's terms that may stand beside `loudest`. A direct sum of few taps is
@@ -56,7 +58,10 @@ OK_INLINE void dft16(Complex<V> (&z)[16]) {
   z[15] = times(z[15], Turn{-kCos, kSin});
   dft4(z[0], z[1], z[2], z[3]), dft4(z[4], z[5], z[6], z[7]);
   dft4(z[8], z[9], z[10], z[11]), dft4(z[12], z[13], z[14], z[15]);
-  auto swap = [&](int i, int j) { Complex<V> held = z[i]; z[i] = z[j], z[j] = held; };
+  auto swap = [&](int i, int j) {
+    Complex<V> held = z[i];
+    z[i] = z[j], z[j] = held;
+  };
   swap(1, 4), swap(2, 8), swap(3, 12), swap(6, 9), swap(7, 13), swap(11, 14);
 }
 

@@ -57,7 +57,8 @@ OK_INLINE void stage(W* to, int n, Get get) {
   for (int first = threadIdx.x; first < n; first += kUnroll * kThreads) {
     W values[kUnroll];
 #pragma unroll
-    for (int u = 0; u < kUnroll; ++u) values[u] = first + u * kThreads < n ? get(first + u * kThreads) : 0;
+    for (int u = 0; u < kUnroll; ++u)
+      values[u] = first + u * kThreads < n ? get(first + u * kThreads) : 0;
 #pragma unroll
     for (int u = 0; u < kUnroll; ++u) {
       if (first + u * kThreads < n) to[first + u * kThreads] = values[u];
@@ -80,7 +81,8 @@ __global__ void __launch_bounds__(kThreads) correlate_tiled(C c, const u32* redo
   auto row = c[blockIdx.x / tiles];
   Array<W, kOutputs> sums = {};
   // Taps that would meet only padding are left out.
-  Index begin = larger<Index>(0, c.padding - first - kTile), end = smaller(c.taps, c.samples + c.padding - first);
+  Index begin = larger<Index>(0, c.padding - first - kTile),
+        end = smaller(c.taps, c.samples + c.padding - first);
   for (Index tap = begin; tap < end; tap += kChunk) {
     int taps = smaller<Index>(kChunk, end - tap);
     stage<kThreads>(x, kTile + taps + 4, [&](int i) { return row.sample(first + tap + i); });
@@ -122,12 +124,14 @@ __global__ void __launch_bounds__(kThreads) correlate_kernel_grad(C c, typename 
     stage<kThreads>(x, kTile + taps + 4, [&](int i) { return row.sample(first + tap + i); });
     stage<kThreads>(h, taps, [&](int j) { return row.tap(tap + j); });
     __syncthreads();
-    slide(sums, x + group * kStretch + own, h + group * kStretch, smaller(kStretch, taps - group * kStretch));
+    slide(sums, x + group * kStretch + own, h + group * kStretch,
+          smaller(kStretch, taps - group * kStretch));
     __syncthreads();
   }
 #pragma unroll
   for (int r = 0; r < kOutputs; ++r) {
-    if (first + own + r < c.outputs) parts[(i64(blockIdx.y) * kGroups + group) * c.outputs + first + own + r] = sums[r];
+    if (first + own + r < c.outputs)
+      parts[(i64(blockIdx.y) * kGroups + group) * c.outputs + first + own + r] = sums[r];
   }
 }
 

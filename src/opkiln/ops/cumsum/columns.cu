@@ -19,7 +19,9 @@ __global__ void __launch_bounds__(kThreads) scan_columns(S scan, typename S::Val
   Index position = Index(blockIdx.x) * kAcross + across;
   bool exists = position < scan.space.count;
   auto row = scan[exists ? position : 0];
-  auto part = [&](u32 y, int i) -> Value& { return parts[((i64(blockIdx.x) * gridDim.y + y) * kWidth + i) * kAcross + across]; };
+  auto part = [&](u32 y, int i) -> Value& {
+    return parts[((i64(blockIdx.x) * gridDim.y + y) * kWidth + i) * kAcross + across];
+  };
 
   // Adds the values of all the threads down this column to `carry`, and gives what was there
   // before this thread's own.
@@ -38,7 +40,8 @@ __global__ void __launch_bounds__(kThreads) scan_columns(S scan, typename S::Val
       for (int distance = 1; distance < kDown; distance *= 2) {
         publish();
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) own[i] += down >= distance ? shared[i][threadIdx.x - distance * kAcross] : 0;
+        for (int i = 0; i < kWidth; ++i)
+          own[i] += down >= distance ? shared[i][threadIdx.x - distance * kAcross] : 0;
       }
       publish();
 #pragma unroll
@@ -61,13 +64,16 @@ __global__ void __launch_bounds__(kThreads) scan_columns(S scan, typename S::Val
     accumulate(own);
   }
 
-  Index chunks = ceil_div<Index>(scan.length, kChunk), per_block = ceil_div<Index>(chunks, gridDim.y);
-  for (Index chunk = blockIdx.y * per_block; chunk < smaller<Index>(chunks, (blockIdx.y + 1) * per_block); ++chunk) {
+  Index chunks = ceil_div<Index>(scan.length, kChunk),
+        per_block = ceil_div<Index>(chunks, gridDim.y);
+  for (Index chunk = blockIdx.y * per_block;
+       chunk < smaller<Index>(chunks, (blockIdx.y + 1) * per_block); ++chunk) {
     Index first = chunk * kChunk + down * kCount;
     Vector<typename S::Input, kWidth> held[kCount] = {};
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      if (exists && first + k < scan.length) held[k] = held[k].load(row.x + (first + k) * row.x_step);
+      if (exists && first + k < scan.length)
+        held[k] = held[k].load(row.x + (first + k) * row.x_step);
     }
     if (!kTotalsOnly) own = {};
 #pragma unroll

@@ -57,6 +57,7 @@ def _single_pass(backwards: bool, call: Call) -> Work:
     width, ragged = rows.vectors_along()
     vectors = ceil_div(rows.length + (width - 1) * ragged, width)
     most = 8 if width * call.inputs[0].dtype.itemsize > 8 else 16  # up to 32 registers of input
+    most = min(most, 12) if _value_bytes(rows) == 8 else most
     lanes = min(THREADS, power_of_two_from(ceil_div(vectors, most // 2)))
     lanes = max(lanes, min(8, power_of_two_from(vectors + 1) // 2))  # to cover whole sectors
     count = next(n for n in (1, 2, 3, 4, 6, 8, 12, 16) if n * lanes >= vectors or n == most)

@@ -49,7 +49,8 @@ OK_INLINE Value look_back(Post<Value>* posts, u32 tile, u32 tiles, Value total) 
   for (int level = 0; level < kLevels; ++level) {
     u32 own = tile >> 5 * level;
     entries[level] = 0;
-    ready[level] = lane >= own % kWarp || levels[level][own / kWarp * kWarp + lane].read(entries[level]);
+    ready[level] =
+        lane >= own % kWarp || levels[level][own / kWarp * kWarp + lane].read(entries[level]);
     levels[level + 1] = levels[level] + (tiles >> 5 * level);
   }
 
@@ -58,10 +59,12 @@ OK_INLINE Value look_back(Post<Value>* posts, u32 tile, u32 tiles, Value total) 
 #pragma unroll
   for (int level = 0; level < kLevels; ++level) {
     u32 own = tile >> 5 * level;
-    while (!ready[level]) ready[level] = levels[level][own / kWarp * kWarp + lane].read(entries[level]);
+    while (!ready[level])
+      ready[level] = levels[level][own / kWarp * kWarp + lane].read(entries[level]);
     before += Combining<Plus>::across<kWarp>(entries[level]);
     completes &= own % kWarp == kWarp - 1;
-    if (level + 1 < kLevels && completes && lane == 0) levels[level + 1][own / kWarp].write(before + total);
+    if (level + 1 < kLevels && completes && lane == 0)
+      levels[level + 1][own / kWarp].write(before + total);
   }
   return before;
 }

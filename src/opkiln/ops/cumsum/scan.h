@@ -29,7 +29,8 @@ struct Scan {
   OK_INLINE Row operator[](Index position) const {
     auto offsets = space.offsets(position);
     Index first = kBackwards ? length - 1 : 0, sign = kBackwards ? -1 : 1;
-    return {y + offsets[0] + first * y_step, x + offsets[1] + first * x_step, sign * y_step, sign * x_step};
+    return {y + offsets[0] + first * y_step, x + offsets[1] + first * x_step, sign * y_step,
+            sign * x_step};
   }
 };
 

@@ -1,7 +1,7 @@
 // Scans on the CPU. As in PyTorch, floats are carried in double.
+#include "simd.h"
 #include "parallel.h"
 #include "scan.h"
-#include "simd.h"
 
 namespace ok {
 
@@ -54,8 +54,10 @@ void scan_rows(S scan, i64 pieces, Carry<typename S::Value>* totals) {
   }
   parallel_for(items, 2 * per_piece, [&](i64 begin, i64 end) {
     for (i64 item = begin; item < end; ++item) {
-      i64 piece = pieces > 1 ? item % pieces : 0, last = smaller(scan.length, (piece + 1) * per_piece);
-      scan_piece(scan[pieces > 1 ? item / pieces : item], piece * per_piece, last, piece ? totals[item - 1] : Sum(0));
+      i64 piece = pieces > 1 ? item % pieces : 0,
+          last = smaller(scan.length, (piece + 1) * per_piece);
+      scan_piece(scan[pieces > 1 ? item / pieces : item], piece * per_piece, last,
+                 piece ? totals[item - 1] : Sum(0));
     }
   });
 }
@@ -64,7 +66,8 @@ void scan_rows(S scan, i64 pieces, Carry<typename S::Value>* totals) {
 template <int kStrip, class S>
 void scan_columns(S scan, i64 breadth, i64 y_across, i64 x_across) {
   i64 strips = ceil_div<i64>(breadth, kStrip);
-  parallel_for(scan.space.count, scan.length * smaller<i64>(kStrip, breadth), [&](i64 begin, i64 end) {
+  parallel_for(scan.space.count, scan.length * smaller<i64>(kStrip, breadth),
+               [&](i64 begin, i64 end) {
     alignas(64) Wide<typename S::Input> inputs[kStrip];
     alignas(64) typename S::Value outputs[kStrip];
     alignas(64) Carry<typename S::Value> sums[kStrip];
@@ -74,7 +77,8 @@ void scan_columns(S scan, i64 breadth, i64 y_across, i64 x_across) {
       for (i64 c = 0; c < n; ++c) sums[c] = 0;
       for (i64 i = 0; i < scan.length; ++i) {
         auto* x = read_run(row.x + i * row.x_step, x_across, n, inputs);
-        write_run(row.y + i * row.y_step, y_across, n, outputs, [&](i64 c) { return sums[c] += x[c]; });
+        write_run(row.y + i * row.y_step, y_across, n, outputs,
+                  [&](i64 c) { return sums[c] += x[c]; });
       }
     }
   });

@@ -24,8 +24,9 @@ OK_INLINE Value scan_lanes(Value own, Value& total) {
 
 // kLevels is 0 where a row is one tile. Otherwise `ticket` is followed by each row's posts.
 template <int kThreads, int kLanes, int kWidth, int kCount, bool kRagged, int kLevels, class S>
-__global__ void __launch_bounds__(kThreads, kRagged || sizeof(typename S::Value) > 4 || sizeof(typename S::Index) > 4 ? 3 : 4)
-scan_single_pass(S scan, u64* ticket, u32 tiles, u32 posts_per_row) {
+__global__ void __launch_bounds__(
+    kThreads, kRagged || sizeof(typename S::Value) > 4 || sizeof(typename S::Index) > 4 ? 3 : 4)
+    scan_single_pass(S scan, u64* ticket, u32 tiles, u32 posts_per_row) {
   using Value = typename S::Value;
   using Index = typename S::Index;
   using In = Vector<typename S::Input, kWidth>;
@@ -48,7 +49,9 @@ scan_single_pass(S scan, u64* ticket, u32 tiles, u32 posts_per_row) {
   // Vectors sit on aligned addresses, so a kRagged row starts `shift` elements into its first.
   int lane = threadIdx.x % kLanes, misalignment = u64(row.y) / sizeof(*row.y) % kWidth;
   int shift = !kRagged ? 0 : S::kBackwards ? kWidth - 1 - misalignment : misalignment;
-  Index first = (Index(tile) * kLanes * kCount + lane / kGroup * kGroup * kCount + lane % kGroup) * kWidth - shift;
+  Index first =
+      (Index(tile) * kLanes * kCount + lane / kGroup * kGroup * kCount + lane % kGroup) * kWidth -
+      shift;
   auto start = [&](int k) { return first + k * kGroup * kWidth; };
   auto is_whole = [&](int k) { return start(k) >= 0 && start(k) + kWidth <= length; };
   auto is_partial = [&](int k) { return kRagged && !is_whole(k) && start(k) < length; };

@@ -3,9 +3,7 @@
 from opkiln.backends.indexing import INDEX64
 from opkiln.core.plan import Launch, Work
 from opkiln.core.registry import Call, Variant
-from opkiln.ops.matmul.product import Product, source
-
-_SKINNY_ROWS = 4
+from opkiln.ops.matmul.product import SKINNY_ROWS, Product, few_rows, source
 
 
 def _work(product: Product, name: str, *parameters: object) -> Work:
@@ -15,15 +13,11 @@ def _work(product: Product, name: str, *parameters: object) -> Work:
 
 def _skinny(call: Call) -> Work:
     product = Product.of(call)
-    return _work(product, "skinny", _SKINNY_ROWS, product.b.runs_along_inner)
-
-
-def _few_rows(call: Call) -> str | None:
-    return None if Product.of(call).sizes[0] <= _SKINNY_ROWS else f"at most {_SKINNY_ROWS} rows"
+    return _work(product, "skinny", SKINNY_ROWS, product.b.runs_along_inner)
 
 
 VARIANTS = (
-    Variant("skinny", _skinny, needs=_few_rows),
+    Variant("skinny", _skinny, needs=few_rows),
     Variant("packed", lambda call: _work(Product.of(call), "packed")),
     Variant("naive", lambda call: _work(Product.of(call), "naive")),
 )

@@ -2,12 +2,13 @@
 
 import torch
 
-from opkiln.backends.indexing import ceil_div
+from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.plan import Launch, Struct, Work
 from opkiln.core.registry import Call, Variant
+from opkiln.core.tensors import ALIGNMENT
 from opkiln.ops.matmul import hopper
-from opkiln.ops.matmul.product import Product, source
-from opkiln.ops.matmul.staging import Staging
+from opkiln.ops.matmul.product import Product, few_rows, source
+from opkiln.ops.matmul.staging import Staging, is_aligned
 
 _NARROW = (torch.float16, torch.bfloat16)
 _THREADS = 256
@@ -57,7 +58,38 @@ def _mma(call: Call) -> Work:
     return _in_tiles(call, staging, "mma", 32 if staging.product.sizes[0] <= 64 else 128, 128, 32)
 
 
+def _skinny(call: Call) -> Work:
+    staging = Staging(call)
+    product = staging.product
+    (m, n, k), along = product.sizes, product.b.runs_along_inner
+    width = ALIGNMENT // product.dtype.itemsize
+    aligned = is_aligned(product.b, along) and (not along or is_aligned(product.a, True))
+    width = width if aligned and (k if along else n) % width == 0 else 1
+    if along:
+        lanes = min(_THREADS, max(8, power_of_two_from(ceil_div(k, 4 * width))))
+        columns, splits = _THREADS // lanes, 1
+    else:
+        lanes = 8 if width > 1 else 32
+        columns = lanes * width
+        # A second launch pays only where a block would otherwise loop for long.
+        splits = min(4 * call.target.processors // _tiles(product, m, columns), k // 2048)
+
+    def launch(kind: str, argument: Struct, splits: int) -> Launch:
+        name = "matmul_skinny_along" if along else "matmul_skinny_across"
+        kernel = source("skinny.cu", name, power_of_two_from(m), lanes, width, kind)
+        grid = (_tiles(product, m, columns), splits, 1)
+        return Launch(kernel, (argument,), grid, (_THREADS, 1, 1))
+
+    return staging.work(splits, _THREADS, launch)
+
+
+def _skinny_suits(call: Call) -> bool:
+    product = Product.of(call)
+    return product.dtype not in _NARROW or product.sizes[0] == 1
+
+
 VARIANTS = (
+    Variant("skinny", _skinny, few_rows, _skinny_suits),
     Variant("hopper", hopper.plan, needs=hopper.needs, dtypes=_NARROW, min_arch=90, max_arch=90),
     Variant(
         "split",

@@ -16,12 +16,16 @@ struct HopperShared {
 
 // A tensor map counts matrices in units of this many elements; see `_tensor_map` in hopper.py.
 template <class Index>
-struct Units { Divisor<Index> c, a, b; };
+struct Units {
+  Divisor<Index> c, a, b;
+};
 
-template <int kGroups, int kWidth, int kStages, int kCluster, bool kAAlongInner, bool kBAlongInner, bool kStoreByTma, class P>
+template <int kGroups, int kWidth, int kStages, int kCluster, bool kAAlongInner, bool kBAlongInner,
+          bool kStoreByTma, class P>
 __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
-matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ TensorMap a_map,
-              const __grid_constant__ TensorMap b_map, P p, Units<typename P::Index> units, u32 tiles, u32 splits) {
+    matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ TensorMap a_map,
+                  const __grid_constant__ TensorMap b_map, P p, Units<typename P::Index> units,
+                  u32 tiles, u32 splits) {
   using T = typename P::Stored;
   using Index = typename P::Index;
   constexpr int kHeight = 64 * kGroups, kSquares = kWidth / 64;
@@ -41,7 +45,8 @@ matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ T
   if (group == kGroups) {
     if constexpr (kGroups > 1) give_up_registers<40>();
     if (threadIdx.x == 128 * kGroups) {
-      for_each_tile<kCluster>(p, kHeight, kWidth, tiles, splits, [&](auto tile, Index, Index begin, Index end) {
+      for_each_tile<kCluster>(p, kHeight, kWidth, tiles, splits,
+                              [&](auto tile, Index, Index begin, Index end) {
         auto offsets = p.batch.offsets(tile.matrix);
         int a_matrix = units.a.divide(offsets[1]), b_matrix = units.b.divide(offsets[2]);
         for (Index k = begin; k < end; k += 64, ring.advance()) {
@@ -50,12 +55,14 @@ matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ T
           filled.expect((kGroups + kSquares) * sizeof(Square<T>));
 #pragma unroll
           for (int i = 0; i < kGroups; ++i) {
-            shared.a[ring.stage][i].template fetch<kAAlongInner, 1>(a_map, filled, tile.row + 64 * i, k, a_matrix);
+            shared.a[ring.stage][i].template fetch<kAAlongInner, 1>(a_map, filled,
+                                                                    tile.row + 64 * i, k, a_matrix);
           }
 #pragma unroll
           for (int own = 0; own < kSquares / kCluster; ++own) {
             int j = rank * (kSquares / kCluster) + own;
-            shared.b[ring.stage][j].template fetch<kBAlongInner, kCluster>(b_map, filled, tile.column + 64 * j, k, b_matrix);
+            shared.b[ring.stage][j].template fetch<kBAlongInner, kCluster>(
+                b_map, filled, tile.column + 64 * j, k, b_matrix);
           }
         }
       });
@@ -67,12 +74,14 @@ matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ T
       if (lane < kCluster) shared.emptied[stage].template arrive_in<kCluster>(lane);
     };
 
-    for_each_tile<kCluster>(p, kHeight, kWidth, tiles, splits, [&](auto tile, Index split, Index begin, Index end) {
+    for_each_tile<kCluster>(p, kHeight, kWidth, tiles, splits,
+                            [&](auto tile, Index split, Index begin, Index end) {
       Accumulator<T, kWidth> sums;
       int previous = 0;
       for (Index k = begin; k < end; k += 64, previous = ring.stage, ring.advance()) {
         shared.filled[ring.stage].wait(ring.phase);
-        sums.template multiply<kAAlongInner, kBAlongInner>(shared.a[ring.stage][group], shared.b[ring.stage][0], k > begin);
+        sums.template multiply<kAAlongInner, kBAlongInner>(shared.a[ring.stage][group],
+                                                           shared.b[ring.stage][0], k > begin);
         wait_for_products<1>();  // this stage's are running, and the stage before is free
         if (k > begin) release(previous);
       }
@@ -105,7 +114,8 @@ matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ T
           Array<float, 8> results;
 #pragma unroll
           for (int e = 0; e < 8; ++e) results[e] = P::activate(values[8 * step + e]);
-          stmatrix(square.at(16 * warp + lane % 16, 16 * step + lane / 16 * 8), Vector<T, 8>::pack(results).words.at);
+          stmatrix(square.at(16 * warp + lane % 16, 16 * step + lane / 16 * 8),
+                   Vector<T, 8>::pack(results).words.at);
         }
         if constexpr (kStoreByTma) {
           publish_to_copy_engine();
@@ -116,14 +126,16 @@ matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ T
 #pragma unroll 8
           for (int e = 0; e < 32; ++e) {
             int row = 16 * warp + e / 2, column = e % 2 * 32 + lane;
-            if (top + row < p.m && left + column < p.n) one.c[(top + row) * p.c_row + (left + column) * p.c_column] = *square.at(row, column);
+            if (top + row < p.m && left + column < p.n)
+              one.c[(top + row) * p.c_row + (left + column) * p.c_column] = *square.at(row, column);
           }
         }
       }
     });
     if (kStoreByTma && threadIdx.x % 128 == 0) wait_for_stores<0>();
   }
-  if constexpr (kCluster > 1) sync_cluster<kCluster>();  // the other block still signals our barriers
+  if constexpr (kCluster > 1)
+    sync_cluster<kCluster>();  // the other block still signals our barriers
 }
 
 }  // namespace ok

@@ -10,7 +10,8 @@ __global__ void matmul_naive(P p) {
   typename P::Index row = tile.row + threadIdx.y, column = tile.column + threadIdx.x;
   if (row >= p.m || column >= p.n) return;
   typename P::W sum = 0;
-  for (typename P::Index k = 0; k < p.k; ++k) sum += widen(*one.a.at(row, k)) * widen(*one.b.at(column, k));
+  for (typename P::Index k = 0; k < p.k; ++k)
+    sum += widen(*one.a.at(row, k)) * widen(*one.b.at(column, k));
   p.finish(one, row, column, sum);
 }
 

@@ -20,7 +20,9 @@ template <class T, class Index>
 struct Lines {
   const T* data;
   Index count, line_step, inner_step;
-  OK_INLINE const T* at(Index line, Index k) const { return data + (line * line_step + k * inner_step); }
+  OK_INLINE const T* at(Index line, Index k) const {
+    return data + (line * line_step + k * inner_step);
+  }
 };
 
 // With too few tiles to fill the device, the inner dimension is split. Each split then leaves its
@@ -56,7 +58,9 @@ struct Product {
     return x;
   }
 
-  OK_INLINE W bias_of(Index column) const { return bias && column < n ? widen(bias[column * bias_step]) : 0; }
+  OK_INLINE W bias_of(Index column) const {
+    return bias && column < n ? widen(bias[column * bias_step]) : 0;
+  }
 
   OK_INLINE W* partial_of(const One& one, Index split, Index row, Index column) const {
     return partial + ((i64(split) * batch.count + one.matrix) * m + row) * n + column;
@@ -76,7 +80,9 @@ struct Product {
     }
   }
 
-  struct Tile { Index matrix, row, column; };
+  struct Tile {
+    Index matrix, row, column;
+  };
 
   // Tiles go down a band of kBand and then across. Those that run together so form a square, which
   // needs the fewest lines of a and b in the L2 cache.

@@ -12,6 +12,7 @@ from opkiln.core.registry import Call
 from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides
 
 NULL = constant("Q", 0)
+SKINNY_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,10 @@ class Product:
             index(*self.sizes, per_split or self.sizes[2]),
             index(*self.c.steps, *self.a.steps, *self.b.steps, bias_step),
         )
+
+
+def few_rows(call: Call) -> str | None:
+    return None if Product.of(call).sizes[0] <= SKINNY_ROWS else f"at most {SKINNY_ROWS} rows"
 
 
 def source(file: str, kernel: str, *parameters: object) -> Source:

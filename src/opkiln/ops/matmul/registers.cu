@@ -13,32 +13,41 @@ constexpr int kThreads = 256, kDepth = 8;
 template <int kTile, bool kAlongInner, class T>
 struct Courier {
   static constexpr int kEach = kTile * kDepth / kThreads;
-  using Staged = Vector<Wide<T>, 4>[kDepth][kTile / 4 + 1];  // the padding spreads the stores over the banks
+  using Staged =
+      Vector<Wide<T>, 4>[kDepth][kTile / 4 + 1];  // the padding spreads the stores over the banks
   T held[kEach];
 
-  static OK_INLINE int line(int i) { return kAlongInner ? (i * kThreads + threadIdx.x) / kDepth : threadIdx.x % kTile; }
-  static OK_INLINE int depth(int i) { return kAlongInner ? threadIdx.x % kDepth : (i * kThreads + threadIdx.x) / kTile; }
+  static OK_INLINE int line(int i) {
+    return kAlongInner ? (i * kThreads + threadIdx.x) / kDepth : threadIdx.x % kTile;
+  }
+  static OK_INLINE int depth(int i) {
+    return kAlongInner ? threadIdx.x % kDepth : (i * kThreads + threadIdx.x) / kTile;
+  }
 
   template <class Index>
   OK_INLINE void fetch(const Lines<T, Index>& from, Index first, Index k, Index end) {
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       held[i] = {};
-      if (first + line(i) < from.count && k + depth(i) < end) held[i] = *from.at(first + line(i), k + depth(i));
+      if (first + line(i) < from.count && k + depth(i) < end)
+        held[i] = *from.at(first + line(i), k + depth(i));
     }
   }
 
   OK_INLINE void deliver(Staged& to) const {
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) reinterpret_cast<Wide<T>*>(to[depth(i)])[line(i)] = widen(held[i]);
+    for (int i = 0; i < kEach; ++i)
+      reinterpret_cast<Wide<T>*>(to[depth(i)])[line(i)] = widen(held[i]);
   }
 };
 
 template <int kTile, bool kAAlongInner, bool kBAlongInner, class P>
-__global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 : 1) matmul_registers(P p) {
+__global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 : 1)
+    matmul_registers(P p) {
   using W = typename P::W;
   using Index = typename P::Index;
-  constexpr int kFours = kTile / 64, kSide = 4 * kFours;  // a thread's lines come in fours, 64 apart
+  constexpr int kFours = kTile / 64,
+                kSide = 4 * kFours;  // a thread's lines come in fours, 64 apart
   Courier<kTile, kAAlongInner, typename P::Stored> next_a;
   Courier<kTile, kBAlongInner, typename P::Stored> next_b;
   __shared__ typename decltype(next_a)::Staged a[2], b[2];
@@ -54,7 +63,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 :
   for (Index k = begin; k < end; k += kDepth, stage ^= 1) {
     next_a.deliver(a[stage]), next_b.deliver(b[stage]);
     __syncthreads();  // with two stages, one barrier also keeps the stores off what is being read
-    next_a.fetch(one.a, tile.row, k + kDepth, end), next_b.fetch(one.b, tile.column, k + kDepth, end);
+    next_a.fetch(one.a, tile.row, k + kDepth, end),
+        next_b.fetch(one.b, tile.column, k + kDepth, end);
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       Array<W, 4> rows[kFours], columns[kFours];
@@ -74,7 +84,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 :
 #pragma unroll
   for (int e = 0; e < kSide * kSide; ++e) {
     int i = e / kSide, j = e % kSide;
-    p.put(one, blockIdx.y, tile.row + i / 4 * 64 + 4 * down + i % 4, tile.column + j / 4 * 64 + 4 * across + j % 4, sums[i][j]);
+    p.put(one, blockIdx.y, tile.row + i / 4 * 64 + 4 * down + i % 4,
+          tile.column + j / 4 * 64 + 4 * across + j % 4, sums[i][j]);
   }
 }
 

@@ -21,8 +21,8 @@ struct SplitShared {
 // parts follow each other.
 template <bool kAAlongInner, bool kBAlongInner, class Parts, class P>
 __global__ void __launch_bounds__(384, 1)
-matmul_split(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map, P p, Parts parts,
-             u32 tiles, u32 splits) {
+    matmul_split(const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map,
+                 P p, Parts parts, u32 tiles, u32 splits) {
   using Index = typename P::Index;
   extern __shared__ __align__(1024) unsigned char memory[];
   auto& shared = *reinterpret_cast<SplitShared*>(memory);
@@ -48,21 +48,25 @@ matmul_split(const __grid_constant__ TensorMap a_map, const __grid_constant__ Te
 #pragma unroll
         for (int i = 0; i < 2 * kParts; ++i) {
           int part = i / 2, half = i % 2;
-          shared.a[ring.stage][part][half].fetch<kAAlongInner, 1>(a_map, filled, tile.row + 64 * half, k, first[1] + part);
-          shared.b[ring.stage][part][half].fetch<kBAlongInner, 1>(b_map, filled, tile.column + 64 * half, k, first[2] + part);
+          shared.a[ring.stage][part][half].fetch<kAAlongInner, 1>(
+              a_map, filled, tile.row + 64 * half, k, first[1] + part);
+          shared.b[ring.stage][part][half].fetch<kBAlongInner, 1>(
+              b_map, filled, tile.column + 64 * half, k, first[2] + part);
         }
       }
     });
   } else {
     take_registers<232>();
-    for_each_tile<1>(p, kSide, kSide, tiles, splits, [&](auto tile, Index split, Index begin, Index end) {
+    for_each_tile<1>(p, kSide, kSide, tiles, splits,
+                     [&](auto tile, Index split, Index begin, Index end) {
       Accumulator<bf16, kSide> stage, total = {};
       for (Index k = begin; k < end; k += 64, ring.advance()) {
         shared.filled[ring.stage].wait(ring.phase);
         constexpr int kOfA[] = {2, 0, 1, 1, 0, 0}, kOfB[] = {0, 2, 1, 0, 1, 0};
 #pragma unroll
         for (int i = 0; i < 6; ++i) {
-          stage.multiply<kAAlongInner, kBAlongInner>(shared.a[ring.stage][kOfA[i]][group], shared.b[ring.stage][kOfB[i]][0], i > 0);
+          stage.multiply<kAAlongInner, kBAlongInner>(shared.a[ring.stage][kOfA[i]][group],
+                                                     shared.b[ring.stage][kOfB[i]][0], i > 0);
         }
         wait_for_products<0>();
         stage.settle();
@@ -71,7 +75,8 @@ matmul_split(const __grid_constant__ TensorMap a_map, const __grid_constant__ Te
         for (int e = 0; e < kSide / 2; ++e) total.values[e] += stage.values[e];
       }
 
-      // The parts of an infinity are NaN. Whoever ends with a NaN sums the real operands instead.
+      // The parts of an infinity are NaN. Whoever ends with a NaN sums the real operands
+      // instead.
       auto one = p[tile.matrix];
       Index top = tile.row + 64 * group;
       bool spoiled = false;

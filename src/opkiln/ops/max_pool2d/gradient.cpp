@@ -18,22 +18,29 @@ void pool_grad_rows(P pool) {
     alignas(64) W buffer[kBand];
     i64 in_first_window[256];  // each tap's index; far outside for one that no window has
     for (int tap = 0; P::kTaps && tap < 256; ++tap) {
-      in_first_window[tap] = tap < Window::height * Window::width ? p.index_of(0, 0, tap) : i64(1) << 62;
+      in_first_window[tap] =
+          tap < Window::height * Window::width ? p.index_of(0, 0, tap) : i64(1) << 62;
     }
     for (i64 item = begin; item < end; ++item) {
-      i64 top = item % bands * rows, c = item / bands % p.channels, image = item / bands / p.channels;
+      i64 top = item % bands * rows, c = item / bands % p.channels,
+          image = item / bands / p.channels;
       i64 height = smaller(rows, p.height - top), cells = height * p.width;
       auto* to = p.cells + p.in_cells.at(image, c, top, 0);
-      W* sums = is_direct<typename P::Stored>(p.in_cells.column) ? reinterpret_cast<W*>(to) : buffer;
+      W* sums =
+          is_direct<typename P::Stored>(p.in_cells.column) ? reinterpret_cast<W*>(to) : buffer;
       for (i64 i = 0; i < cells; ++i) sums[i] = 0;
 
-      i64 first = larger<i64>(0, top + Window::pad_top - kReach + Window::stride_down) / Window::stride_down;
+      i64 first = larger<i64>(0, top + Window::pad_top - kReach + Window::stride_down) /
+                  Window::stride_down;
       for (i64 oh = first; oh < p.pooled_height && p.top(oh) < top + height; ++oh) {
         for (i64 ow = 0; ow < p.pooled_width; ++ow) {
           i64 place = p.winners[p.in_winners.at(image, c, oh, ow)];
-          if (P::kTaps) place = in_first_window[place] + oh * Window::stride_down * p.width + ow * Window::stride_across;
+          if (P::kTaps)
+            place = in_first_window[place] + oh * Window::stride_down * p.width +
+                    ow * Window::stride_across;
           place -= top * p.width;
-          if (u64(place) < u64(cells)) sums[place] += widen(p.pooled[p.in_pooled.at(image, c, oh, ow)]);
+          if (u64(place) < u64(cells))
+            sums[place] += widen(p.pooled[p.in_pooled.at(image, c, oh, ow)]);
         }
       }
       if (sums == buffer) scatter(to, p.in_cells.column, sums, cells);
@@ -57,7 +64,8 @@ void pool_grad_pixels(P pool) {
           for_lanes<W>(n, [&](i64 k, auto like) { store_simd(sums + k, decltype(like){}); });
           p.for_windows_over(h, w, [&](i64 oh, i64 ow, typename P::Winner own) {
             auto* winners = p.winners + p.in_winners.at(image, c, oh, ow);
-            const W* grads = read_run(p.pooled + p.in_pooled.at(image, c, oh, ow), p.in_pooled.channel, n, buffer);
+            const W* grads = read_run(p.pooled + p.in_pooled.at(image, c, oh, ow),
+                                      p.in_pooled.channel, n, buffer);
             OK_SIMD for (i64 k = 0; k < n; ++k) {
               W grad = grads[k];
               sums[k] += winners[k] == own ? grad : 0;

@@ -7,7 +7,8 @@ namespace ok {
 template <bool kBackward, class P>
 void pool_naive(P pool, i64 count, int channels_last) {
   parallel_for(count, 16, [&](i64 begin, i64 end) {
-    for (i64 position = begin; position < end; ++position) pool.template one<kBackward>(position, channels_last);
+    for (i64 position = begin; position < end; ++position)
+      pool.template one<kBackward>(position, channels_last);
   });
 }
 

@@ -17,11 +17,15 @@ struct FixedWindow {
 
 // Where a maximum was is told as an index into the plane (i64), as a tap of the window (u8), or not
 // at all. Either kind is -1 for a window with no real cell.
-struct NoWinner { u8 unused; };
+struct NoWinner {
+  u8 unused;
+};
 
 // PyTorch's rule, in row-major order: the first of equals wins, and so does the last NaN.
 template <class W>
-OK_INLINE auto beats(W challenger, W best) { return (challenger > best) | (challenger != challenger); }
+OK_INLINE auto beats(W challenger, W best) {
+  return (challenger > best) | (challenger != challenger);
+}
 
 template <class T, class WinnerType, class IndexType, class WindowType>
 struct Pool {
@@ -33,7 +37,9 @@ struct Pool {
 
   struct Strides {
     Index image, channel, row, column;
-    OK_INLINE Index at(Index n, Index c, Index h, Index w) const { return n * image + c * channel + h * row + w * column; }
+    OK_INLINE Index at(Index n, Index c, Index h, Index w) const {
+      return n * image + c * channel + h * row + w * column;
+    }
   };
 
   T *cells, *pooled;  // x and y, or their gradients
@@ -46,7 +52,9 @@ struct Pool {
   OK_INLINE Index left(Index ow) const { return ow * window.stride_across - window.pad_left; }
 
   // How the cell (h, w), which is the tap (i, j) of some window, is told.
-  OK_INLINE Index told(Index h, Index w, Index i, Index j) const { return kTaps ? i * window.width + j : h * width + w; }
+  OK_INLINE Index told(Index h, Index w, Index i, Index j) const {
+    return kTaps ? i * window.width + j : h * width + w;
+  }
 
   // The index in the plane of one of a window's taps.
   OK_INLINE Index index_of(Index oh, Index ow, u32 tap) const {
@@ -74,7 +82,8 @@ struct Pool {
   template <class Visit>
   OK_INLINE void for_windows_over(Index h, Index w, Visit visit) const {
     Index last_row = smaller<Index>((h + window.pad_top) / window.stride_down, pooled_height - 1);
-    Index last_column = smaller<Index>((w + window.pad_left) / window.stride_across, pooled_width - 1);
+    Index last_column =
+        smaller<Index>((w + window.pad_left) / window.stride_across, pooled_width - 1);
     for (Index oh = last_row; oh >= 0; --oh) {
       Index i = (h - top(oh)) / window.dilation_down;
       if (i >= window.height) break;
@@ -91,7 +100,8 @@ struct Pool {
   OK_INLINE void gather_one(Index n, Index c, Index h, Index w) const {
     Wide<T> sum = 0;
     for_windows_over(h, w, [&](Index oh, Index ow, Index own) {
-      if (winners[in_winners.at(n, c, oh, ow)] == own) sum += widen(pooled[in_pooled.at(n, c, oh, ow)]);
+      if (winners[in_winners.at(n, c, oh, ow)] == own)
+        sum += widen(pooled[in_pooled.at(n, c, oh, ow)]);
     });
     cells[in_cells.at(n, c, h, w)] = narrow<T>(sum);
   }
@@ -99,7 +109,11 @@ struct Pool {
   // Element `position` of the output, counted with the channels fastest or the columns fastest.
   template <bool kBackward>
   OK_INLINE void one(Index position, bool channels_last) const {
-    auto next = [&](Index size) { Index at = position % size; position /= size; return at; };
+    auto next = [&](Index size) {
+      Index at = position % size;
+      position /= size;
+      return at;
+    };
     Index c = channels_last ? next(channels) : 0;
     Index w = next(kBackward ? width : pooled_width), h = next(kBackward ? height : pooled_height);
     if (!channels_last) c = next(channels);

@@ -1,7 +1,7 @@
 // Max pooling on the CPU, with the window fixed at compile time.
+#include "simd.h"
 #include "parallel.h"
 #include "pool.h"
-#include "simd.h"
 
 namespace ok {
 
@@ -43,13 +43,15 @@ template <class P>
 void pool_rows(P pool) {
   using Window = typename P::Window;
   constexpr int kRun = 128, kLanes = 8, SW = Window::stride_across, DW = Window::dilation_across;
-  constexpr int kReach = (Window::width - 1) * DW + 1, kLine = ceil_div(kRun * SW + kReach + kLanes, 16) * 16;
+  constexpr int kReach = (Window::width - 1) * DW + 1,
+                kLine = ceil_div(kRun * SW + kReach + kLanes, 16) * 16;
   // Without winners the order does not matter, so a window's rows first merge into one line.
   constexpr int kLines = P::kHasWinners ? Window::height : 1;
   using Outputs = Contest<P, kRun>;
   using W = typename Outputs::W;
 
-  parallel_for(pool.images * pool.channels * pool.pooled_height, pool.width * Window::height, [&](i64 begin, i64 end) {
+  parallel_for(pool.images * pool.channels * pool.pooled_height, pool.width * Window::height,
+               [&](i64 begin, i64 end) {
     const P p = pool;  // a copy that no store can alias, so its fields stay in registers
     Outputs outputs;
     alignas(64) W lines[kLines][kLine], buffers[Window::height][kLine], nothing[kLine];
@@ -68,7 +70,8 @@ void pool_rows(P pool) {
         for (int i = 0; i < Window::height; ++i) {
           i64 h = p.top(oh) + i * Window::dilation_down;
           auto* source = p.cells + p.in_cells.at(image, c, h, from);
-          rows[i] = h >= 0 && h < p.height ? read_run(source, p.in_cells.column, length, buffers[i]) : nothing;
+          rows[i] = h >= 0 && h < p.height ? read_run(source, p.in_cells.column, length, buffers[i])
+                                           : nothing;
         }
         for_lanes<W>(length, [&](i64 w, auto like) {
           auto merged = load_like(like, rows[0] + w);
@@ -85,23 +88,27 @@ void pool_rows(P pool) {
           // Only windows that start in the left padding differ from the last one.
           auto usual = Outputs::first_tap(p, oh, first + n - 1);
           for (i64 k = 0; k < lanes; ++k) outputs.taps[k] = usual;
-          for (i64 k = 0; k < n && p.left(first + k) < 0; ++k) outputs.taps[k] = Outputs::first_tap(p, oh, first + k);
+          for (i64 k = 0; k < n && p.left(first + k) < 0; ++k)
+            outputs.taps[k] = Outputs::first_tap(p, oh, first + k);
         }
         OK_SIMD for (i64 k = 0; k < lanes; ++k) {
           W best = P::kHasWinners ? -infinity<W>() : lines[0][k * SW];
           typename Outputs::Tap winner = P::kHasWinners ? outputs.taps[k] : 0;
 #pragma GCC unroll 64
           for (int tap = !P::kHasWinners; tap < kLines * Window::width; ++tap) {
-            Outputs::challenge(best, winner, lines[tap / Window::width][k * SW + tap % Window::width * DW], tap);
+            Outputs::challenge(best, winner,
+                               lines[tap / Window::width][k * SW + tap % Window::width * DW], tap);
           }
           outputs.best[k] = best;
           if (P::kHasWinners) outputs.taps[k] = winner;
         }
 
-        scatter(p.pooled + p.in_pooled.at(image, c, oh, first), p.in_pooled.column, outputs.best, n);
+        scatter(p.pooled + p.in_pooled.at(image, c, oh, first), p.in_pooled.column, outputs.best,
+                n);
         if constexpr (P::kHasWinners) {
           auto* winners = p.winners + p.in_winners.at(image, c, oh, first);
-          for (i64 k = 0; k < n; ++k) winners[k * p.in_winners.column] = Outputs::told(p, oh, first + k, outputs.taps[k]);
+          for (i64 k = 0; k < n; ++k)
+            winners[k * p.in_winners.column] = Outputs::told(p, oh, first + k, outputs.taps[k]);
         }
         if (++oh == p.pooled_height) oh = 0, image = ++plane / p.channels, c = plane % p.channels;
       }
@@ -132,13 +139,16 @@ void pool_pixels(P p) {
           i64 h = p.top(oh) + tap / Window::width * Window::dilation_down;
           i64 w = p.left(ow) + tap % Window::width * Window::dilation_across;
           if (h < 0 || h >= p.height || w < 0 || w >= p.width) continue;
-          const W* x = read_run(p.cells + p.in_cells.at(image, c, h, w), p.in_cells.channel, n, buffer);
-          OK_SIMD for (i64 k = 0; k < n; ++k) Outputs::challenge(outputs.best[k], outputs.taps[k], x[k], tap);
+          const W* x =
+              read_run(p.cells + p.in_cells.at(image, c, h, w), p.in_cells.channel, n, buffer);
+          OK_SIMD for (i64 k = 0; k < n; ++k)
+              Outputs::challenge(outputs.best[k], outputs.taps[k], x[k], tap);
         }
         scatter(p.pooled + p.in_pooled.at(image, c, oh, ow), p.in_pooled.channel, outputs.best, n);
         if constexpr (P::kHasWinners) {
           auto* winners = p.winners + p.in_winners.at(image, c, oh, ow);
-          for (i64 k = 0; k < n; ++k) winners[k * p.in_winners.channel] = Outputs::told(p, oh, ow, outputs.taps[k]);
+          for (i64 k = 0; k < n; ++k)
+            winners[k * p.in_winners.channel] = Outputs::told(p, oh, ow, outputs.taps[k]);
         }
       }
     }

@@ -15,7 +15,8 @@ template <bool kChannelsLast, class Index>
 struct Patch {
   Index image, channel, down, across;
 
-  OK_INLINE Patch(const Array<Divisor<Index>, 3>& sizes) : image(Index(blockIdx.x) * blockDim.x + threadIdx.x) {
+  OK_INLINE Patch(const Array<Divisor<Index>, 3>& sizes)
+      : image(Index(blockIdx.x) * blockDim.x + threadIdx.x) {
     auto next = [&](int dim) {
       Index rest = sizes[dim].divide(image), at = image - rest * sizes[dim].value;
       image = rest;
@@ -28,13 +29,15 @@ struct Patch {
 };
 
 template <int kThreads, bool kChannelsLast, int kChannels, int kRows, class P>
-__global__ void __launch_bounds__(kThreads) pool_tuned(P p, Array<Divisor<typename P::Index>, 3> sizes) {
+__global__ void __launch_bounds__(kThreads)
+    pool_tuned(P p, Array<Divisor<typename P::Index>, 3> sizes) {
   using Index = typename P::Index;
   using Window = typename P::Window;
   using Run = Vector<typename P::Stored, kChannels>;
   Patch<kChannelsLast, Index> patch(sizes);
   if (patch.image >= p.images) return;
-  Index n = patch.image, c = patch.channel * kChannels, ow = patch.across, first = patch.down * kRows;
+  Index n = patch.image, c = patch.channel * kChannels, ow = patch.across,
+        first = patch.down * kRows;
 
   // A place is row * pitch + column. With the window's pitch, less its corner's place, it is a tap.
   Index pitch = P::kTaps ? Window::width : p.width;
@@ -64,8 +67,10 @@ __global__ void __launch_bounds__(kThreads) pool_tuned(P p, Array<Divisor<typena
       Best cell = {Run::load(p.cells + p.in_cells.at(n, c, h, w)).unpack()};
 #pragma unroll
       for (Index& place : cell.places.at) place = h * pitch + w;
-      if (j == 0) of_row[i] = cell;
-      else of_row[i].challenge(cell);
+      if (j == 0)
+        of_row[i] = cell;
+      else
+        of_row[i].challenge(cell);
     }
   }
 
@@ -80,7 +85,8 @@ __global__ void __launch_bounds__(kThreads) pool_tuned(P p, Array<Divisor<typena
     if constexpr (P::kHasWinners) {
       Array<typename P::Winner, kChannels> winners;
 #pragma unroll
-      for (int v = 0; v < kChannels; ++v) winners[v] = best.places[v] - (P::kTaps ? p.top(oh) * pitch + p.left(ow) : 0);
+      for (int v = 0; v < kChannels; ++v)
+        winners[v] = best.places[v] - (P::kTaps ? p.top(oh) * pitch + p.left(ow) : 0);
       auto packed = Vector<typename P::Winner, kChannels>::pack(winners);
       if (oh < p.pooled_height) packed.store(p.winners + p.in_winners.at(n, c, oh, ow));
     }
@@ -91,14 +97,16 @@ __global__ void __launch_bounds__(kThreads) pool_tuned(P p, Array<Divisor<typena
 // Where the patch is a whole number of strides, which taps fall on which cell is known at compile
 // time. Stores are vectors: of channels, or else of the patch's columns.
 template <int kThreads, bool kChannelsLast, int kChannels, int kRows, int kColumns, class P>
-__global__ void __launch_bounds__(kThreads) pool_grad_tuned(P p, Array<Divisor<typename P::Index>, 3> sizes) {
+__global__ void __launch_bounds__(kThreads)
+    pool_grad_tuned(P p, Array<Divisor<typename P::Index>, 3> sizes) {
   using Index = typename P::Index;
   using Window = typename P::Window;
   using T = typename P::Stored;
   constexpr int SH = Window::stride_down, SW = Window::stride_across;
   Patch<kChannelsLast, Index> patch(sizes);
   if (patch.image >= p.images) return;
-  Index n = patch.image, c = patch.channel * kChannels, h0 = patch.down * kRows, w0 = patch.across * kColumns;
+  Index n = patch.image, c = patch.channel * kChannels, h0 = patch.down * kRows,
+        w0 = patch.across * kColumns;
 
   // The last window that starts at or before the patch's corner, and how far before.
   Index oh0 = (h0 + Window::pad_top) / SH, ow0 = (w0 + Window::pad_left) / SW;
@@ -114,15 +122,19 @@ __global__ void __launch_bounds__(kThreads) pool_grad_tuned(P p, Array<Divisor<t
       Index ow = smaller(larger<Index>(ow0 + b, 0), p.pooled_width - 1);
       bool exists = oh == oh0 + a && ow == ow0 + b;
       auto grads = Vector<T, kChannels>::load(p.pooled + p.in_pooled.at(n, c, oh, ow)).unpack();
-      auto winners = Vector<typename P::Winner, kChannels>::load(p.winners + p.in_winners.at(n, c, oh, ow)).unpack();
+      auto winners =
+          Vector<typename P::Winner, kChannels>::load(p.winners + p.in_winners.at(n, c, oh, ow))
+              .unpack();
 #pragma unroll
       for (int v = 0; v < kChannels; ++v) {
         Index winner = exists ? Index(winners[v]) : -1;
 #pragma unroll
         for (int cell = 0; cell < kRows * kColumns; ++cell) {
-          int r = cell / kColumns, s = cell % kColumns, i = below + r - a * SH, j = beside + s - b * SW;
+          int r = cell / kColumns, s = cell % kColumns, i = below + r - a * SH,
+              j = beside + s - b * SW;
           bool covered = i >= 0 && i < Window::height && j >= 0 && j < Window::width;
-          if (covered && winner == p.told(h0 + r, w0 + s, i, j)) sums[r][s * kChannels + v] += grads[v];
+          if (covered && winner == p.told(h0 + r, w0 + s, i, j))
+            sums[r][s * kChannels + v] += grads[v];
         }
       }
     }
@@ -135,7 +147,8 @@ __global__ void __launch_bounds__(kThreads) pool_grad_tuned(P p, Array<Divisor<t
 #pragma unroll
     for (int s = 0; s < kColumns * kChannels / kWidth; ++s) {
       auto results = Vector<T, kWidth>::pack(vectors[s]);
-      if (h0 + r < p.height && w0 + s < p.width) results.store(p.cells + p.in_cells.at(n, c, h0 + r, w0 + s));
+      if (h0 + r < p.height && w0 + s < p.width)
+        results.store(p.cells + p.in_cells.at(n, c, h0 + r, w0 + s));
     }
   }
 }

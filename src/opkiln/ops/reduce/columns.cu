@@ -9,7 +9,8 @@ namespace ok {
 
 // r.kept counts vectors, and `steps` lie between the results of one.
 template <int kThreads, int kAcross, int kWidth, int kUnroll, class R>
-__global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Offsets steps) {
+__global__ void __launch_bounds__(kThreads, sizeof(Vector<typename R::Input, kWidth>) <= 2 ? 8 : 4)
+    reduce_columns(R r, typename R::Offsets steps) {
   using Index = typename R::Index;
   using Value = typename R::Value;
   using Run = Vector<typename R::Input, kWidth>;
@@ -24,21 +25,30 @@ __global__ void __launch_bounds__(kThreads) reduce_columns(R r, typename R::Offs
   Value totals[kWidth];
   typename R::Lift lifts[kWidth];
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i) totals[i] = R::identity(), lifts[i] = r.lifter(offsets, steps, i);
+  for (int i = 0; i < kWidth; ++i)
+    totals[i] = R::identity(), lifts[i] = r.lifter(offsets, steps, i);
   constexpr Index kStep = kDown * kUnroll;
+  auto load = [&](Index term) { return Run::load(x + r.reduced.offsets(term)[0]); };
   for (Index first = blockIdx.y * kStep + down; first < terms; first += gridDim.y * kStep) {
     Run runs[kUnroll];
+    if (first + kStep - kDown < terms) {
 #pragma unroll
-    for (int u = 0; u < kUnroll; ++u) {
-      runs[u] = Run::all(Wide<typename R::Input>(R::padding()));
-      if (first + u * kDown < terms) runs[u] = Run::load(x + r.reduced.offsets(first + u * kDown)[0]);
+      for (int u = 0; u < kUnroll; ++u) runs[u] = load(first + u * kDown);
+    } else {
+#pragma unroll
+      for (int u = 0; u < kUnroll; ++u) {
+        runs[u] = Run::all(Wide<typename R::Input>(R::padding()));
+        if (first + u * kDown < terms) runs[u] = load(first + u * kDown);
+      }
     }
-    // A batch is added up by itself first, which shortens the chain that rounding errors grow along.
+    // A batch is added up by itself first, which shortens the chain that rounding errors grow
+    // along.
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) {
       auto batch = lifts[i](Value(runs[0].unpack()[i]));
 #pragma unroll
-      for (int u = 1; u < kUnroll; ++u) batch = R::combine(batch, lifts[i](Value(runs[u].unpack()[i])));
+      for (int u = 1; u < kUnroll; ++u)
+        batch = R::combine(batch, lifts[i](Value(runs[u].unpack()[i])));
       totals[i] = R::combine(totals[i], batch);
     }
   }

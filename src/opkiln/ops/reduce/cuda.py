@@ -12,7 +12,6 @@ from opkiln.ops.reduce.reduction import Reduction
 THREADS = 256
 ROW_BYTES = 128  # that a thread has in flight
 COLUMN_BYTES = 128
-BLOCKS_PER_PROCESSOR = 4
 _ACROSS_BYTES = 512
 _FEW_THREADS = 2**16  # too few to hide memory's latency
 
@@ -20,13 +19,14 @@ _FEW_THREADS = 2**16  # too few to hide memory's latency
 class _Shaped(NamedTuple):
     launch: Launch
     steps: int  # of the kernel's loop, with the terms in one part
+    resident: int = 4  # blocks on each processor
 
 
 def variants(combiner: str) -> list[Variant]:
     def plan_tuned(call: Call) -> Work:
         reduction = Reduction.of(call, combiner)
-        whole, steps = _shaped(reduction, 1)
-        wanted = BLOCKS_PER_PROCESSOR * call.target.processors // whole.grid[0]
+        whole, steps, resident = _shaped(reduction, 1)
+        wanted = resident * call.target.processors // whole.grid[0]
         # A second launch costs about as much as a few steps of the first.
         parts = max(1, min(wanted, steps // 2)) if steps > 8 else 1
         return reduction.in_parts(parts, call.scratch(), tuned)
@@ -110,7 +110,9 @@ def _columns(reduction: Reduction, parts: int) -> _Shaped:
         grid=(ceil_div(vectors.count, across), parts, 1),
         block=(threads, 1, 1),
     )
-    return _Shaped(launch, ceil_div(terms, threads // across * unroll))
+    return _Shaped(
+        launch, ceil_div(terms, threads // across * unroll), 8 if vector_bytes <= 2 else 4
+    )
 
 
 def _source(name: str, *parameters: object) -> Source:

@@ -12,13 +12,15 @@ __global__ void reduce_naive(R r) {
   auto offsets = r.kept.offsets(blockIdx.x);
 
   auto total = R::identity();
-  for (typename R::Index i = blockIdx.y * kThreads + threadIdx.x; i < r.reduced.count; i += gridDim.y * kThreads) {
+  for (typename R::Index i = blockIdx.y * kThreads + threadIdx.x; i < r.reduced.count;
+       i += gridDim.y * kThreads) {
     total = R::combine(total, r.term(offsets, i));
   }
   tree[threadIdx.x] = total;
   for (int half = kThreads / 2; half > 0; half /= 2) {
     __syncthreads();
-    if (threadIdx.x < half) tree[threadIdx.x] = R::combine(tree[threadIdx.x], tree[threadIdx.x + half]);
+    if (threadIdx.x < half)
+      tree[threadIdx.x] = R::combine(tree[threadIdx.x], tree[threadIdx.x + half]);
   }
   if (threadIdx.x == 0) r.store(offsets[0], blockIdx.y, tree[0]);
 }

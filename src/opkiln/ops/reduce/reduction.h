@@ -43,7 +43,9 @@ struct Ties : Sum<A> {
 
 template <class T, class W = Wide<T>>
 struct AmaxGrad {
-  OK_INLINE void operator()(W& dx, W x, W peak, W dy, W ties) const { dx = W(x == peak) * (dy * reciprocal(ties)); }
+  OK_INLINE void operator()(W& dx, W x, W peak, W dy, W ties) const {
+    dx = W(x == peak) * (dy * reciprocal(ties));
+  }
 };
 
 // Too few results to fill the device are first reduced in parts. A part's result goes `part_step`

@@ -12,7 +12,8 @@ __global__ void reduce_shuffle(R r) {
   auto offsets = r.kept.offsets(blockIdx.x);
 
   auto total = R::identity();
-  for (typename R::Index i = blockIdx.y * kThreads + threadIdx.x; i < r.reduced.count; i += gridDim.y * kThreads) {
+  for (typename R::Index i = blockIdx.y * kThreads + threadIdx.x; i < r.reduced.count;
+       i += gridDim.y * kThreads) {
     total = R::combine(total, r.term(offsets, i));
   }
   total = group_reduce<kThreads, Combining<R>>(total);

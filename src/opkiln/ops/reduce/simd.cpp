@@ -2,9 +2,9 @@
 //
 // Short stretches are combined in the value's own type, and those results in a carry that for
 // float is double, so the error does not grow with the length.
+#include "simd.h"
 #include "parallel.h"
 #include "reduction.h"
-#include "simd.h"
 
 namespace ok {
 
@@ -16,7 +16,8 @@ void reduce_naive(R r) {
   for (i64 result = 0; result < r.kept.count; ++result) {
     auto offsets = r.kept.offsets(result);
     auto carry = promote<Carry<typename R::Value>>(R::identity());
-    for (i64 i = 0; i < r.reduced.count; ++i) carry = R::combine(carry, promote<decltype(carry)>(r.term(offsets, i)));
+    for (i64 i = 0; i < r.reduced.count; ++i)
+      carry = R::combine(carry, promote<decltype(carry)>(r.term(offsets, i)));
     r.store(offsets[0], 0, promote<typename R::Value>(carry));
   }
 }
@@ -35,10 +36,12 @@ void reduce_rows(R r, i64 parts, i64 length, i64 step) {
 
   parallel_for(r.kept.count * parts, per_part / 2 + 8, [&](i64 begin, i64 end) {
     alignas(64) Wide<typename R::Input> buffer[kStretch];
-    if (parts == 1 && terms == length && length <= kStretch) {  // short rows can afford nothing more
+    if (parts == 1 && terms == length &&
+        length <= kStretch) {  // short rows can afford nothing more
       for (i64 result = begin, n = length; result < end; ++result) {
         auto offsets = r.kept.offsets(result);
-        r.store(offsets[0], 0, reduce_run<R>(r.lifter(offsets), read_run(r.x + offsets[1], step, n, buffer), n));
+        r.store(offsets[0], 0,
+                reduce_run<R>(r.lifter(offsets), read_run(r.x + offsets[1], step, n, buffer), n));
       }
       return;
     }
@@ -50,7 +53,8 @@ void reduce_rows(R r, i64 parts, i64 length, i64 step) {
       for (i64 term = part * per_part, n; term < last; term += n) {
         i64 run = term < length ? 0 : term / length, at = term - run * length;
         n = smaller(kStretch, smaller(length - at, last - term));
-        auto* x = read_run(r.x + offsets[1] + r.reduced.offsets(run)[0] + at * step, step, n, buffer);
+        auto* x =
+            read_run(r.x + offsets[1] + r.reduced.offsets(run)[0] + at * step, step, n, buffer);
         carry = R::combine(carry, promote<Carry<Value>>(reduce_run<R>(lift, x, n)));
       }
       r.store(offsets[0], part, promote<Value>(carry));
@@ -65,7 +69,8 @@ void reduce_columns(R r, i64 parts, i64 breadth, typename R::Offsets steps) {
   constexpr int kAtOnce = 4, kPerCarry = 32;
   i64 strips = ceil_div<i64>(breadth, kStrip), per_part = ceil_div(r.reduced.count, parts);
 
-  parallel_for(parts * r.kept.count, per_part * smaller<i64>(kStrip, breadth) / 2, [&](i64 begin, i64 end) {
+  parallel_for(parts * r.kept.count, per_part * smaller<i64>(kStrip, breadth) / 2,
+               [&](i64 begin, i64 end) {
     alignas(64) Wide<typename R::Input> buffers[kAtOnce][kStrip];
     alignas(64) Value totals[kStrip];
     alignas(64) Carry<Value> carries[kStrip];
@@ -75,29 +80,35 @@ void reduce_columns(R r, i64 parts, i64 breadth, typename R::Offsets steps) {
       i64 n = smaller<i64>(kStrip, breadth - strip % strips * kStrip);
       i64 term = part * per_part, last = smaller(r.reduced.count, term + per_part);
       auto offsets = r.kept.offsets(strip);
-      auto read = [&](int k) { return read_run(r.x + offsets[1] + r.reduced.offsets(term + k)[0], steps[1], n, buffers[k]); };
+      auto read = [&](int k) {
+        return read_run(r.x + offsets[1] + r.reduced.offsets(term + k)[0], steps[1], n, buffers[k]);
+      };
 
-      for (i64 i = 0; i < n; ++i) carries[i] = promote<Carry<Value>>(R::identity()), totals[i] = R::identity();
+      for (i64 i = 0; i < n; ++i)
+        carries[i] = promote<Carry<Value>>(R::identity()), totals[i] = R::identity();
       for (i64 i = 0; i < n; ++i) lifts[i] = r.lifter(offsets, steps, i);
       while (term < last) {
         i64 stop = smaller(last, term + kPerCarry);
         for (; term + kAtOnce <= stop; term += kAtOnce) {
           auto *a = read(0), *b = read(1), *c = read(2), *d = read(3);
           OK_SIMD for (i64 i = 0; i < n; ++i) {
-            Value ab = R::combine(lifts[i](Value(a[i])), lifts[i](Value(b[i]))), cd = R::combine(lifts[i](Value(c[i])), lifts[i](Value(d[i])));
+            Value ab = R::combine(lifts[i](Value(a[i])), lifts[i](Value(b[i]))),
+                  cd = R::combine(lifts[i](Value(c[i])), lifts[i](Value(d[i])));
             totals[i] = R::combine(totals[i], R::combine(ab, cd));
           }
         }
         for (; term < stop; ++term) {
           auto* a = read(0);
-          OK_SIMD for (i64 i = 0; i < n; ++i) totals[i] = R::combine(totals[i], lifts[i](Value(a[i])));
+          OK_SIMD for (i64 i = 0; i < n; ++i) totals[i] =
+              R::combine(totals[i], lifts[i](Value(a[i])));
         }
         for (i64 i = 0; i < n; ++i) {
           carries[i] = R::combine(carries[i], promote<Carry<Value>>(totals[i]));
           totals[i] = R::identity();
         }
       }
-      for (i64 i = 0; i < n; ++i) r.store(offsets[0] + i * steps[0], part, promote<Value>(carries[i]));
+      for (i64 i = 0; i < n; ++i)
+        r.store(offsets[0] + i * steps[0], part, promote<Value>(carries[i]));
     }
   });
 }

@@ -15,8 +15,8 @@ __global__ void __launch_bounds__(kThreads) softmax_cluster(Rows rows) {
   mailbox.open();
 
   u32 rank = blockIdx.x % kBlocks;
-  Share<Rows, kBlocks * kThreads, kWidth, kCount, kRagged> share(
-      rows, blockIdx.x / kBlocks, rank * kThreads + threadIdx.x);
+  Share<Rows, kBlocks * kThreads, kWidth, kCount, kRagged> share(rows, blockIdx.x / kBlocks,
+                                                                 rank * kThreads + threadIdx.x);
   mailbox.exchange(group_reduce<kThreads, Rule>(share.summarize()), rank);
   share.finish(Rule::template across<kBlocks>(mailbox.from[threadIdx.x % kBlocks]));
 }

@@ -14,14 +14,17 @@ void softmax_columns(Rows rows, i64 breadth, Array<i64, Rows::kInputs + 1> acros
   using W = Wide<T>;
   i64 strips = ceil_div<i64>(breadth, kStrip);
 
-  parallel_for(rows.space.count, 2 * rows.length * smaller<i64>(kStrip, breadth), [&](i64 begin, i64 end) {
+  parallel_for(rows.space.count, 2 * rows.length * smaller<i64>(kStrip, breadth),
+               [&](i64 begin, i64 end) {
     alignas(64) W buffers[3][kStrip], max[kStrip], factor[kStrip];
     alignas(64) double sum[kStrip];
     for (i64 position = begin; position < end; ++position) {
       auto row = rows[position];
       i64 n = smaller<i64>(kStrip, breadth - position % strips * kStrip);
       auto read = [&](int t, i64 i) { return read_run(row.at(t, i), across[t], n, buffers[t]); };
-      auto write = [&](i64 i, auto value) { write_run(row.at(0, i), across[0], n, buffers[0], value); };
+      auto write = [&](i64 i, auto value) {
+        write_run(row.at(0, i), across[0], n, buffers[0], value);
+      };
       for (i64 c = 0; c < n; ++c) max[c] = -kLargest<W>, sum[c] = 0;
 
       if constexpr (Rows::kInputs == 1) {
@@ -34,7 +37,8 @@ void softmax_columns(Rows rows, i64 breadth, Array<i64, Rows::kInputs + 1> acros
           const W* x = read(1, i);
           W* e = kept ? reinterpret_cast<W*>(row.at(0, i)) : buffers[2];
           for_lanes<W>(n, [&](i64 c, auto like) {
-            store_simd(e + c, exp_without_overflow<W>(load_like(like, x + c) - load_like(like, max + c)));
+            store_simd(e + c,
+                       exp_without_overflow<W>(load_like(like, x + c) - load_like(like, max + c)));
           });
           return e;
         };

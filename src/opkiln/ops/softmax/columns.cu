@@ -12,7 +12,7 @@ enum class Phase { kWhole, kSummarize, kFinish };
 
 template <Phase kPhase, int kThreads, int kAcross, int kWidth, int kCount, class Rows>
 __global__ void __launch_bounds__(kThreads)
-softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
+    softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
   using Rule = RuleFor<Rows>;
   using Summary = typename Rule::Summary;
   using Index = typename Rows::Index;
@@ -32,8 +32,11 @@ softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
       held[k].load(inside(chunk, k), [&](int t) { return row.at(t, element(chunk, k)); });
     }
   };
-  auto part = [&](u32 y, int r) -> Summary& { return parts[(i64(blockIdx.x) * gridDim.y + y) * kRows + r]; };
-  Index chunks = ceil_div<Index>(rows.length, kChunk), per_block = ceil_div<Index>(chunks, gridDim.y);
+  auto part = [&](u32 y, int r) -> Summary& {
+    return parts[(i64(blockIdx.x) * gridDim.y + y) * kRows + r];
+  };
+  Index chunks = ceil_div<Index>(rows.length, kChunk),
+        per_block = ceil_div<Index>(chunks, gridDim.y);
   Index first = blockIdx.y * per_block, last = smaller(first + per_block, chunks) - 1;
 
   Summary own[kWidth];
@@ -43,7 +46,8 @@ softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
     load(last);
     for (u32 y = down; y < gridDim.y; y += kDown) {
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i) own[i] = merge_two<Rule>(own[i], part(y, i * kAcross + across));
+      for (int i = 0; i < kWidth; ++i)
+        own[i] = merge_two<Rule>(own[i], part(y, i * kAcross + across));
     }
   } else {
     for (Index chunk = first; chunk <= last; ++chunk) {
@@ -86,7 +90,8 @@ softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
       if (chunk != last) load(chunk);
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
-        if (inside(chunk, k)) held[k].store(row.at(0, element(chunk, k)), [&](int i) { return maps[i]; });
+        if (inside(chunk, k))
+          held[k].store(row.at(0, element(chunk, k)), [&](int i) { return maps[i]; });
       }
     }
   }

@@ -66,7 +66,8 @@ struct Share {
     bool exists = position < rows.space.count;
     row = rows[exists ? position : 0];
     Index length = exists ? rows.length : 0;
-    head = kRagged ? smaller<Index>(length, -(u64(row.data[0]) / sizeof(*row.data[0])) % kWidth) : 0;
+    head =
+        kRagged ? smaller<Index>(length, -(u64(row.data[0]) / sizeof(*row.data[0])) % kWidth) : 0;
     vectors = (length - head) / kWidth;
 #pragma unroll
     for (int k = 0; k < kCount; ++k) held[k].load(inside(k), [&](int t) { return address(t, k); });

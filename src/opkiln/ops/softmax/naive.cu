@@ -26,7 +26,8 @@ __global__ void softmax_naive(Rows rows) {
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) sum += exp(row.get(1, i) - max);
   sum = group_reduce<kThreads, Combining<Plus>>(sum);
 
-  for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, exp(row.get(1, i) - max) / sum);
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads)
+    row.set(i, exp(row.get(1, i) - max) / sum);
 }
 
 // dx = y (dy - sum(dy y)), in two passes.
@@ -40,7 +41,8 @@ __global__ void softmax_grad_naive(Rows rows) {
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) dot += row.get(1, i) * row.get(2, i);
   dot = group_reduce<kThreads, Combining<Plus>>(dot);
 
-  for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, row.get(2, i) * (row.get(1, i) - dot));
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads)
+    row.set(i, row.get(2, i) * (row.get(1, i) - dot));
 }
 
 }  // namespace ok

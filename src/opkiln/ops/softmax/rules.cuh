@@ -10,7 +10,9 @@ namespace ok {
 template <class W>
 struct SoftmaxRule {
   // sum = the sum of e^(x - max). To move it to a larger maximum, scale it by e^(old - new).
-  struct Summary { W max, sum; };
+  struct Summary {
+    W max, sum;
+  };
 
   // A finite start keeps -inf - (-inf) from making NaN of a part that is all masked. A whole row
   // of -inf ends with sum = 0 and so gives NaN, as in PyTorch; a NaN input spoils the sum.
@@ -72,7 +74,9 @@ struct SoftmaxGradRule {
   }
 
   template <int kLanes>
-  static OK_INLINE Summary across(W own) { return Combining<Plus>::across<kLanes>(own); }
+  static OK_INLINE Summary across(W own) {
+    return Combining<Plus>::across<kLanes>(own);
+  }
 
   struct Map {
     W dot;

@@ -2,16 +2,19 @@
 //
 // A piece gets its own maximum, so memory is read once and exp is taken once. When the whole
 // row's summary is known, one factor for each piece makes up for the difference.
+#include "simd.h"
 #include "elementary.h"
 #include "parallel.h"
 #include "rows.h"
-#include "simd.h"
 
 namespace ok {
 
 constexpr i64 kPiece = 8192;
 
-template <class W> struct Summary { W max; double sum; };
+template <class W> struct Summary {
+  W max;
+  double sum;
+};
 
 template <class Rows>
 struct Piece {
@@ -54,7 +57,9 @@ struct Piece {
       inputs[0] = kept;
       return {max, fold(n, W(0), exponential, plus)};
     } else {
-      auto product = [=](i64 i, auto like) { return load_like(like, a + i) * load_like(like, b + i); };
+      auto product = [=](i64 i, auto like) {
+        return load_like(like, a + i) * load_like(like, b + i);
+      };
       return {0, fold(n, W(0), product, plus)};
     }
   }
@@ -97,7 +102,8 @@ void softmax_simd(Rows rows, Summary<Wide<typename Rows::Stored>>* parts) {
     Summary<W>*part = parts + position * pieces, whole = {-kLargest<W>, 0};
     for (i64 i = 0; i < pieces; ++i) whole.max = quick_max(whole.max, part[i].max);
     for (i64 i = 0; i < pieces; ++i) whole.sum += part[i].sum * exp(part[i].max - whole.max);
-    for (i64 i = 0; i < pieces; ++i) part[i].sum = kForward ? exp(part[i].max - whole.max) / whole.sum : whole.sum;
+    for (i64 i = 0; i < pieces; ++i)
+      part[i].sum = kForward ? exp(part[i].max - whole.max) / whole.sum : whole.sum;
   };
   auto finish = [&](Piece<Rows>& piece, i64 position, i64 index) {
     piece.open(rows, position, index);

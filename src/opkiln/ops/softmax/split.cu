@@ -10,13 +10,14 @@ namespace ok {
 // A row's gridDim.y blocks take turns over its pieces of kThreads * kCount vectors.
 template <int kThreads, int kWidth, int kCount, bool kRagged, class Rows>
 __global__ void __launch_bounds__(kThreads)
-softmax_split_summarize(Rows rows, typename RuleFor<Rows>::Summary* parts) {
+    softmax_split_summarize(Rows rows, typename RuleFor<Rows>::Summary* parts) {
   using Rule = RuleFor<Rows>;
   using Index = typename Rows::Index;
   constexpr Index kPiece = kThreads * kCount;
 
   auto summary = Rule::empty();
-  for (Index first = blockIdx.y * kPiece; first * i64(kWidth) < rows.length; first += gridDim.y * kPiece) {
+  for (Index first = blockIdx.y * kPiece; first * i64(kWidth) < rows.length;
+       first += gridDim.y * kPiece) {
     Share<Rows, kThreads, kWidth, kCount, kRagged> share(rows, blockIdx.x, first + threadIdx.x);
     summary = merge_two<Rule>(summary, share.summarize());
   }
@@ -26,7 +27,7 @@ softmax_split_summarize(Rows rows, typename RuleFor<Rows>::Summary* parts) {
 
 template <int kThreads, int kWidth, int kCount, bool kRagged, class Rows>
 __global__ void __launch_bounds__(kThreads)
-softmax_split_finish(Rows rows, const typename RuleFor<Rows>::Summary* parts) {
+    softmax_split_finish(Rows rows, const typename RuleFor<Rows>::Summary* parts) {
   using Rule = RuleFor<Rows>;
   using Index = typename Rows::Index;
   using Piece = Share<Rows, kThreads, kWidth, kCount, kRagged>;

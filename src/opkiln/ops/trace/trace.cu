@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(kThreads) trace(D diagonals) {
   auto diagonal = diagonals[exists ? position : 0];
 
   typename D::Value sum = {};
-  for (Index i = threadIdx.x % kLanes; exists && i < diagonals.length; i += kLanes) sum = sum + diagonal.get(i);
+  for (Index i = threadIdx.x % kLanes; exists && i < diagonals.length; i += kLanes)
+    sum = sum + diagonal.get(i);
   sum = group_reduce<kLanes, Combining<Plus>>(sum);
   if (exists && threadIdx.x % kLanes == 0) diagonal.set_sum(sum);
 }

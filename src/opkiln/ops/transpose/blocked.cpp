@@ -63,7 +63,8 @@ void transpose_blocked(Matrices<T, Batch> m) {
           }
         }
         for (int column = 0; column < square_columns; column += N) {
-          transpose_square(&staged[column][row], kPitch, tile.x + m.in_x(row, 0) + column, m.x_row_stride);
+          transpose_square(&staged[column][row], kPitch, tile.x + m.in_x(row, 0) + column,
+                           m.x_row_stride);
         }
       }
       for (int row = 0; row < rows; ++row) {

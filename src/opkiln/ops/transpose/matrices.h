@@ -30,12 +30,16 @@ struct Matrices {
     Index row = (number - strip * tiles_down.value) * height;
     Index column = (strip - matrix * tiles_across.value) * width;
     auto offsets = batch.offsets(matrix);
-    return {y + offsets[0] + in_y(row, column), x + offsets[1] + in_x(row, column),
-            rows - row, columns - column};
+    return {y + offsets[0] + in_y(row, column), x + offsets[1] + in_x(row, column), rows - row,
+            columns - column};
   }
 
-  OK_INLINE Index in_x(Index row, Index column) const { return row * x_row_stride + column * x_column_stride; }
-  OK_INLINE Index in_y(Index row, Index column) const { return row * y_row_stride + column * y_column_stride; }
+  OK_INLINE Index in_x(Index row, Index column) const {
+    return row * x_row_stride + column * x_column_stride;
+  }
+  OK_INLINE Index in_y(Index row, Index column) const {
+    return row * y_row_stride + column * y_column_stride;
+  }
 };
 
 }  // namespace ok

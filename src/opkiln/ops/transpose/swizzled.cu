@@ -9,12 +9,14 @@
 
 namespace ok {
 
-template <int kThreads, int kHeight, int kBreadth, int kWidth, bool kWhole, class T, class M, class Staged>
+template <int kThreads, int kHeight, int kBreadth, int kWidth, bool kWhole, class T, class M,
+          class Staged>
 OK_INLINE void transpose_tile(const M& m, typename M::Tile tile, Staged& staged) {
   using Run = Vector<T, kWidth>;
   constexpr int kDown = kHeight / kWidth, kAcross = kBreadth / kWidth;  // in squares
   constexpr int kSquares = kDown * kAcross / kThreads;                  // for each thread
-  // Rows of `staged` shorter than the 32 banks share them, so they change their permutation less often.
+  // Rows of `staged` shorter than the 32 banks share them, so they change their permutation less
+  // often.
   constexpr int kSharing = larger<int>(1, 128 / (kWidth * kHeight * sizeof(T)));
   auto place = [](int column, int down) { return (down ^ column / (kWidth * kSharing)) % kDown; };
 

@@ -5,7 +5,9 @@
 namespace ok {
 
 template <class T>
-constexpr int aligned_for(int offset) { return ceil_div<int>(offset, alignof(T)) * alignof(T); }
+constexpr int aligned_for(int offset) {
+  return ceil_div<int>(offset, alignof(T)) * alignof(T);
+}
 
 // Reads a function's arguments from bytes laid out as a struct of them would be.
 template <class Function> struct Unpack;
@@ -14,7 +16,9 @@ template <>
 struct Unpack<void()> {
   static constexpr int end(int offset) { return offset; }
   template <auto kFunction, class... Ready>
-  static OK_INLINE void call(const char*, int, const Ready&... ready) { kFunction(ready...); }
+  static OK_INLINE void call(const char*, int, const Ready&... ready) {
+    kFunction(ready...);
+  }
 };
 
 template <class First, class... Rest>

@@ -25,7 +25,11 @@ template <class Body>
 void parallel_for(i64 count, i64 elements, Body body) {
   i64 wanted = smaller(count, count * elements / kElementsPerThread);
   i64 threads = smaller<i64>(wanted, __atomic_load_n(&max_threads, __ATOMIC_RELAXED));
-  struct Job { Body& body; i64 count; bool shared; } job{body, count, threads > 1 && pool->run_team};
+  struct Job {
+    Body& body;
+    i64 count;
+    bool shared;
+  } job{body, count, threads > 1 && pool->run_team};
   void (*member)(void*) = [](void* data) __attribute__((noinline)) {
     Job& job = *static_cast<Job*>(data);
     i64 me = job.shared ? pool->thread_index() : 0, all = job.shared ? pool->thread_count() : 1;

@@ -12,7 +12,7 @@ void pointwise_naive(F f, Space space, Operands... operands) {
   for (i64 i = 0; i < space.count; ++i) apply_at(f, space.offsets(i), Slot<Operands>{operands}...);
 }
 
-constexpr i64 kRun = 512;  // elements gathered at a time
+constexpr i64 kRun = 512;   // elements gathered at a time
 constexpr int kChunk = 64;  // elements computed at a time
 
 // Presents part of an operand's row as a dense run: its own memory if it is dense, else a copy.
@@ -30,24 +30,29 @@ struct Stage {
 
   explicit Stage(const Operand& operand) : operand(operand) {}
 
-  OK_INLINE bool dense() const { return operand.step == C && (C == 1 || operand.channel_step == 1); }
+  OK_INLINE bool dense() const {
+    return operand.step == C && (C == 1 || operand.channel_step == 1);
+  }
   OK_INLINE T* at(i64 offset) const { return operand.data + operand.start + offset; }
 
   OK_INLINE void open(i64 offset, i64 n) {
     run = dense() ? at(offset) : buffer;
     if (dense() || Operand::kIsOutput) return;
-    for (int c = 0; c < C; ++c) copy_run(buffer + c, C, at(offset) + c * operand.channel_step, operand.step, n);
+    for (int c = 0; c < C; ++c)
+      copy_run(buffer + c, C, at(offset) + c * operand.channel_step, operand.step, n);
   }
 
   OK_INLINE void close(i64 offset, i64 n) {
     if (dense() || !Operand::kIsOutput) return;
-    for (int c = 0; c < C; ++c) copy_run(at(offset) + c * operand.channel_step, operand.step, buffer + c, C, n);
+    for (int c = 0; c < C; ++c)
+      copy_run(at(offset) + c * operand.channel_step, operand.step, buffer + c, C, n);
   }
 
   // The run's elements from i on, as the functor takes them.
   OK_INLINE Element* chunk(i64 i, i64 n) {
     for (int line = 0; line < i64(n * C * sizeof(T)); line += 64) {
-      __builtin_prefetch(reinterpret_cast<char*>(run + i * C) + kPrefetchBytes + line, Operand::kIsOutput);
+      __builtin_prefetch(reinterpret_cast<char*>(run + i * C) + kPrefetchBytes + line,
+                         Operand::kIsOutput);
     }
     if (!kNarrow) return reinterpret_cast<Element*>(run) + i;
     if (!Operand::kIsOutput) widen_run(reinterpret_cast<Wide<T>*>(wide), run + i * C, n * C);
@@ -55,7 +60,8 @@ struct Stage {
   }
 
   OK_INLINE void commit(i64 i, i64 n) {
-    if (kNarrow && Operand::kIsOutput) narrow_run(run + i * C, reinterpret_cast<Wide<T>*>(wide), n * C);
+    if (kNarrow && Operand::kIsOutput)
+      narrow_run(run + i * C, reinterpret_cast<Wide<T>*>(wide), n * C);
   }
 };
 
@@ -83,9 +89,11 @@ OK_INLINE void apply_staged(F f, const Offsets& offsets, i64 column, i64 n, Stag
 
 // A plain copy needs no stage.
 template <class Offsets, class To, class From>
-OK_INLINE void apply_staged(Identity, const Offsets& offsets, i64 column, i64 n, To& to, From& from) {
+OK_INLINE void apply_staged(Identity, const Offsets& offsets, i64 column, i64 n, To& to,
+                            From& from) {
   i64 to_step = to.operand.step, from_step = from.operand.step;
-  copy_run(to.at(offsets[0] + column * to_step), to_step, from.at(offsets[1] + column * from_step), from_step, n);
+  copy_run(to.at(offsets[0] + column * to_step), to_step, from.at(offsets[1] + column * from_step),
+           from_step, n);
 }
 
 // Calls visit(offsets, column, n) on the part of each row that lies in [begin, end).
@@ -94,7 +102,8 @@ OK_INLINE void for_rows(const Space rows, i64 length, i64 begin, i64 end, Visit 
   for (i64 row = begin / length, column = begin % length; begin < end;) {
     auto offsets = rows.offsets(row);
     // Up to this row, the next one is a single stride away.
-    for (i64 turn = (rows.sizes[0].divide(row) + 1) * rows.sizes[0].value; row < turn && begin < end; ++row) {
+    for (i64 turn = (rows.sizes[0].divide(row) + 1) * rows.sizes[0].value;
+         row < turn && begin < end; ++row) {
       i64 n = smaller(length - column, end - begin);
       visit(offsets, column, n);
       begin += n;
@@ -105,10 +114,12 @@ OK_INLINE void for_rows(const Space rows, i64 length, i64 begin, i64 end, Visit 
 }
 
 template <class F, class Space, class... Stages>
-OK_INLINE void apply_rows(F f, const Space& rows, i64 length, i64 begin, i64 end, Stages&&... stages) {
+OK_INLINE void apply_rows(F f, const Space& rows, i64 length, i64 begin, i64 end,
+                          Stages&&... stages) {
   i64 longest = kSame<F, Identity> || (stages.dense() && ...) ? length : kRun;
   for_rows(rows, length, begin, end, [&](const auto& offsets, i64 column, i64 n) {
-    for (i64 i = 0; i < n; i += longest) apply_staged(f, offsets, column + i, smaller(longest, n - i), stages...);
+    for (i64 i = 0; i < n; i += longest)
+      apply_staged(f, offsets, column + i, smaller(longest, n - i), stages...);
   });
 }
 

@@ -25,7 +25,9 @@ constexpr int kSimdBytes = 16;
 constexpr int kPrefetchBytes = 1024;  // how far ahead of a stream to ask for it
 
 template <class T, int N>
-struct SimdOf { typedef T Type __attribute__((vector_size(N * sizeof(T)))); };
+struct SimdOf {
+  typedef T Type __attribute__((vector_size(N * sizeof(T))));
+};
 template <class T, int N = kSimdBytes / sizeof(T)> using Simd = typename SimdOf<T, N>::Type;
 
 template <class V>
@@ -36,7 +38,9 @@ OK_INLINE V load_simd(const void* from) {
 }
 
 template <class V>
-OK_INLINE void store_simd(void* to, V value) { __builtin_memcpy(to, &value, sizeof(V)); }
+OK_INLINE void store_simd(void* to, V value) {
+  __builtin_memcpy(to, &value, sizeof(V));
+}
 
 // Conversions of 16-bit floats, eight at a time. Compilers do not find these instructions alone.
 template <class T>
@@ -98,7 +102,7 @@ template <class T>
 __attribute__((noinline)) void gather(Wide<T>* buffer, const T* from, i64 step, i64 n) {
   if (step == 1) {
     widen_run(buffer, from, n);
-  } else if (step == 0) {
+  } else if (step == 0 && n > 0) {
     Wide<T> value = widen(*from);
     for (i64 i = 0; i < n; ++i) buffer[i] = value;
   } else {

@@ -10,7 +10,9 @@ OK_INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_sha
 // The address of the same shared variable in another block of the cluster.
 OK_INLINE u32 in_block(const void* pointer, u32 rank) {
   u32 address;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(pointer)), "r"(rank));
   return address;
 }
 
@@ -28,8 +30,9 @@ struct Mailbox {
     if (threadIdx.x == 0) {
       u32 at = shared_address(&barrier);
       asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(at) : "memory");
-      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                   ::"r"(at), "n"(kBlocks * kWords * 4) : "memory");
+      asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(at),
+                   "n"(kBlocks * kWords * 4)
+                   : "memory");
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
@@ -43,13 +46,19 @@ struct Mailbox {
       u32 slot = in_block(&from[own_rank], threadIdx.x), signal = in_block(&barrier, threadIdx.x);
 #pragma unroll
       for (int w = 0; w < kWords; ++w) {
-        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"
-                     ::"r"(slot + 4 * w), "r"(words[w]), "r"(signal) : "memory");
+        asm volatile(
+            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                slot + 4 * w),
+            "r"(words[w]), "r"(signal)
+            : "memory");
       }
     }
     for (u32 done = 0; !done;) {
-      asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p; }"
-                   : "=r"(done) : "r"(shared_address(&barrier)) : "memory");
+      asm volatile(
+          "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p; }"
+          : "=r"(done)
+          : "r"(shared_address(&barrier))
+          : "memory");
     }
   }
 };

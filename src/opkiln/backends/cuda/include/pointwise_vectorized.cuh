@@ -83,7 +83,8 @@ struct Fragment {
   }
 };
 
-template <int kThreads, int kWidth, int kRepeat, bool kWhole, class F, class Space, class... Fragments>
+template <int kThreads, int kWidth, int kRepeat, bool kWhole, class F, class Space,
+          class... Fragments>
 OK_INLINE void apply_block(const F& f, const Space& vectors, Fragments... fragments) {
   using Index = typename Space::Index;
   Index first = Index(blockIdx.x) * (kThreads * kRepeat) + threadIdx.x;
@@ -109,13 +110,15 @@ OK_INLINE void apply_block(const F& f, const Space& vectors, Fragments... fragme
 // `vectors` counts whole vectors. One-dimensional data may have `tail` more elements after them.
 template <int kThreads, int kWidth, int kRepeat, class F, class Space, class... Operands>
 __global__ void __launch_bounds__(kThreads)
-pointwise_vectorized(F f, Space vectors, int tail, Operands... operands) {
+    pointwise_vectorized(F f, Space vectors, int tail, Operands... operands) {
   // All blocks but the last are whole, and without bounds checks their loads issue back to back.
   if (kRepeat > 1 && blockIdx.x + 1 < gridDim.x) {
-    apply_block<kThreads, kWidth, kRepeat, true>(f, vectors, Fragment<kWidth, kRepeat, Operands>{operands}...);
+    apply_block<kThreads, kWidth, kRepeat, true>(f, vectors,
+                                                 Fragment<kWidth, kRepeat, Operands>{operands}...);
     return;
   }
-  apply_block<kThreads, kWidth, kRepeat, false>(f, vectors, Fragment<kWidth, kRepeat, Operands>{operands}...);
+  apply_block<kThreads, kWidth, kRepeat, false>(f, vectors,
+                                                Fragment<kWidth, kRepeat, Operands>{operands}...);
   if (kWidth > 1 && Space::kDimensions == 1 && blockIdx.x + 1 == gridDim.x && threadIdx.x < tail) {
     i64 position = i64(vectors.count) * kWidth + threadIdx.x;
     i64 offsets[] = {position * operands.step...};

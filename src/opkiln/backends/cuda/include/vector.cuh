@@ -55,11 +55,11 @@ struct Vector {
     return packed;
   }
 
-  // Call this between two passes over 16-bit values. Left alone, the compiler keeps the first one's
-  // widened values for the second, in twice the registers, and fewer blocks fit. Adding a zero that
-  // it cannot see through makes it widen them again. The grid must have no z dimension.
+  // Call this between two passes that widen the values. Left alone, the compiler keeps the first
+  // one's widened values for the second, in twice the registers, and fewer blocks fit. Adding a
+  // zero that it cannot see through makes it widen them again. The grid must have no z dimension.
   OK_INLINE void keep_packed() {
-    if constexpr (!kSame<T, Wide<T>> && N > 1) {
+    if constexpr (sizeof(T) < 8 && !kSame<T, float> && N > 1) {
 #pragma unroll
       for (Word& word : words.at) word += blockIdx.z;
     }
