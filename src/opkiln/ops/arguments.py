@@ -1,6 +1,5 @@
 """Argument checks that several contracts share. Dispatch adds the operator's name to an error."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -70,7 +69,12 @@ def check_alike(a: TensorInfo, b: TensorInfo) -> None:
 
 def integers(op: str, name: str, value: Any) -> tuple[Any, ...]:
     """One integer or a sequence of them, as a tuple that can stand in a plan's key."""
-    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    values = tuple(value) if isinstance(value, (tuple, list, range)) else (value,)
+    for each in values:
+        if type(each) is not int:
+            break
+    else:
+        return values  # the usual case, at a tenth of the cost
     if not all(is_integer(each) for each in values):
         raise OpkilnError(f"{op}: {name} must be an integer or a list of integers, got {value!r}")
     return tuple(each if isinstance(each, (int, torch.SymInt)) else int(each) for each in values)

@@ -1,5 +1,6 @@
 """copy and reshape. Where the two sides run along different dimensions, they are a transpose."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -44,8 +45,10 @@ def reshape(
     """As `torch.reshape`: a view where the strides allow, else a copy. One size may be -1."""
     sizes = integers("reshape", "shape", shape)
     if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_nested:
-        resolved = _resolved(tuple(x.shape), sizes)
-        if resolved is not None and _can_view(x, resolved):
+        as_view = (
+            _as_view if torch.compiler.is_compiling() or type(x) is not Tensor else _remembered
+        )
+        if (resolved := as_view(x.shape, x.stride(), sizes)) is not None:
             if (backend, variant) != (None, None) and not torch.compiler.is_compiling():
                 candidates(RESHAPE, resolve_backend(backend, x.device, "reshape"), variant)
             return x.view(resolved)
@@ -65,19 +68,23 @@ def _resolved(old: Shape, new: Shape) -> Shape | None:
     return tuple([count // known if size == -1 else size for size in new])
 
 
-def _can_view(x: Tensor, shape: Shape) -> bool:
-    """Wherever x's memory breaks between two dimensions, `shape` must have a boundary too."""
-    if x.numel() == 0 or x.is_contiguous():
-        return True
-    boundaries = [math.prod(shape[dim:]) for dim in range(len(shape))]
+def _as_view(old: Shape, strides: Shape, sizes: Shape) -> Shape | None:
+    """The new shape if a view can have it: wherever memory breaks, it must have a boundary too."""
+    new = _resolved(tuple(old), sizes)
+    if new is None or math.prod(old) == 0:
+        return new
+    boundaries = [math.prod(new[dim:]) for dim in range(len(new))]
     count, expected = 1, 0
-    for dim in reversed(range(x.dim())):
-        if x.shape[dim] == 1:
+    for dim in reversed(range(len(old))):
+        if old[dim] == 1:
             continue
-        if count > 1 and x.stride(dim) != expected and not any(count == b for b in boundaries):
-            return False
-        count, expected = count * x.shape[dim], x.stride(dim) * x.shape[dim]
-    return True
+        if count > 1 and strides[dim] != expected and not any(count == b for b in boundaries):
+            return None
+        count, expected = count * old[dim], strides[dim] * old[dim]
+    return new
+
+
+_remembered = functools.lru_cache(maxsize=1024)(_as_view)
 
 
 def _infer_reshape(x: TensorInfo, shape: Shape) -> TensorInfo:
@@ -96,7 +103,8 @@ def _reshape_loop(call: Call) -> Loop:
 
 def reshaped(b: Backward, x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, for a gradient rule."""
-    return x.view(shape) if _can_view(x, shape) else b.run(RESHAPE, x, shape)
+    can_view = _as_view(x.shape, x.stride(), shape) is not None
+    return x.view(shape) if can_view else b.run(RESHAPE, x, shape)
 
 
 def _reshape_cases(samples: Samples) -> Iterator[Case]:

@@ -110,8 +110,13 @@ def _from_input(b: Backward) -> list[Tensor]:
     return [b.run(GRAD, *b.grads, winners, *b.shapes, *b.attributes)]
 
 
+def _reference(x: Tensor, *options: Any, **keywords: bool) -> Any:
+    # The oracle avoids PyTorch's channels-last CUDA kernel, whose index for all -inf differs.
+    return F.max_pool2d(x.contiguous() if x.dtype == torch.float64 else x, *options, **keywords)
+
+
 def _with_indices(x: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    return F.max_pool2d(x, *options, return_indices=True)
+    return _reference(x, *options, return_indices=True)
 
 
 def _with_taps(x: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
@@ -132,7 +137,7 @@ def _with_taps(x: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
 def _gradient_terms(g: Tensor, x: Tensor, *options: Any) -> list[Terms]:
     x = x.detach().requires_grad_()
     with torch.enable_grad():
-        (size,) = torch.autograd.grad(F.max_pool2d(x, *options), x, g.abs())
+        (size,) = torch.autograd.grad(_reference(x, *options), x, g.abs())
     return [Terms(size, math.prod(options[0]))]
 
 
@@ -204,7 +209,7 @@ MAX_POOL2D = _overload(
     "max_pool2d",
     "Tensor",
     _infer,
-    reference=F.max_pool2d,
+    reference=_reference,
     gradient=Gradient(_from_input, saves_inputs=True, terms=_gradient_terms),
     workloads=(
         Workload("cuda", _STEM, torch.float32, _stem(), "3/2/1"),
