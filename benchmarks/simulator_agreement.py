@@ -217,8 +217,9 @@ def hardware(file):
             capture, this_ladder, 40
         )  # fills the cache, so that ncu need not wait
         programs = pool.map(run_program, PROGRAMS)
-        sanitized = pool.map(sanitize, cases())
         save("programs", lambda: {p.name: r for p, r in zip(PROGRAMS, programs, strict=True)})
+        # One faulty kernel hangs the GPU until it is killed, so these wait for the programs.
+        sanitized = pool.map(sanitize, cases())
         save("findings", lambda: {c[0]: r for c, r in zip(cases(), sanitized, strict=True)})
         save("ladder_alone", compiled.result)
         # The profiler needs the GPU to itself.

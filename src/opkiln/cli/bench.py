@@ -93,12 +93,12 @@ def _print(rows: list[Row], device: torch.device) -> None:
                 notes.append(f"{_workload(row)}, {_name(entry)}: {reason}")
     out = console()
     out.print(report)
-    cache = "device time with a cold L2 cache" if on_gpu else "wall time with warm caches"
+    cache = "device time, cold L2" if on_gpu else "wall time, warm caches"
     out.print(
         f"Each kernel was verified against float64 before it was timed. * is the default.\n"
-        f"us: the median {cache}. spread: half the range between the quartiles.\n"
-        "vs peer: the best peer's time over this one. of limit: the time that PyTorch's copy or\n"
-        "matrix product takes here for the same bytes or flops, over this one."
+        f"us: the median {cache}. spread: half the quartiles' range.\n"
+        "vs peer: the best peer's time over this one.\n"
+        "of limit: the time of PyTorch's copy or matmul for as much work, over this one."
     )
     if any("small pages" in entry.name for row in rows for entry in row.entries):
         out.print("small pages: the same kernel, without the huge pages opkiln asks for.")

@@ -3,6 +3,9 @@
 // A piece gets its own maximum, so memory is read once and exp is taken once. When the whole
 // row's summary is known, one factor for each piece makes up for the difference.
 #include "simd.h"
+#ifndef __clang__  // without this, GCC leaves independent chains one after another
+#pragma GCC optimize("schedule-insns", "sched-pressure", "no-trapping-math", "fp-contract=fast")
+#endif
 #include "elementary.h"
 #include "parallel.h"
 #include "rows.h"
@@ -15,6 +18,35 @@ template <class W> struct Summary {
   W max;
   double sum;
 };
+
+// to[i] = e^(x[i] - max). Returns their sum. Memory would idle meanwhile, so it fetches `next`.
+template <class W, class T>
+OK_INLINE W exponentiate(W* to, const W* x, i64 n, W max, const T* next) {
+  // One exponential is a long chain of dependent steps, so four advance side by side.
+  constexpr int kLanes = kSimdBytes / sizeof(W), kStep = 4 * kLanes;
+  Simd<W> sums = {};
+  i64 i = 0;
+  for (; i + kStep <= n; i += kStep) {
+    auto exp_at = [&](int j) __attribute__((always_inline)) {
+      if (j * kLanes * sizeof(T) % 64 == 0) __builtin_prefetch(next + i + j * kLanes, 0, 2);
+      return exp_without_overflow<W>(load_simd<Simd<W>>(x + i + j * kLanes) - max);
+    };
+    Simd<W> a = exp_at(0), b = exp_at(1), c = exp_at(2), d = exp_at(3);
+    store_simd(to + i, a), store_simd(to + i + kLanes, b);
+    store_simd(to + i + 2 * kLanes, c), store_simd(to + i + 3 * kLanes, d);
+    sums += (a + b) + (c + d);
+  }
+  W sum = 0;
+  for_lanes<W>(n - i, [&](i64 j, auto like) {
+    auto e = exp_without_overflow<W>(load_like(like, x + i + j) - max);
+    store_simd(to + i + j, e);
+    if constexpr (kSame<decltype(e), W>)
+      sum += e;
+    else
+      sums += e;
+  });
+  return sum + fold_lanes<W, kLanes>(sums, [](auto p, auto q) { return p + q; });
+}
 
 template <class Rows>
 struct Piece {
@@ -43,24 +75,16 @@ struct Piece {
   __attribute__((noinline)) Summary<W> summarize(W* kept) {
     read();
     const W *a = inputs[0], *b = inputs[1];
-    auto plus = [](auto p, auto q) { return p + q; };
     if constexpr (kForward) {
       auto x = [=](i64 i, auto like) { return load_like(like, a + i); };
       W max = fold(n, -kLargest<W>, x, [](auto p, auto q) { return quick_max(p, q); });
-      const T* ahead = row.at(1, begin) + n;
-      auto exponential = [=](i64 i, auto like) __attribute__((always_inline)) {
-        __builtin_prefetch(ahead + i, 0, 2);  // memory would idle during this pass
-        auto e = exp_without_overflow<W>(x(i, like) - max);
-        store_simd(kept + i, e);
-        return e;
-      };
       inputs[0] = kept;
-      return {max, fold(n, W(0), exponential, plus)};
+      return {max, exponentiate(kept, a, n, max, row.at(1, begin) + n)};
     } else {
       auto product = [=](i64 i, auto like) {
         return load_like(like, a + i) * load_like(like, b + i);
       };
-      return {0, fold(n, W(0), product, plus)};
+      return {0, fold(n, W(0), product, [](auto p, auto q) { return p + q; })};
     }
   }
 
@@ -79,20 +103,22 @@ void softmax_simd(Rows rows, Summary<Wide<typename Rows::Stored>>* parts) {
   constexpr bool kForward = Rows::kInputs == 1;
   i64 pieces = ceil_div(rows.length, kPiece);
 
+  // Where the output can hold the exponentials, they wait there.
+  bool kept = kForward && is_direct<T>(rows.steps[0]);
+
   if (pieces == 1) {
     parallel_for(rows.space.count, 2 * rows.length, [&](i64 begin, i64 end) {
       Piece<Rows> piece;
       for (i64 position = begin; position < end; ++position) {
         piece.open(rows, position, 0);
-        double sum = piece.summarize(piece.buffers[1]).sum;
+        W* in_output = reinterpret_cast<W*>(piece.row.data[0]);
+        double sum = piece.summarize(kept ? in_output : piece.buffers[1]).sum;
         piece.finish(kForward ? 1 / sum : sum);
       }
     });
     return;
   }
 
-  // Where the output can hold the exponentials they wait there; otherwise they are taken again.
-  bool kept = kForward && is_direct<T>(rows.steps[0]);
   auto summarize = [&](Piece<Rows>& piece, i64 position, i64 index) {
     piece.open(rows, position, index);
     W* in_output = reinterpret_cast<W*>(piece.row.at(0, piece.begin));
