@@ -1,6 +1,6 @@
 """Time the three products of real models' linear layers on a GPU, beside cuBLAS.
 
-python benchmarks/linear_layers.py benchmarks/results/linear_layers.json
+python benchmarks/linear_layers.py results.json
 """
 
 import json

@@ -1,6 +1,6 @@
 """Measure this machine and save the results that docs/performance.md is made from.
 
-python benchmarks/record.py cuda benchmarks/results/gpu.json
+python benchmarks/record.py cuda benchmarks/results/h100.json
 python benchmarks/record.py cpu benchmarks/results/cpu.json
 """
 

@@ -36,7 +36,7 @@ def render() -> str:
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["us"] = microseconds
     template = environment.from_string((HERE / "performance.md.jinja").read_text(encoding="utf-8"))
-    return template.render(gpu=load("gpu.json"), cpu=load("cpu.json"))
+    return template.render({name: load(f"{name}.json") for name in ("h100", "h200", "cpu")})
 
 
 if __name__ == "__main__":

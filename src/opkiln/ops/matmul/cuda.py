@@ -85,7 +85,8 @@ def _skinny(call: Call) -> Work:
 
 def _skinny_suits(call: Call) -> bool:
     product = Product.of(call)
-    return product.dtype not in _NARROW or product.sizes[0] == 1
+    # Across b's columns, tensor cores fed by the copy engine are faster even for one row.
+    return product.dtype not in _NARROW or (product.sizes[0] == 1 and product.b.runs_along_inner)
 
 
 VARIANTS = (

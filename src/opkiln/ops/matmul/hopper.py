@@ -27,7 +27,6 @@ class Tiling(NamedTuple):
         return product.batch.count * down * ceil_div(n, self.width)
 
 
-FORCE = None
 # Microseconds of tensor-core work for one step of 64 along k, by (groups, width).
 _STEP_TIMES = {(2, 256): 0.65, (2, 192): 0.49, (2, 128): 0.345, (1, 128): 0.18, (1, 64): 0.14}
 _SPLIT_STEP_TIME = 2.1
@@ -67,9 +66,7 @@ def _tiling(product: Product, processors: int) -> Tiling:
         for cluster in ((2, 1) if groups == 2 and width % 128 == 0 else (1,))
         for splits in _splits(product)
     )
-    return FORCE or min(
-        choices, key=lambda t: _estimate(product, processors, t, _STEP_TIMES[t[:2]])
-    )
+    return min(choices, key=lambda t: _estimate(product, processors, t, _STEP_TIMES[t[:2]]))
 
 
 def _tensor_map(x: Matrices, along_inner: bool) -> tuple[TensorMap, int]:
