@@ -1,6 +1,8 @@
 """CUDA C++ to a cubin, with NVRTC. This needs no GPU."""
 
+import ctypes
 import functools
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,13 +44,24 @@ def compile_kernel(source: Source, arch: int) -> Binary:
 
 @functools.cache
 def nvrtc_version() -> str:
-    _, major, minor = _nvrtc().nvrtcVersion()
+    major, minor = _loaded_version() or _nvrtc().nvrtcVersion()[1:]
     if torch.version.cuda and not torch.version.cuda.startswith(f"{major}."):
         raise OpkilnError(
             f"NVRTC is {major}.{minor} but PyTorch was built for CUDA {torch.version.cuda}; "
             f"install the matching cuda-bindings ({torch.version.cuda.split('.')[0]}.*)"
         )
     return f"{major}.{minor}"
+
+
+def _loaded_version() -> tuple[int, int] | None:
+    """That of the NVRTC which PyTorch has loaded. A cache hit then never imports its bindings."""
+    name = f"libnvrtc.so.{(torch.version.cuda or '').partition('.')[0]}"
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    try:
+        ctypes.CDLL(name, os.RTLD_NOLOAD).nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    except OSError:
+        return None
+    return major.value, minor.value
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel, nvrtc_version
+from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
 from opkiln.backends.runtime import Allocate, Run, allocate_on, quick_allocator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import TENSOR_MAP_BYTES, lay_out
@@ -50,8 +50,10 @@ _thread = _ThreadState()
 
 class CudaRuntime:
     def __init__(self, device: torch.device) -> None:
-        nvrtc_version()  # says how to get cuda-bindings, if it is missing
-        from cuda.bindings import driver
+        try:
+            from cuda.bindings import driver
+        except ImportError as error:
+            raise OpkilnError("cuda-bindings is missing; install opkiln's `cuda` extra") from error
 
         facts = torch.cuda.get_device_properties(device)
         self.target = Target("cuda", 10 * facts.major + facts.minor, facts.multi_processor_count)
