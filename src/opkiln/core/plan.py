@@ -55,6 +55,9 @@ class TensorMap:
 Argument = Buffer | Scalar | Constant | Struct | TensorMap
 
 
+NULL = Constant("Q", (0,))  # a null pointer
+
+
 def constant(code: str, *values: int | float) -> Constant:
     return Constant(code, values)
 

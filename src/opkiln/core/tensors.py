@@ -71,6 +71,10 @@ def dense(
     return TensorInfo(tuple(shape), tuple(strides), dtype)
 
 
+def last_two_swapped(values: Shape) -> Shape:
+    return (*values[:-2], values[-1], values[-2])
+
+
 def broadcast_strides(info: TensorInfo, shape: Sequence[int]) -> Shape:
     """The strides that read `info` as if it had been expanded to `shape`."""
     missing = len(shape) - info.rank

@@ -6,7 +6,7 @@ import torch
 
 from opkiln.backends.indexing import INDEX64, ceil_div, power_of_two_from
 from opkiln.core.dtypes import widened
-from opkiln.core.plan import Argument, Launch, Work, constant
+from opkiln.core.plan import NULL, Argument, Launch, Work
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.correlate.correlation import FFT_POINTS, Correlation
 from opkiln.ops.reduce import cuda as reduce
@@ -50,7 +50,7 @@ def _direct(full: bool, call: Call) -> Work:
     c = Correlation.of(call, full)
     fills = c.rows * c.outputs >= 2 * call.target.processors * THREADS * _OUTPUTS
     threads = THREADS if fills and c.outputs >= THREADS * _OUTPUTS else 32
-    return Work((_tiled(c, threads, constant("Q", 0)),))
+    return Work((_tiled(c, threads, NULL),))
 
 
 def _fft(full: bool, call: Call) -> Work:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from opkiln.backends.indexing import INDEX64
-from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
+from opkiln.core.plan import NULL, Argument, Launch, Source, Work, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.cumsum.scan import encode
 from opkiln.ops.rows import Rows
@@ -37,7 +37,7 @@ def _rows(backwards: bool, call: Call) -> Work:
     kind, scan = encode(rows, backwards, INDEX64)
     entry, pieces = instance("scan_rows", kind), rows.length // _ELEMENTS_PER_PIECE
     if pieces < 2 or rows.space.count >= _FEW_ROWS:
-        return Work(_launch(entry, scan, INDEX64(1), constant("Q", 0)))
+        return Work(_launch(entry, scan, INDEX64(1), NULL))
     return Work(
         _launch(entry, scan, INDEX64(pieces), call.scratch()), (rows.space.count * pieces * 8,)
     )

@@ -5,14 +5,13 @@ from pathlib import Path
 
 from opkiln.backends.indexing import INDEX64, Index, ceil_div, power_of_two_from
 from opkiln.core.dtypes import cpp_type, widened
-from opkiln.core.plan import Argument, Fill, Launch, Source, Work, constant, instance
+from opkiln.core.plan import NULL, Argument, Fill, Launch, Source, Work, constant, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.cumsum.scan import encode
 from opkiln.ops.rows import Rows
 
 THREADS = 256
 _NAIVE_THREADS = 256
-_NULL = constant("Q", 0)
 
 
 def variants(backwards: bool) -> list[Variant]:
@@ -68,7 +67,7 @@ def _single_pass(backwards: bool, call: Call) -> Work:
     parameters = (THREADS, lanes, width, count, ragged, levels, kind)
     launch = Launch(
         _source("single_pass.cu", "scan_single_pass", *parameters),
-        (argument, call.scratch() if levels else _NULL, constant("I", tiles, posts)),
+        (argument, call.scratch() if levels else NULL, constant("I", tiles, posts)),
         grid=(ceil_div(rows.space.count, THREADS // lanes) * tiles, 1, 1),
         block=(THREADS, 1, 1),
     )
@@ -89,6 +88,6 @@ def _columns(backwards: bool, call: Call) -> Work:
         return Launch(source, (argument, parts), (cut.blocks, cut.parts, 1), (THREADS, 1, 1))
 
     if cut.parts == 1:
-        return Work((launch(False, _NULL),))
+        return Work((launch(False, NULL),))
     steps = (launch(True, call.scratch()), launch(False, call.scratch()))
     return Work(steps, (cut.partial_results * _value_bytes(rows),))

@@ -7,11 +7,10 @@ import torch
 
 from opkiln.backends.indexing import Axis, Index, Space
 from opkiln.core.dtypes import cpp_type
-from opkiln.core.plan import Argument, Buffer, Source, Struct, constant, instance, struct
+from opkiln.core.plan import NULL, Argument, Buffer, Source, Struct, instance, struct
 from opkiln.core.registry import Call
-from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides
+from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, last_two_swapped
 
-NULL = constant("Q", 0)
 SKINNY_ROWS = 4
 
 
@@ -48,7 +47,7 @@ class Product:
         if b.rank == 1:
             b, c = _with_dim(b, 0), _with_dim(c, c.rank)
         elif not rest:  # linear's weight is transposed already
-            b = replace(b, shape=_swapped(b.shape), strides=_swapped(b.strides))
+            b = replace(b, shape=last_two_swapped(b.shape), strides=last_two_swapped(b.strides))
         if a.rank == 1:
             a, c = _with_dim(a, 0), _with_dim(c, c.rank - 1)
         batch = c.shape[:-2]
@@ -105,10 +104,6 @@ def few_rows(call: Call) -> str | None:
 
 def source(file: str, kernel: str, *parameters: object) -> Source:
     return Source((Path(__file__).with_name(file),), instance(kernel, *parameters))
-
-
-def _swapped(values: Shape) -> Shape:
-    return (*values[:-2], values[-1], values[-2])
 
 
 def _with_dim(x: TensorInfo, at: int) -> TensorInfo:

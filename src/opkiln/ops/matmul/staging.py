@@ -11,10 +11,10 @@ from opkiln.backends.cuda import pointwise
 from opkiln.backends.indexing import ceil_div
 from opkiln.backends.pointwise import Loop, Operand, moving
 from opkiln.core.dtypes import cpp_bits, cpp_type, widened
-from opkiln.core.plan import Launch, Step, Struct, Work, constant
+from opkiln.core.plan import NULL, Launch, Step, Struct, Work, constant
 from opkiln.core.registry import Call
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
-from opkiln.ops.matmul.product import NULL, Matrices, Product, source
+from opkiln.ops.matmul.product import Matrices, Product, source
 
 _LINE_BYTES = 128
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opkiln.backends.indexing import Index
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import Argument, Buffer, Struct, constant, instance, struct
+from opkiln.core.plan import NULL, Argument, Buffer, Struct, constant, instance, struct
 from opkiln.core.registry import Call
 from opkiln.core.tensors import Shape, TensorInfo
 
@@ -76,7 +76,7 @@ class Pool:
         backward = len(call.inputs) == 2
         slots = (2, 0, 1) if backward else tuple(range(len(call.tensors)))
         cells, pooled, *winners = (_as_4d(call.tensors[slot]) for slot in slots)
-        third = Buffer(slots[2]) if winners else constant("Q", 0)
+        third = Buffer(slots[2]) if winners else NULL
         pointers = (Buffer(slots[0]), Buffer(slots[1]), third)
         window = Window(*call.options[-5:])
         return Pool(window, cells, pooled, winners[0] if winners else None, pointers, backward)

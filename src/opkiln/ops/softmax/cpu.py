@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from opkiln.backends.indexing import INDEX64, ceil_div
-from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
+from opkiln.core.plan import NULL, Argument, Launch, Source, Work, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.rows import Rows
 from opkiln.ops.softmax.rows import encode
@@ -28,7 +28,7 @@ def _simd(call: Call) -> Work:
     kind, argument = encode(rows, INDEX64)
     entry = instance("softmax_simd", kind)
     if rows.length <= _PIECE:
-        return Work(_launch("simd", entry, argument, constant("Q", 0)))
+        return Work(_launch("simd", entry, argument, NULL))
     parts = rows.space.count * ceil_div(rows.length, _PIECE)
     return Work(_launch("simd", entry, argument, call.scratch()), (parts * _SUMMARY_BYTES,))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opkiln.backends.indexing import Index, Space, ceil_div, power_of_two_from
-from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
+from opkiln.core.plan import NULL, Argument, Launch, Source, Work, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.rows import Rows
 from opkiln.ops.softmax.rows import encode
@@ -126,7 +126,7 @@ def _columns(call: Call) -> Work:
         )
 
     if cut.parts == 1:
-        return Work((launch("Whole", constant("Q", 0)),))
+        return Work((launch("Whole", NULL),))
     steps = (launch("Summarize", call.scratch()), launch("Finish", call.scratch()))
     return Work(steps, (cut.partial_results * _SUMMARY_BYTES,))
 

@@ -12,7 +12,7 @@ from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import Call, Variant
 from opkiln.core.samples import Samples
-from opkiln.core.tensors import Shape, TensorInfo, dense
+from opkiln.core.tensors import TensorInfo, dense, last_two_swapped
 from opkiln.dispatch import call, declare
 from opkiln.ops import pointwise
 from opkiln.ops.transpose import cpu, cuda
@@ -45,19 +45,15 @@ def copy_variants(describe: Callable[[Call], Loop]) -> dict[str, list[Variant]]:
     return ladders
 
 
-def _swapped(values: Shape) -> Shape:
-    return (*values[:-2], values[-1], values[-2])
-
-
 def _infer(x: TensorInfo) -> TensorInfo:
     if x.rank < 2:
         raise OpkilnError(f"x needs at least 2 dimensions, got shape {x.shape}")
-    return dense(_swapped(x.shape), x.dtype)
+    return dense(last_two_swapped(x.shape), x.dtype)
 
 
 def _loop(call: Call) -> Loop:
     y, x = operands(call, bits=True)
-    return moving(y.info.shape, y, replace(x, strides=_swapped(x.strides)))
+    return moving(y.info.shape, y, replace(x, strides=last_two_swapped(x.strides)))
 
 
 def _variants() -> dict[str, list[Variant]]:
