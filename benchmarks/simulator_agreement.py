@@ -26,6 +26,7 @@ import torch
 
 import opkiln as ok
 from opkiln.backends import runtime_for
+from opkiln.backends.checking import checking
 from opkiln.backends.cuda import simulated
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.core import registry
@@ -280,7 +281,7 @@ def compare_programs(record):
 def simulated_launches():
     """(label, kernel, its traffic) for each launch, in the order of the hardware step."""
     for label, call in ladder("cpu"):
-        with simulated.checking(count=True) as reports:
+        with checking(count=True) as reports:
             try:
                 call()
             except OpkilnError:

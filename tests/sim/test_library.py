@@ -7,7 +7,8 @@ import torch
 from helpers import OPERATORS, assert_right, random, typical_case
 
 import opkiln as ok
-from opkiln.backends.cuda.simulated import SimulatedRuntime, checking
+from opkiln.backends.checking import checking
+from opkiln.backends.cuda.simulated import SimulatedRuntime
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.dtypes import dtype_name

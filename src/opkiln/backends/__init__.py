@@ -1,6 +1,7 @@
 """Backends turn source into a binary and launch it. This module picks one for a device."""
 
 import functools
+import importlib
 import os
 
 import torch
@@ -8,7 +9,9 @@ import torch
 from opkiln.backends.runtime import Runtime
 from opkiln.core.errors import OpkilnError, unknown_name
 
-BACKENDS = ("cuda", "cpu")
+# Each backend's hardware, as a type of torch.device. On CPU tensors the others are simulated.
+HARDWARE = {"cuda": "cuda", "triton": "cuda", "bang": "mlu", "cpu": "cpu"}
+BACKENDS = tuple(HARDWARE)
 
 
 def resolve_backend(backend: str | None, device: torch.device, where: str) -> str:
@@ -17,7 +20,7 @@ def resolve_backend(backend: str | None, device: torch.device, where: str) -> st
         raise unknown_name("backend", backend, BACKENDS, where)
     if device.type not in ("cuda", "cpu"):
         raise OpkilnError(f"{where}: tensors must be on a cuda device or the cpu, got {device}")
-    if backend not in (None, device.type) and device.type != "cpu":  # the CPU has the simulators
+    if backend is not None and device.type not in (HARDWARE[backend], "cpu"):
         raise OpkilnError(
             f"{where}: backend {backend!r} cannot run tensors on {device}; "
             f"move them, or use backend={device.type!r}"
@@ -28,17 +31,7 @@ def resolve_backend(backend: str | None, device: torch.device, where: str) -> st
 @functools.cache
 def runtime_for(backend: str, device: torch.device) -> Runtime:
     """Backends are imported here, on first use, so that importing opkiln touches no device."""
-    if backend == "cuda" and device.type == "cpu":
-        from opkiln.backends.cuda.simulated import SimulatedRuntime
-
-        return SimulatedRuntime()
-    if backend == "cuda":
-        from opkiln.backends.cuda.runtime import CudaRuntime
-
-        return CudaRuntime(device)
-    from opkiln.backends.cpu.runtime import CpuRuntime
-
-    return CpuRuntime()
+    return importlib.import_module(f"{__name__}.{backend}").open_runtime(device)
 
 
 def _after_fork() -> None:

@@ -22,7 +22,9 @@ Ops = Annotated[
 ]
 Backends = Annotated[
     list[str] | None,
-    typer.Option("--backend", help="cuda or cpu; repeatable. By default, the best device's."),
+    typer.Option(
+        "--backend", help="cuda, triton, bang or cpu; repeatable. By default, the best device's."
+    ),
 ]
 Dtypes = Annotated[
     list[str] | None, typer.Option("--dtype", help="Such as float32 or bf16; repeatable.")

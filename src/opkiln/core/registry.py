@@ -1,7 +1,8 @@
 """The registry: (operator, backend, layout, dtype) to variants, best first."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import importlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -32,6 +33,8 @@ class Call:
     scalars: tuple[Any, ...] = ()  # a zero of each run-time scalar's type
     options: tuple[Any, ...] = ()
     in_place: bool = False  # an output is one of the inputs
+    # Values for the variant's `space`, from the tuner. Whatever is absent comes from a rule.
+    tuned: Mapping[str, int] = field(default_factory=dict, hash=False)
 
     @property
     def tensors(self) -> tuple[TensorInfo, ...]:
@@ -57,6 +60,8 @@ class Variant:
     dtypes: tuple[torch.dtype, ...] | None = None  # None: all of the operator's
     min_arch: int = 0
     max_arch: int | None = None  # for instructions that later cards dropped
+    # What a tuner may try: each parameter's values. `needs` refuses those that cannot work.
+    space: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
 
     def lack(self, call: Call) -> str | None:
         """Why this variant cannot run the call; None if it can."""
@@ -84,10 +89,24 @@ class Kernel:
 
 
 _variants: dict[Operator, dict[str, tuple[Variant, ...]]] = {}
+# For each backend, the modules that register variants for it and have not been imported yet.
+_unread: dict[str, list[str]] = {}
 
 
 def register(op: Operator, **by_backend: Iterable[Variant]) -> None:
     _variants.setdefault(op, {}).update({name: tuple(v) for name, v in by_backend.items()})
+
+
+def register_later(backend: str, module: str) -> None:
+    """Import `module`, which calls `register`, when the backend's variants are first asked for."""
+    _unread.setdefault(backend, []).append(module)
+
+
+def _read(*backends: str) -> None:
+    for backend in backends or list(_unread):
+        for module in _unread.get(backend, ()):
+            importlib.import_module(module)
+        _unread.pop(backend, None)
 
 
 def unregister(op: Operator) -> None:
@@ -103,11 +122,13 @@ def operators(base: str | None = None) -> list[Operator]:
 
 
 def variants(op: Operator, backend: str) -> tuple[Variant, ...]:
+    _read(backend)
     return _variants[op].get(backend, ())
 
 
 def kernels(op: str | None = None) -> list[Kernel]:
     """The registry: every kernel, or those of the operator named `op`, best variant first."""
+    _read()
     records = (
         Kernel(each.base, backend, variant.name, variant.layout, variant.dtypes or each.dtypes)
         for each in operators(op)
@@ -126,6 +147,7 @@ def candidates(op: Operator, backend: str, name: str | None) -> tuple[Variant, .
     """The variants that a request may resolve to. Raises for a name that does not exist."""
     listed = variants(op, backend)
     if not listed:
+        _read()
         have = ", ".join(_variants[op])
         raise NoKernelError(f"{op.base}: no kernel for backend {backend!r}; it has {have}")
     if name is None or (isinstance(name, str) and name.endswith("?")):

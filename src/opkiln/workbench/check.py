@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opkiln.backends.cuda import simulated
+from opkiln.backends import HARDWARE
+from opkiln.backends.checking import checking
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.errors import CompileError, NoKernelError
@@ -38,7 +39,7 @@ class Subject:
 
     @property
     def simulated(self) -> bool:
-        return self.backend != self.device.type
+        return HARDWARE[self.backend] != self.device.type
 
     @property
     def meets_pytorch(self) -> bool:
@@ -68,6 +69,7 @@ def subjects(
     return [
         Subject(op, backend, variant, dtype, device)
         for op in ops
+        if registry.variants(op, backend)
         for variant in (None, *dict.fromkeys(v.name for v in registry.variants(op, backend)))
         for dtype in op.dtypes
         if dtype in dtypes or not dtypes
@@ -92,7 +94,7 @@ def _check_subject(subject: Subject, guards: Guards) -> Verdict:
     for case in subject.op.cases(Samples.seeded(subject.dtype)):
         try:
             # The guards belong to this thread, so the backward pass must stay on it.
-            with torch.autograd.set_multithreading_enabled(False), simulated.checking():
+            with torch.autograd.set_multithreading_enabled(False), checking():
                 failure = _check_case(subject, case, guards)
         except NoKernelError as error:
             skipped, reason = skipped + 1, str(error)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from opkiln.backends import BACKENDS
+from opkiln.backends import BACKENDS, HARDWARE
 from opkiln.core import registry
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import EVERY_DTYPE, dtype_name
@@ -64,11 +64,12 @@ def backends_named(names: Sequence[str]) -> list[str]:
 
 def device_for(backend: str, simulate: bool) -> torch.device:
     """The backend's hardware if there is any. On the CPU an accelerator backend is simulated."""
-    return hardware_for("cpu" if simulate or not torch.cuda.is_available() else backend)
+    on_gpu = HARDWARE[backend] == "cuda" and torch.cuda.is_available() and not simulate
+    return hardware_for(backend if on_gpu else "cpu")
 
 
 def hardware_for(backend: str) -> torch.device:
-    if backend == "cpu":
+    if HARDWARE[backend] != "cuda":  # an MLU is handed tensors that live on the CPU
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise OpkilnError(

@@ -1,1 +1,16 @@
 """The CUDA backend: NVRTC makes a cubin, and the driver API launches it."""
+
+import torch
+
+from opkiln.backends.runtime import Runtime
+
+
+def open_runtime(device: torch.device) -> Runtime:
+    """A GPU, or for the CPU the simulator."""
+    if device.type == "cpu":
+        from opkiln.backends.cuda.simulated import SimulatedRuntime
+
+        return SimulatedRuntime()
+    from opkiln.backends.cuda.runtime import CudaRuntime
+
+    return CudaRuntime(device)

@@ -1,14 +1,12 @@
 """Run CUDA plans on CPU tensors, in the simulator."""
 
-import contextlib
 import functools
-import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from opkiln.backends.checking import Checks, current_checks
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.backends.runtime import Allocate, Run, allocate_on
 from opkiln.core.errors import OpkilnError
@@ -19,34 +17,7 @@ from opkiln.core.sources import joined
 from opkiln.core.tensors import TensorInfo
 from opkiln.sim.cuda import device
 from opkiln.sim.cuda.build import ARCH, PROCESSORS
-from opkiln.sim.report import KernelFault, Report
-
-
-@dataclass
-class Checks:
-    """How to check, and the report of each launch so far."""
-
-    count: bool
-    seed: int
-    reports: list[Report] = field(default_factory=list)
-
-
-class _ThisThread(threading.local):
-    checks: Checks | None = None
-
-
-_this_thread = _ThisThread()
-
-
-@contextlib.contextmanager
-def checking(count: bool = False, seed: int = 0) -> Iterator[list[Report]]:
-    """Check the simulated calls that this thread makes. An error raises `KernelFault`."""
-    previous, checks = _this_thread.checks, Checks(count, seed)
-    _this_thread.checks = checks
-    try:
-        yield checks.reports
-    finally:
-        _this_thread.checks = previous
+from opkiln.sim.report import KernelFault
 
 
 class SimulatedRuntime:
@@ -68,7 +39,7 @@ class SimulatedRuntime:
 
         def run(addresses: list[int], scalars: Sequence[Any]) -> None:
             memory = [device.Allocation(a, *slot) for a, slot in zip(addresses, slots, strict=True)]
-            _run(plan.steps, memory, _this_thread.checks, addresses, scalars)
+            _run(plan.steps, memory, current_checks(), addresses, scalars)
 
         return run
 
