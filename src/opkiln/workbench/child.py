@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,52 +40,80 @@ def run_child(
     with subprocess.Popen(
         command, stdout=pipe, stderr=pipe, env=env, start_new_session=True
     ) as child:
+        assert child.stdout and child.stderr
+        watch = Watch(child.pid, child.poll, child.stdout.fileno(), child.stderr.fileno(), echo)
         try:
             with contextlib.suppress(OSError, ValueError, OverflowError):
                 resource.prlimit(child.pid, resource.RLIMIT_CORE, (0, 0))
                 # If this process is killed, the child still does not run for ever.
                 cpu_seconds = math.ceil(seconds + 5) * (os.cpu_count() or 1)
                 resource.prlimit(child.pid, resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))
-            limit, outputs = _watch(child, time.monotonic() + seconds, echo)
+            watch.wait(seconds)
         finally:
-            _signal_group(child, signal.SIGKILL)
-    stdout, stderr = (output.decode(errors="replace") for output in outputs)
-    return Ending(child.returncode, limit, stdout, stderr)
+            watch.signal(signal.SIGKILL)
+    return watch.ending(child.returncode)
 
 
-def _watch(
-    child: "subprocess.Popen[bytes]", deadline: float, echo: bool
-) -> tuple[str | None, list[bytearray]]:
-    assert child.stdout and child.stderr
-    outputs, limit = [bytearray(), bytearray()], None
-    with selectors.DefaultSelector() as pipes:
-        pipes.register(child.stdout, selectors.EVENT_READ, (outputs[0], sys.stdout))
-        pipes.register(child.stderr, selectors.EVENT_READ, (outputs[1], sys.stderr))
+class Watch:
+    """Keeps what the leader of a process group prints, and holds it to the limits."""
+
+    def __init__(
+        self, pid: int, poll: Callable[[], int | None], stdout: int, stderr: int, echo: bool = False
+    ) -> None:
+        self._pid, self._poll, self._echo = pid, poll, echo
+        self._outputs = bytearray(), bytearray()
+        self._open = {stdout: 0, stderr: 1}
+        self._limit: str | None = None
+
+    def wait(self, seconds: float, channel: int | None = None) -> bool:
+        """True once `channel` can be read. False once the process ends or passes a limit."""
+        deadline = time.monotonic() + seconds
         while True:
-            ended = child.poll() is not None
-            ready = pipes.select(0 if ended or not pipes.get_map() else _LOOK_EVERY_SECONDS)
-            for key, _ in ready:
-                kept, ours = key.data
-                if not (data := os.read(key.fd, 1 << 16)):
-                    pipes.unregister(key.fileobj)
-                kept += data
-                if echo:
-                    ours.buffer.write(data)
-                    ours.buffer.flush()
-            if ended and not ready:
-                return limit, outputs
-            if not pipes.get_map():
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    child.wait(_LOOK_EVERY_SECONDS)
-            if sum(map(len, outputs)) > MOST_OUTPUT:
-                return "output", outputs
-            if _resident_bytes(child.pid) > most_memory():
-                return "memory", outputs
+            ended = self._poll() is not None
+            listened = [] if channel is None or self._limit else [channel]
+            pause = _LOOK_EVERY_SECONDS if self._open else _LOOK_EVERY_SECONDS / 10
+            ready = readable([*self._open, *listened], 0 if ended else pause)
+            for pipe in self._open.keys() & ready:
+                self._keep(pipe)
+            if sum(map(len, self._outputs)) > MOST_OUTPUT:
+                self._limit = "output"
+                return False
+            if channel in ready or (ended and not ready):
+                return channel in ready
+            if _resident_bytes(self._pid) > most_memory():
+                self._limit = "memory"
+                return False
             if time.monotonic() > deadline:
-                if limit:
-                    return limit, outputs
-                limit, deadline = "time", deadline + _GRACE_SECONDS
-                _signal_group(child, signal.SIGTERM)
+                if self._limit:
+                    return False
+                self._limit, deadline = "time", deadline + _GRACE_SECONDS
+                self.signal(signal.SIGTERM)
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._pid, number)
+
+    def ending(self, status: int) -> Ending:
+        stdout, stderr = (output.decode(errors="replace") for output in self._outputs)
+        return Ending(status, self._limit, stdout, stderr)
+
+    def _keep(self, pipe: int) -> None:
+        data, which = os.read(pipe, 1 << 16), self._open[pipe]
+        if not data:
+            del self._open[pipe]
+        self._outputs[which].extend(data)
+        if self._echo:
+            ours = (sys.stdout, sys.stderr)[which].buffer
+            ours.write(data)
+            ours.flush()
+
+
+def readable(descriptors: Sequence[int], seconds: float) -> list[int]:
+    """Those that hold data or have been closed, after waiting at most this long for one."""
+    with selectors.PollSelector() as selector:
+        for descriptor in descriptors:
+            selector.register(descriptor, selectors.EVENT_READ)
+        return [key.fd for key, _ in selector.select(seconds)]
 
 
 def _resident_bytes(pid: int) -> int:
@@ -94,8 +122,3 @@ def _resident_bytes(pid: int) -> int:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * _PAGE
     except (OSError, IndexError):
         return 0
-
-
-def _signal_group(child: "subprocess.Popen[bytes]", number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, number)

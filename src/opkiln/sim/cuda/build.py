@@ -46,17 +46,23 @@ _MISSING_NAME = re.compile(
 )
 
 
-def build_program(program: Program, checked: bool) -> bytes:
-    with toolchain.scratch_folder() as folder:
-        main = stage(program, folder, _substitute)
-        flags = ["-include", "cuda_runtime.h", "-include", "assert.h", *program.include_flags()]
-        flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
-        text = toolchain.preprocess(main, RUNTIME, flags)
-    key = [text, str(checked), *toolchain.identity(RUNTIME)]
+def build_program(program: Program, checked: bool, entries: str | None = None) -> bytes:
+    """With `entries`, C++ that follows the file's own, the result is a library."""
+    text, library = preprocessed(program, entries or ""), entries is not None
+    key = [text, str(checked), str(library), *toolchain.identity(RUNTIME)]
     try:
-        return cached("sim", key, lambda: _build(text, checked, library=False))
+        return cached("sim", key, lambda: _build(text, checked, library))
     except CompileError as error:
         raise CompileError(_explained(str(error), program)) from None
+
+
+def preprocessed(program: Program, entries: str = "") -> str:
+    with toolchain.scratch_folder() as folder:
+        main = stage(program, folder, _substitute)
+        main.write_text(main.read_text("utf-8") + entries, "utf-8")
+        flags = ["-include", "cuda_runtime.h", "-include", "assert.h", *program.include_flags()]
+        flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
+        return toolchain.preprocess(main, RUNTIME, flags)
 
 
 def build_kernel(text: str, entry: str, checked: bool) -> bytes:

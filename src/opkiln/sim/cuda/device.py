@@ -29,9 +29,7 @@ class Kernel:
     def __init__(self, text: str, entry: str, checked: bool) -> None:
         self._entry = entry
         self._image = build_kernel(text, entry, checked)
-        with _lock:
-            _runtime()
-            self._library = load_library(self._image)
+        self._library = load(self._image)
         self._argument_bytes = ctypes.c_size_t.in_dll(self._library, "oksim_entry_bytes").value
 
     def launch(
@@ -44,7 +42,26 @@ class Kernel:
                 f"and its plan gives {len(arguments)}"
             )
         self._library.oksim_entry((ctypes.c_uint * 7)(*grid, *block, shared_bytes), arguments)
-        return read_report(_runtime().oksim_take_report().decode(errors="replace"), self._image)
+        return take_report(self._image)
+
+
+def load(image: bytes) -> ctypes.CDLL:
+    with _lock:
+        _runtime()
+        return load_library(image)
+
+
+def take_report(image: bytes) -> Report:
+    """What the library `image` has done since the last report. Call it inside `session`."""
+    return read_report(_runtime().oksim_take_report().decode(errors="replace"), image)
+
+
+def reserve(nbytes: int) -> int:
+    """The address of device memory to lend from. Simulated host code may not touch it."""
+    with _lock:
+        if not (address := _runtime().oksim_reserve(nbytes)):
+            raise OpkilnError(f"the simulator has no room for {nbytes} more bytes")
+        return address
 
 
 @contextlib.contextmanager
@@ -89,6 +106,7 @@ def _runtime() -> ctypes.CDLL:
     size, flag = ctypes.c_size_t, ctypes.c_bool
     runtime.oksim_set_options.argtypes = (flag, flag, ctypes.c_uint64)
     runtime.oksim_lend.argtypes = (size, size, ctypes.c_char_p, flag)
+    runtime.oksim_reserve.argtypes, runtime.oksim_reserve.restype = (size,), size
     runtime.oksim_take_back.argtypes = (size,)
     runtime.oksim_fill.argtypes = (size, ctypes.c_int, size)
     runtime.oksim_take_report.restype = ctypes.c_char_p

@@ -15,6 +15,7 @@ struct CUevent_st {
 namespace oksim {
 
 cudaError_t synchronize() {
+  note("wait");
   return waiting_call([] { return cudaSuccess; });
 }
 cudaError_t status(cudaError_t own) {

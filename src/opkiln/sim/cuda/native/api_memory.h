@@ -30,6 +30,7 @@ inline cudaError_t refuse(uintptr_t site, const std::string& message, const char
 inline cudaError_t allocate(void** address, size_t size, Space space) {
   return api_call([&] {
     if (!address) return cudaErrorInvalidValue;
+    note("allocation");
     Region* region = size ? memory.allocate(size, space) : nullptr;
     if (region && options.check && space == Space::kGlobal) region->start_uninitialized();
     *address = region ? reinterpret_cast<void*>(region->start) : nullptr;
@@ -92,6 +93,7 @@ inline cudaError_t copy_rows(void* to, size_t to_pitch, const void* from, size_t
     if (width > to_pitch || width > from_pitch) return cudaErrorInvalidPitchValue;
     bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
     bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
+    if (kind == cudaMemcpyDeviceToHost) note("download");
     for (size_t row = 0; width && row < rows; ++row) {
       Operand target(static_cast<char*>(to) + row * to_pitch),
           source(static_cast<const char*>(from) + row * from_pitch);

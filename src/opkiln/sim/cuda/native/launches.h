@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "grid.h"
+#include "journal.h"
 
 namespace oksim {
 
@@ -163,6 +164,8 @@ void run_kernel(const KernelCall& call) {
   if (cudaError_t error = sticky_error ? sticky_error : validate(configuration, kernel, call))
     return void(last_error = error);
 
+  note_launch(call.name, configuration.grid, configuration.block,
+              kernel.static_shared + configuration.shared_bytes);
   builtin::gridDim = configuration.grid;
   builtin::blockDim = configuration.block;
   launch = {call, configuration.block.x * configuration.block.y * configuration.block.z};

@@ -36,6 +36,14 @@ OKSIM_EXPORT void oksim_lend(uintptr_t start, size_t size, const char* name, boo
   if (!initialized) region.start_uninitialized();
 }
 
+// Device memory that is no allocation yet: parts of it may be lent, and host code may touch none.
+OKSIM_EXPORT uintptr_t oksim_reserve(size_t size) {
+  Region* region = memory.allocate(size, Space::kGlobal);
+  uintptr_t start = region ? region->start : 0;
+  memory.regions.erase(start);
+  return start;
+}
+
 OKSIM_EXPORT void oksim_take_back(uintptr_t start) { memory.regions.erase(start); }
 
 OKSIM_EXPORT void oksim_fill(void* start, int byte, size_t size) {
