@@ -22,6 +22,8 @@ RELEASED_SCHEMAS = [
     "add(Tensor a, Tensor b",
     "add.number(Tensor a, Scalar b, ScalarType default_dtype",
     "amax(Tensor x, int[] dim, bool keepdim",
+    "attention(Tensor q, Tensor k, Tensor v, Tensor? attn_mask, bool is_causal, float? scale, "
+    "bool enable_gqa",
     "clip(Tensor x, Scalar min, Scalar max",
     "correlate(Tensor signal, Tensor kernel",
     "cumsum(Tensor x, int dim",

@@ -15,6 +15,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import kernels
 from opkiln.ops.activation import clip, leaky_relu, relu, sigmoid, silu
 from opkiln.ops.add import add
+from opkiln.ops.attention import attention
 from opkiln.ops.copy import copy, reshape
 from opkiln.ops.correlate import correlate
 from opkiln.ops.cumsum import cumsum
@@ -36,6 +37,7 @@ __all__ = [
     "OpkilnError",
     "add",
     "amax",
+    "attention",
     "clip",
     "copy",
     "correlate",

@@ -101,6 +101,8 @@ class Operator:
     workloads: tuple[Workload, ...] = ()
     # Other libraries' versions: module name -> function of (that module, *arguments).
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    # Tensors that take other dtypes than `dtypes`, by name, as a mask does.
+    own_dtypes: Mapping[str, tuple[torch.dtype, ...]] = field(default_factory=dict)
 
     base: str = field(init=False)
     overload: str = field(init=False)

@@ -71,10 +71,11 @@ def describe(
     """The outputs of a call, for real and fake tensors alike. Raises if the call is invalid."""
     for position, info in enumerate(inputs):
         name = op.signature.tensor_name(position)
-        if info is not None and info.dtype not in op.dtypes:
+        accepted = op.own_dtypes.get(name, op.dtypes)
+        if info is not None and info.dtype not in accepted:
             raise OpkilnError(
                 f"{op.base}: {name} has dtype {dtype_name(info.dtype)}; "
-                f"accepted: {dtype_names(op.dtypes)}"
+                f"accepted: {dtype_names(accepted)}"
             )
     try:
         outputs = as_tuple(op.infer(*op.signature.join(inputs, _zeros(scalars), options)))

@@ -41,8 +41,15 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
 
 
 def is_differentiable(op: Operator, arguments: Arguments) -> bool:
-    dtypes = {tensor.dtype for tensor in tensors_of(op, arguments)}
+    """A boolean mask beside the other tensors is no obstacle."""
+    tensors = enumerate(op.signature.split(arguments)[0])
+    named = ((op.signature.tensor_name(at), x) for at, x in tensors if x is not None)
+    dtypes = {x.dtype for name, x in named if name not in op.own_dtypes}
     return op.gradient is not None and dtypes <= {*FLOATS, *COMPLEX}
+
+
+def with_gradients(op: Operator, arguments: Arguments) -> list[Tensor]:
+    return [x for x in tensors_of(op, arguments) if is_inexact(x.dtype)]
 
 
 def incoming_gradients(expected: Sequence[Expected]) -> list[Tensor]:
@@ -58,10 +65,10 @@ def backward_of(
     op: Operator, function: Callable[..., Any], arguments: Arguments, grads: Sequence[Tensor]
 ) -> Callable[[], Sequence[Tensor]]:
     """Run `function` forward once. What is returned gives its inputs' gradients, on every call."""
-    leaves = map_tensors(op, arguments, lambda x: x.detach().requires_grad_())
+    leaves = map_tensors(op, arguments, lambda x: x.detach().requires_grad_(is_inexact(x.dtype)))
     with torch.enable_grad():
         outputs = [y for y in as_tuple(function(*leaves)) if is_inexact(y.dtype)]
-    inputs = tensors_of(op, leaves)
+    inputs = with_gradients(op, leaves)
     return lambda: torch.autograd.grad(outputs, inputs, grads, retain_graph=True)
 
 
@@ -71,5 +78,5 @@ def expected_gradients(op: Operator, arguments: Arguments, grads: list[Tensor]) 
     values = backward_of(op, op.reference, wide, wide_grads)()
     rule = op.gradient.terms
     terms = rule(*wide_grads, *wide) if rule else [Terms()] * len(values)
-    inputs = tensors_of(op, arguments)
+    inputs = with_gradients(op, arguments)
     return [Expected(v, x.dtype, t) for v, x, t in zip(values, inputs, terms, strict=True)]

@@ -83,16 +83,21 @@ OK_INLINE V max_or_nan(V a, V b) {
   return a != a ? a : rest;
 }
 
+// 2^x in one instruction on a GPU.
+OK_INLINE float quick_exp2(float x) {
+#if OK_PTX
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+  return x;
+#else
+  return exp(x * 0.693147181f);
+#endif
+}
+
 // e^x in two instructions on a GPU. Its relative error grows with |x|, by as much as rounding x
 // itself would cause, so it suits an x that is already a rounded result.
 template <class T>
 OK_INLINE T quick_exp(T x) {
-#if OK_PTX
-  if constexpr (kSame<T, float>) {
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
-    return x;
-  }
-#endif
+  if constexpr (OK_PTX && kSame<T, float>) return quick_exp2(x * 1.44269504f);
   return exp(x);
 }
 

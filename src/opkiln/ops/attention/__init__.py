@@ -1,0 +1,234 @@
+"""attention: softmax(scale q k^T + mask) v, without ever storing the scores.
+
+The overload `stats` also gives two numbers for each query, its top score and 1 / (the sum of
+e^(score - top)), from which the gradient computes any weight again. Both are 0 for a query that
+sees no key. They are kept apart because their usual form, one logarithm, rounds the sum away
+beside a top such as the -3e38 that models use for masking.
+"""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opkiln.core.contract import Backward, Gradient, Operator
+from opkiln.core.dtypes import FLOATS, dtype_name, dtype_names, widened
+from opkiln.core.errors import OpkilnError
+from opkiln.core.tensors import Shape, TensorInfo, dense, dense_like
+from opkiln.dispatch import call, declare
+from opkiln.ops.attention import cpu, cuda, reference, samples
+from opkiln.ops.attention.heads import leading_shapes
+from opkiln.ops.copy import RESHAPE
+from opkiln.ops.reduce import sum_to_shape
+
+LARGEST_HEAD = 256
+_LONGEST = 2**31 - 2**10
+_INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? attn_mask"
+_OPTIONS = "bool is_causal, float? scale, bool enable_gqa"
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    /,
+    attn_mask: Tensor | None = None,
+    *,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.scaled_dot_product_attention` with no dropout.
+
+    Head sizes go from 1 to 256. A query that sees no key gives zeros. The result is laid out as q
+    is, so heads that came from a `(B, S, H, D)` tensor merge again without a copy.
+    """
+    if scale is not None and type(scale) is not float:
+        if not isinstance(scale, (numbers.Real, torch.SymFloat)):
+            raise OpkilnError(f"attention: scale must be a number, got {type(scale).__name__}")
+        scale = float(scale)
+    tensors, options = (q, k, v, attn_mask), (is_causal, scale, enable_gqa)
+    if out is None and torch.is_grad_enabled():
+        for tensor in tensors:
+            if isinstance(tensor, Tensor) and tensor.requires_grad:
+                return call(WITH_STATS, tensors, (), options, backend, variant)[0]
+    return call(ATTENTION, tensors, (), options, backend, variant, out)
+
+
+def _rows_like(x: TensorInfo, shape: Shape) -> TensorInfo:
+    """Dense rows, in the order that x has its own."""
+    rows = dense_like(shape[:-1], x.dtype, TensorInfo(x.shape[:-1], x.strides[:-1], x.dtype))
+    width = torch.sym_max(shape[-1], 1)
+    return TensorInfo(shape, (*(stride * width for stride in rows.strides), 1), x.dtype)
+
+
+def _check_sizes(q: TensorInfo, k: TensorInfo, v: TensorInfo) -> None:
+    if not q.dtype == k.dtype == v.dtype:
+        dtypes = dtype_names([q.dtype, k.dtype, v.dtype])
+        raise OpkilnError(f"the dtypes of q, k and v must match outside autocast, got {dtypes}")
+    if min(q.rank, k.rank, v.rank) < 2:
+        problem = "each must be (..., length, head size)"
+    elif q.shape[-1] != k.shape[-1]:
+        problem = "q and k must have the same head size"
+    elif k.shape[-2] != v.shape[-2]:
+        problem = "k and v must have the same length"
+    elif not (0 < q.shape[-1] <= LARGEST_HEAD and 0 < v.shape[-1] <= LARGEST_HEAD):
+        problem = f"head sizes must be from 1 to {LARGEST_HEAD}"
+    elif q.shape[-2] > _LONGEST or k.shape[-2] > _LONGEST:
+        problem = f"lengths must be at most {_LONGEST}"
+    else:
+        return
+    raise OpkilnError(f"{problem}, got q {q.shape}, k {k.shape} and v {v.shape}")
+
+
+def _check_mask(mask: TensorInfo, scores: Shape, dtype: torch.dtype, is_causal: bool) -> None:
+    if is_causal:
+        raise OpkilnError("attn_mask and is_causal exclude each other; make the mask itself causal")
+    accepted = list(dict.fromkeys([torch.bool, torch.float32, dtype]))
+    if mask.dtype not in accepted:
+        raise OpkilnError(
+            f"attn_mask has dtype {dtype_name(mask.dtype)}; accepted: {dtype_names(accepted)}"
+        )
+    pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
+    if mask.rank > len(scores) or any(own != 1 and own != size for own, size in pairs):
+        raise OpkilnError(
+            f"attn_mask of shape {mask.shape} does not broadcast to the scores' shape {scores}"
+        )
+
+
+def _infer(
+    q: TensorInfo,
+    k: TensorInfo,
+    v: TensorInfo,
+    mask: TensorInfo | None,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> TensorInfo:
+    _check_sizes(q, k, v)
+    heads, _ = leading_shapes(q, k, v, enable_gqa)
+    if mask is not None:
+        _check_mask(mask, (*heads, q.shape[-2], k.shape[-2]), q.dtype, is_causal)
+    return _rows_like(q, (*heads, q.shape[-2], v.shape[-1]))
+
+
+def _infer_with_stats(*arguments: Any) -> list[TensorInfo]:
+    out = _infer(*arguments)
+    return [out, dense((*out.shape[:-1], 2), widened(out.dtype))]
+
+
+def _check_saved(arguments: tuple[Any, ...]) -> None:
+    """`arguments` are those of a gradient operator."""
+    out, stats = _infer_with_stats(*arguments[:4], *arguments[7:10])
+    names = ("out", "stats", "grad")
+    for name, given, wanted in zip(names, arguments[4:7], (out, stats, out), strict=True):
+        if given.shape != wanted.shape or given.dtype != wanted.dtype:
+            raise OpkilnError(
+                f"{name} must be {dtype_name(wanted.dtype)} of shape {wanted.shape}, "
+                f"got {dtype_name(given.dtype)} of shape {given.shape}"
+            )
+
+
+def _infer_grad(*arguments: Any) -> list[TensorInfo]:
+    """A group's heads are summed here, and a broadcast batch by the gradient rule."""
+    _check_saved(arguments)
+    q, k, v = arguments[:3]
+    heads, kv_heads = leading_shapes(q, k, v, arguments[9])
+    pairs = ((q, heads), (k, kv_heads), (v, kv_heads))
+    return [_rows_like(x, (*leading, *x.shape[-2:])) for x, leading in pairs]
+
+
+def _infer_mask_grad(*arguments: Any) -> TensorInfo:
+    _check_saved(arguments)
+    if (mask := arguments[3]).dtype == torch.bool:
+        raise OpkilnError("a boolean attn_mask has no gradient")
+    return dense(mask.shape, mask.dtype)
+
+
+def _from_stats(b: Backward, *saved: Tensor) -> list[Tensor | None]:
+    grad, *of_stats = b.grads
+    if any(each is not None for each in of_stats):
+        raise OpkilnError("attention: the statistics have no gradient")
+    if grad.stride(-1) != 1 or grad.stride(-2) == 0:  # as from a sum; the fast kernels need rows
+        grad = b.run(RESHAPE, grad, tuple(grad.shape))
+    arguments = (*(saved or b.saved), grad, *b.attributes)
+    gradients: list[Tensor | None] = [None] * 3
+    if any(b.needed[:3]):
+        broadcast = b.run(GRAD, *arguments, torch.are_deterministic_algorithms_enabled())
+        for at, each in enumerate(broadcast):
+            gradients[at] = sum_to_shape(b, each, b.shapes[at]) if b.needed[at] else None
+    return [*gradients, b.run(MASK_GRAD, *arguments) if b.needed[3] else None]
+
+
+def _from_inputs(b: Backward) -> list[Tensor | None]:
+    """Only `torch.ops` callers come here; `attention` itself saves the statistics."""
+    return _from_stats(b, *b.saved, *b.run(WITH_STATS, *b.saved, *b.attributes))
+
+
+def _public(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any, **by: Any) -> Any:
+    is_causal, scale, enable_gqa = options
+    return attention(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa, **by)
+
+
+def _cost(backward: bool, *arguments: Any) -> tuple[int, int]:
+    """Flops count the scores that are seen, and the five products of the usual backward pass."""
+    q, k, v, mask = (None if x is None else TensorInfo.of(x) for x in arguments[:4])
+    assert q is not None and k is not None and v is not None
+    out = _infer(q, k, v, mask, *arguments[4:])
+    queries, keys = q.shape[-2], k.shape[-2]
+    diagonal = min(queries, keys)
+    seen = queries * keys
+    if arguments[4]:
+        seen = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * keys
+    depth = 3 * q.shape[-1] + 2 * v.shape[-1] if backward else q.shape[-1] + v.shape[-1]
+    nbytes = sum(x.nbytes for x in (q, k, v, out)) * (1 + backward) + (mask.nbytes if mask else 0)
+    return nbytes, 2 * math.prod(out.shape[:-2]) * seen * depth
+
+
+def _declare(name: str, schema: str, infer: Any, variants: str, **contract: Any) -> Operator:
+    masks = {"attn_mask": (torch.bool, *FLOATS)}
+    op = Operator(name, schema, infer, own_dtypes=masks, **contract)
+    return declare(op, cuda=getattr(cuda, variants), cpu=getattr(cpu, variants))
+
+
+ATTENTION: Operator = _declare(
+    "attention",
+    f"({_INPUTS}, {_OPTIONS}) -> Tensor",
+    _infer,
+    "FORWARD",
+    reference=reference.attention,
+    terms=reference.terms,
+    gradient=Gradient(_from_inputs, saves_inputs=True, terms=reference.gradient_terms),
+    public=_public,
+    autocast="lower",
+    cost=_cost,
+    cases=samples.cases,
+    workloads=samples.WORKLOADS,
+    peers={"flag_gems": reference.through},
+)
+WITH_STATS: Operator = _declare(
+    "attention.stats",
+    f"({_INPUTS}, {_OPTIONS}) -> (Tensor, Tensor)",
+    _infer_with_stats,
+    "FORWARD",
+    gradient=Gradient(_from_stats, saves_inputs=True, saves_outputs=True),
+    autocast="lower",
+)
+_SAVED = "Tensor out, Tensor stats, Tensor grad"
+GRAD: Operator = _declare(
+    "attention_grad",
+    f"({_INPUTS}, {_SAVED}, {_OPTIONS}, bool deterministic) -> (Tensor, Tensor, Tensor)",
+    _infer_grad,
+    "BACKWARD",
+)
+MASK_GRAD: Operator = _declare(
+    "attention_grad.mask",
+    f"({_INPUTS.replace('?', '')}, {_SAVED}, {_OPTIONS}) -> Tensor",
+    _infer_mask_grad,
+    "MASK_BACKWARD",
+)

@@ -1,0 +1,36 @@
+"""The launches of naive.h, on the GPU and the CPU alike."""
+
+import math
+
+from opkiln.backends.indexing import INDEX64, ceil_div
+from opkiln.core.plan import Launch, Work, instance
+from opkiln.core.registry import Call, Variant
+from opkiln.ops.attention.problem import Problem, source
+
+_THREADS = 64
+
+
+def _plan(call: Call) -> Work:
+    problem = Problem.of(call)
+    rows = math.prod(problem.heads) * problem.queries
+    if "dmask" in problem.views:
+        counts = {"mask_gradient": call.outputs[0].numel}
+    elif "dq" in problem.views:
+        counts = {"query_gradient": rows, "key_gradients": problem.spaces[0].count * problem.keys}
+    else:
+        counts = {"output_row": rows}
+    kind, argument = problem.without("notes").encode()
+    launches = (
+        Launch(
+            source("naive.h", "attention_naive", kind, instance(item, kind)),
+            (argument, INDEX64(count)),
+            grid=(ceil_div(count, _THREADS), 1, 1),
+            block=(_THREADS, 1, 1),
+        )
+        for item, count in counts.items()
+        if count
+    )
+    return Work(tuple(launches))
+
+
+NAIVE = Variant("naive", _plan)

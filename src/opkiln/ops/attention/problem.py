@@ -1,0 +1,163 @@
+"""See a call of any attention operator as a set of heads. This builds the struct in problem.h."""
+
+import ctypes
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from opkiln.backends.indexing import INDEX64, Space, ceil_div
+from opkiln.core.dtypes import cpp_type, widened
+from opkiln.core.plan import NULL, Buffer, Source, Struct, constant, instance, struct
+from opkiln.core.registry import Call
+from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, dense
+from opkiln.ops.attention.heads import leading_shapes
+
+# As in `Head` of problem.h.
+NAMES = ("q", "k", "v", "mask", "out", "stats", "grad", "dq", "dk", "dv", "dmask", "notes")
+_OF_KEYS = ("k", "v", "dk", "dv")
+_COMPILED_HEADS = (32, 64, 96, 128, 192, 256)
+NOTED_QUERIES = 128  # the notes of a head are padded to a multiple of this
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor as (*batch, heads of k and v, group, rows, columns). Where it is shared, strides
+    are 0."""
+
+    slot: int
+    info: TensorInfo
+
+    @property
+    def is_aligned(self) -> bool:
+        """Whether its rows are dense, and start and end on 16 bytes."""
+        *sizes, width = self.info.shape
+        *strides, step = self.info.strides
+        starts = (stride for size, stride in zip(sizes, strides, strict=True) if size > 1)
+        common = math.gcd(width, *starts) * self.info.dtype.itemsize
+        return step == 1 and math.gcd(common, self.info.misalignment) % ALIGNMENT == 0
+
+
+@dataclass(frozen=True)
+class Problem:
+    views: dict[str, View]  # those of NAMES that the call has
+    heads: Shape  # (*batch, heads of k and v, group)
+    is_causal: bool
+    scale: float
+
+    @staticmethod
+    def of(call: Call) -> "Problem":
+        """A backward call's first scratch is for the notes."""
+        is_causal, scale, enable_gqa = call.options[:3]
+        backward = len(call.inputs) > 4
+        names = NAMES[:7] + NAMES[10:11] if backward and len(call.outputs) == 1 else NAMES
+        tensors = dict(zip(names, enumerate(call.tensors), strict=False))
+        q, k, v = call.inputs[:3]
+        of_queries, of_keys = (shape or (1,) for shape in leading_shapes(q, k, v, enable_gqa))
+        heads = (*of_keys, of_queries[-1] // max(of_keys[-1], 1))
+        if backward:
+            padded = ceil_div(q.shape[-2], NOTED_QUERIES) * NOTED_QUERIES
+            notes = dense((*of_queries, padded, 3), widened(q.dtype))
+            tensors["notes"] = (call.scratch().slot, notes)
+
+        def view(name: str, slot: int, info: TensorInfo) -> View:
+            matrix = (q.shape[-2], k.shape[-2]) if "mask" in name else info.shape[-2:]
+            leading = of_keys if name in _OF_KEYS else of_queries
+            *batch, head, row, column = broadcast_strides(info, (*leading, *matrix))
+            steps = (head, 0) if name in _OF_KEYS else (head * heads[-1], head)
+            strides = (*batch, *steps, row, column)
+            return View(slot, TensorInfo((*heads, *matrix), strides, info.dtype, info.misalignment))
+
+        views = {name: view(name, *placed) for name, placed in tensors.items() if placed[1]}
+        return Problem(views, heads, is_causal, q.shape[-1] ** -0.5 if scale is None else scale)
+
+    def without(self, name: str) -> "Problem":
+        return replace(self, views={key: view for key, view in self.views.items() if key != name})
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.views["q"].info.dtype
+
+    @property
+    def queries(self) -> int:
+        return self.views["q"].info.shape[-2]
+
+    @property
+    def keys(self) -> int:
+        return self.views["k"].info.shape[-2]
+
+    @property
+    def head_size(self) -> int:
+        """What kernels pad the rows of q, k and v to."""
+        widest = max(self.views[name].info.shape[-1] for name in "qv")
+        return next(size for size in _COMPILED_HEADS if size >= widest)
+
+    @property
+    def is_aligned(self) -> bool:
+        rows = (self.views.get(name) for name in ("q", "out", "grad", "dq", *_OF_KEYS))
+        return all(view.is_aligned for view in rows if view)
+
+    @property
+    def scoring(self) -> str:
+        """The cheapest `Scoring` of problem.h that serves a GPU's kernels."""
+        if mask := self.views.get("mask"):
+            return "KeyMask" if mask.info.strides[-2] == 0 or self.queries == 1 else "FullMask"
+        return "Raw" if self.dtype.itemsize == 2 and 1e-30 < self.scale < 1e30 else "Scaled"
+
+    @property
+    def spaces(self) -> tuple[Space, Space]:
+        """The heads as outer x inner. The inner ones add to the same gradient: that of the mask
+        if there is one, and else those of k and v."""
+        if "dmask" in self.views:
+            inner = [stride == 0 for stride in self.views["dmask"].info.strides[:-2]]
+        else:
+            inner = [False] * (len(self.heads) - 1) + [True]
+        strides = [
+            self.views[name].info.strides[:-2] if name in self.views else (0,) * len(self.heads)
+            for name in NAMES
+        ]
+
+        def space(is_inner: bool) -> Space:
+            sizes = [n if own == is_inner else 1 for n, own in zip(self.heads, inner, strict=True)]
+            return Space.of(sizes, *strides, by=NAMES.index("out"))
+
+        return space(False), space(True)
+
+    def encode(self, scoring: str = "", head_size: int = 0) -> tuple[str, Struct]:
+        views, wide = self.views, widened(self.dtype)
+        (outer_type, outer), (inner_type, inner) = (s.encode(INDEX64) for s in self.spaces)
+        mask = views.get("mask")
+        kind = instance(
+            "Attention",
+            cpp_type(self.dtype),
+            cpp_type(mask.info.dtype if mask else torch.bool),
+            f"Scoring::k{scoring or ('FullMask' if mask else 'Scaled')}",
+            head_size or self.head_size,
+            outer_type,
+            inner_type,
+        )
+        matrices = (
+            struct(Buffer(view.slot), INDEX64(*view.info.strides[-2:]))
+            if (view := views.get(name))
+            else struct(NULL, INDEX64(0, 0))
+            for name in NAMES
+        )
+        sizes = (self.queries, self.keys, *(views[name].info.shape[-1] for name in "qv"))
+        scale = self.scale if wide == torch.float64 else ctypes.c_float(self.scale).value
+        return kind, struct(
+            *matrices,
+            outer,
+            inner,
+            constant("d" if wide == torch.float64 else "f", scale),
+            constant("i", *sizes, self.is_causal),
+        )
+
+    @property
+    def notes_bytes(self) -> int:
+        return self.views["notes"].info.nbytes
+
+
+def source(files: str, kernel: str, *parameters: object) -> Source:
+    paths = tuple(Path(__file__).with_name(name) for name in files.split())
+    return Source(paths, instance(kernel, *parameters))

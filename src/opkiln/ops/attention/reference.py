@@ -1,0 +1,149 @@
+"""attention in plain PyTorch, and the terms of its error bound.
+
+In float64 both work on a band of queries at a time, so that long sequences fit in memory.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from opkiln.core.contract import Terms
+
+_SCORES_IN_A_BAND = 2**26
+_HALF_UNDERFLOW = 2.0**-14  # below this, float16 rounds as if the number were this large
+
+
+class _Inputs(NamedTuple):
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor | None
+    is_causal: bool
+    scale: float
+
+    @staticmethod
+    def of(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> "_Inputs":
+        """With a head of k and v for each head of q."""
+        is_causal, scale, enable_gqa = options
+        if enable_gqa:
+            k, v = (x.repeat_interleave(q.shape[-3] // max(x.shape[-3], 1), -3) for x in (k, v))
+        q = q.expand(*torch.broadcast_shapes(*(x.shape[:-2] for x in (q, k, v))), -1, -1)
+        return _Inputs(q, k, v, mask, is_causal, q.shape[-1] ** -0.5 if scale is None else scale)
+
+    def bands(self) -> Iterator[slice]:
+        per_query = math.prod(self.q.shape[:-2]) * self.k.shape[-2]
+        height = max(1, _SCORES_IN_A_BAND // max(per_query, 1))
+        return (slice(top, top + height) for top in range(0, max(self.q.shape[-2], 1), height))
+
+    def bias(self, band: slice) -> Tensor:
+        """What is added to the scaled scores."""
+        queries, keys, device = self.q.shape[-2], self.k.shape[-2], self.q.device
+        mask = self.mask
+        if self.is_causal:
+            positions = torch.arange(max(queries, keys), device=device)
+            mask = positions[:keys] <= positions[:queries][band, None]
+        elif mask is None:
+            return self.q.new_zeros(())
+        elif mask.dim() > 1 and mask.shape[-2] > 1:
+            mask = mask[..., band, :]
+        return mask.to(self.q.dtype).log() if mask.dtype == torch.bool else mask
+
+    def weights(self, band: slice) -> Tensor:
+        scores = self.q[..., band, :] @ self.k.mT * self.scale + self.bias(band)
+        dead = scores.isneginf().all(-1, keepdim=True)
+        return scores.masked_fill(dead, 0).softmax(-1).masked_fill(dead, 0)
+
+    def drift(self, band: slice, weights: Tensor, number: int) -> Tensor:
+        """How far the scores' rounding can move each weight, as a size among `number` terms."""
+        sizes = self.q[..., band, :].abs() @ self.k.abs().mT * abs(self.scale)
+        sizes = sizes * (8 + self.q.shape[-1] / 4) + 2 * self.bias(band).abs()
+        moved = torch.where(weights > 0, weights * sizes, 0) / (8 + min(number, 4096) / 4)
+        return moved * (1 - 2 * weights) + weights * moved.sum(-1, keepdim=True)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> Tensor:
+    if q.dtype != torch.float64:
+        return through(F, q, k, v, mask, *options)
+    x = _Inputs.of(q, k, v, mask, *options)
+    first, *rest = x.bands()
+    if not rest:
+        return x.weights(first) @ x.v
+    parts = (
+        checkpoint(lambda band, _: x.weights(band) @ x.v, band, x.q, use_reentrant=False)
+        for band in (first, *rest)
+    )
+    return torch.cat(list(parts), -2)
+
+
+def through(library: Any, *arguments: Any) -> Tensor:
+    *tensors, is_causal, scale, enable_gqa = arguments
+    return library.scaled_dot_product_attention(
+        *tensors, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
+    )
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """The `stored` size of a factor that is rounded to the input dtype before a product."""
+    return torch.where(x != 0, x.abs().clamp(min=_HALF_UNDERFLOW), 0) / 4
+
+
+def terms(*arguments: Any) -> Terms:
+    x = _Inputs.of(*arguments)
+    number, sizes, stored = x.k.shape[-2], [], []
+    for band in x.bands():
+        weights = x.weights(band)
+        sizes.append((2 * weights + x.drift(band, weights, number)) @ x.v.abs())
+        stored.append(_rounded(weights) @ x.v.abs())
+    return Terms(torch.cat(sizes, -2), number, torch.cat(stored, -2))
+
+
+def gradient_terms(grad: Tensor, *arguments: Any) -> list[Terms]:
+    """Each gradient is a product with the weights or with the scores' gradient, so its terms are
+    the same product of their terms. Autograd sums them over groups and broadcasts."""
+    leaves = [
+        t.detach().abs().requires_grad_() if t is not None and t.is_floating_point() else None
+        for t in arguments[:4]
+    ]
+    wanted = [leaf for leaf in leaves if leaf is not None]
+    x = _Inputs.of(*arguments)
+    group = grad[..., 0, 0].numel() // max(arguments[1][..., :1, :1].numel(), 1) if grad.numel() else 1
+    number = max(x.k.shape[-2], group * x.q.shape[-2]) + x.v.shape[-1]
+    sizes, stored = ([torch.zeros_like(leaf) for leaf in wanted] for _ in range(2))
+    for band in x.bands():
+        g = grad[..., band, :]
+        for totals, (of_weights, of_scores) in zip(
+            (sizes, stored), _factor_terms(x, band, g, number), strict=True
+        ):
+            with torch.enable_grad():
+                y = _Inputs.of(*leaves, *arguments[4:])  # type: ignore[arg-type]
+                scores = y.q[..., band, :] @ y.k.mT * abs(y.scale)
+                scores = scores if leaves[3] is None else scores + y.bias(band)
+                parts = torch.autograd.grad(
+                    (scores, of_weights @ y.v), wanted, (of_scores, g.abs())
+                )
+            for total, part in zip(totals, parts, strict=True):
+                total += part
+    return [Terms(size, number, part) for size, part in zip(sizes, stored, strict=True)]
+
+
+def _factor_terms(x: _Inputs, band: slice, g: Tensor, number: int) -> list[tuple[Tensor, Tensor]]:
+    """The sizes, and then the stored sizes, of (the weights, the scores' gradient)."""
+
+    def mean(values: Tensor) -> Tensor:
+        return (weights * values).sum(-1, keepdim=True)
+
+    weights = x.weights(band)
+    moved = 2 * weights + x.drift(band, weights, number)
+    of_weights, magnitudes = g @ x.v.mT, g.abs() @ x.v.abs().mT
+    centred = of_weights - mean(of_weights)
+    size = moved * centred.abs() + weights * (magnitudes + mean(magnitudes))
+    size += weights * (moved * of_weights.abs()).sum(-1, keepdim=True)
+    # The mean comes from the stored result, whose roundings are independent of each other.
+    squares = (weights @ x.v).square() + weights.square() @ x.v.square()
+    blur = (g.square() * squares).sum(-1, keepdim=True).sqrt() + mean(of_weights).abs() / 4
+    return [(moved, size), (_rounded(weights), _rounded(weights * centred) + weights * blur)]

@@ -1,0 +1,84 @@
+"""attention's test cases and workloads."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opkiln.core.contract import Case, Workload
+from opkiln.core.errors import OpkilnError
+from opkiln.core.samples import Samples
+from opkiln.core.tensors import Shape
+
+
+def cases(samples: Samples) -> Iterator[Case]:
+    def qkv(queries: int, keys: int, *heads: int, size: int = 24) -> list[Tensor]:
+        return [samples.random(*heads, length, size) for length in (queries, keys, keys)]
+
+    def case(
+        label: str,
+        tensors: list[Tensor],
+        mask: Tensor | None = None,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Case:
+        return Case(label, (*tensors, mask, is_causal, scale, enable_gqa))
+
+    yield case("no queries", qkv(0, 5, 2))
+    yield case("no keys", qkv(3, 0, 2))
+    yield case("ragged tiles", qkv(70, 135, 1))
+    yield case("causal, more queries than keys", qkv(150, 140), is_causal=True)
+    yield case("causal, more keys than queries", qkv(20, 150), is_causal=True)
+    yield case("causal, scale 0", qkv(35, 9), is_causal=True, scale=0.0)
+    yield case("a negative scale", qkv(9, 35), is_causal=True, scale=-0.3)
+    q, k, v = (samples.random(2, 17, heads, 24).transpose(1, 2) for heads in (4, 2, 2))
+    yield case("grouped heads, read in place", [q, k, v], is_causal=True, enable_gqa=True)
+    yield case("a broadcast batch", [q[:, :2], k[:1], v[:, :1]])
+    q, k, v = samples.random(3, 1, 24), samples.random(1, 600, 24), samples.random(1, 600, 16)
+    yield case("one query and long keys", [q, k, v])
+    q, k = samples.shifted(11, 5), samples.gapped(19, 5)
+    yield case("odd sizes and layouts", [q, k, samples.random(3, 19).mT])
+
+    keep = samples.of(torch.float32).random(21, 70) > -0.5
+    keep[0], keep[3], keep[5, :66] = False, False, False
+    yield case("a boolean mask with dead rows", qkv(21, 70, 2), keep)
+    lengths = torch.tensor([0, 133], device=samples.device).view(2, 1, 1, 1)
+    padding = torch.arange(140, device=samples.device) < lengths
+    yield case("key padding", qkv(9, 140, 2, 1), padding)
+    bias = samples.random(2, 35, 37)
+    bias[0, 2], bias[1, :, 30:] = -math.inf, -math.inf
+    yield case("an additive mask", qkv(35, 37, 2, 2, size=8), bias)
+    yield case("a bias for each key", qkv(70, 9, 2, size=8), samples.random(1, 9))
+
+
+def _sizes(shape: Shape) -> Shape:
+    if len(shape) < 2:
+        raise OpkilnError("attention's shape is BATCH x HEADS x LENGTH x HEAD SIZE, got one size")
+    return shape
+
+
+def _self_attention(samples: Samples, shape: Shape, is_causal: bool = False) -> tuple[Any, ...]:
+    return *(samples.random(*_sizes(shape)) for _ in "qkv"), None, is_causal, None, False
+
+
+def _one_token(samples: Samples, shape: Shape) -> tuple[Any, ...]:
+    *batch, heads, _, size = shape
+    q = samples.random(*batch, 4 * heads, 1, size)
+    return q, samples.random(*shape), samples.random(*shape), None, False, None, True
+
+
+_causal = partial(_self_attention, is_causal=True)
+_LONG = (2, 16, 8192, 128)
+WORKLOADS = (
+    Workload("cuda", _LONG, torch.bfloat16, _self_attention),
+    Workload("cuda", _LONG, torch.bfloat16, _causal, "causal"),
+    Workload("cuda", _LONG, torch.bfloat16, _self_attention, backward=True),
+    Workload("cuda", _LONG, torch.bfloat16, _causal, "causal", backward=True),
+    Workload("cuda", (4, 8, 32768, 128), torch.bfloat16, _one_token, "one token, groups of 4"),
+    Workload("cuda", (8, 12, 1024, 64), torch.float32, _causal, "causal"),
+    Workload("cpu", (1, 8, 1024, 64), torch.float32, _self_attention),
+)
