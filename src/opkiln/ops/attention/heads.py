@@ -31,7 +31,8 @@ def leading_shapes(
             )
         if not enable_gqa:
             raise OpkilnError(
-                f"q has {of_q} heads and k and v have {kv_heads}; pass enable_gqa=True to share them"
+                f"q has {of_q} heads and k and v have {kv_heads}; "
+                "pass enable_gqa=True to share them"
             )
     return (*batch, of_q), (*batch, kv_heads)
 

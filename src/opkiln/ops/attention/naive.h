@@ -82,7 +82,8 @@ OK_INLINE void key_gradients(const P& p, i64 number) {
 // One element of the mask's gradient: the sum over every score that the element was added to.
 template <class P>
 OK_INLINE void mask_gradient(const P& p, i64 number) {
-  int rows = p.first.dmask.row_step ? p.queries : 1, columns = p.first.dmask.column_step ? p.keys : 1;
+  int rows = p.first.dmask.row_step ? p.queries : 1,
+      columns = p.first.dmask.column_step ? p.keys : 1;
   int row = number / columns % rows, column = number % columns;
   i64 group = number / columns / rows;
   typename P::W sum = 0;

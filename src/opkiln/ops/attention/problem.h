@@ -90,7 +90,8 @@ struct Attention {
   // Keeps a query's statistics if they are wanted, and returns what to multiply its row by.
   OK_INLINE W conclude(const Head& h, int query, W top, W sum, bool keep = true) const {
     W inverse = sum == 0 ? 0 : 1 / sum;
-    if (keep && first.stats.data) h.stats(query, 0) = sum == 0 ? 0 : top, h.stats(query, 1) = inverse;
+    if (keep && first.stats.data)
+      h.stats(query, 0) = sum == 0 ? 0 : top, h.stats(query, 1) = inverse;
     return inverse;
   }
 };

@@ -111,7 +111,9 @@ def gradient_terms(grad: Tensor, *arguments: Any) -> list[Terms]:
     ]
     wanted = [leaf for leaf in leaves if leaf is not None]
     x = _Inputs.of(*arguments)
-    group = grad[..., 0, 0].numel() // max(arguments[1][..., :1, :1].numel(), 1) if grad.numel() else 1
+    group = (
+        grad[..., 0, 0].numel() // max(arguments[1][..., :1, :1].numel(), 1) if grad.numel() else 1
+    )
     number = max(x.k.shape[-2], group * x.q.shape[-2]) + x.v.shape[-1]
     sizes, stored = ([torch.zeros_like(leaf) for leaf in wanted] for _ in range(2))
     for band in x.bands():

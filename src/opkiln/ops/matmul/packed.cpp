@@ -2,39 +2,28 @@
 //
 // Registers hold kRows x kColumns sums. A panel of b stays in L1 while panels of a pass by from L2.
 // Both are first packed in the order of use, which also widens 16-bit values and hides the strides.
+#include "panels.h"
 #include "parallel.h"
 #include "product.h"
-#include "simd.h"
 
 namespace ok {
 
-constexpr int kRows = 6, kDepth = 256, kBlock = 16 * kRows;
+constexpr int kRows = kPanelRows, kDepth = 256, kBlock = 16 * kRows;
 
 template <class W>
 struct Panels {
-  static constexpr int kLanes = kSimdBytes / sizeof(W), kVectors = kSimdBytes == 64 ? 4 : 2;
-  static constexpr int kColumns = kVectors * kLanes;
+  static constexpr int kColumns = kPanelColumns<W>;
 
   // sums = a b, or sums += a b with `add`. The three are dense.
   static __attribute__((noinline)) void multiply(W* sums, i64 pitch, const W* a, const W* b,
                                                  i64 depth, bool add) {
-    Simd<W> own[kRows * kVectors];
 #pragma GCC unroll 24
-    for (int e = 0; e < kRows * kVectors; ++e) {
-      own[e] = Simd<W>{};
-      __builtin_prefetch(sums + e / kVectors * pitch + e % kVectors * kLanes, 1);
-    }
-#pragma GCC unroll 4
-    for (i64 k = 0; k < depth; ++k, a += kRows, b += kColumns) {
-#pragma GCC unroll 24
-      for (int e = 0; e < kRows * kVectors; ++e)
-        own[e] += load_simd<Simd<W>>(b + e % kVectors * kLanes) * a[e / kVectors];
-    }
-#pragma GCC unroll 24
-    for (int e = 0; e < kRows * kVectors; ++e) {
-      W* at = sums + e / kVectors * pitch + e % kVectors * kLanes;
-      store_simd(at, add ? load_simd<Simd<W>>(at) + own[e] : own[e]);
-    }
+    for (int e = 0; e < kRows * kPanelVectors; ++e)
+      __builtin_prefetch(sums + e / kPanelVectors * pitch + e % kPanelVectors * kColumns / kPanelVectors, 1);
+    multiply_panels<kRows, 1, kRows, kColumns>(a, b, depth, [&](int i, int j, Simd<W> own) {
+      W* at = sums + i * pitch + j;
+      store_simd(at, add ? load_simd<Simd<W>>(at) + own : own);
+    });
   }
 
   // `count` lines from `first` on, as panels of [k][kLines]. The last panel is filled with zeros.
