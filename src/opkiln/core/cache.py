@@ -17,12 +17,16 @@ _unwritable: set[Path] = set()
 
 
 def cache_dir() -> Path:
-    if chosen := os.environ.get("OPKILN_CACHE_DIR"):
+    return user_dir("OPKILN_CACHE_DIR", "XDG_CACHE_HOME", "~/.cache", "opkiln")
+
+
+def user_dir(own_variable: str, xdg_variable: str, xdg_default: str, name: str) -> Path:
+    if chosen := os.environ.get(own_variable):
         return Path(os.path.expanduser(chosen))  # noqa: PTH111 (Path.expanduser can raise)
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    base = Path(os.environ.get(xdg_variable, ""))
     if not base.is_absolute():
-        base = Path(os.path.expanduser("~/.cache"))  # noqa: PTH111
-    return base / "opkiln"
+        base = Path(os.path.expanduser(xdg_default))  # noqa: PTH111
+    return base / name
 
 
 def cached(kind: str, key_parts: Iterable[str], build: Callable[[], bytes]) -> bytes:

@@ -72,7 +72,7 @@ def lay_out(arguments: Sequence[Argument]) -> Layout:
             positions.append(count - len(between))
 
     def with_numbers(scalars: Sequence[Any]) -> list[Any]:
-        return [_convert(number, scalars[number.index]) for number in numbers] + fixed_values
+        return [convert(number, scalars[number.index]) for number in numbers] + fixed_values
 
     rest = with_numbers if numbers else lambda scalars: fixed_values
     return Layout(layout, itemgetter(*positions), rest, size, maps)
@@ -99,7 +99,7 @@ def _alignment(argument: Argument) -> int:
     return 8 if isinstance(argument, Buffer) else struct.calcsize("=" + argument.code)
 
 
-def _convert(scalar: Scalar, value: Any) -> int | float:
+def convert(scalar: Scalar, value: Any) -> int | float:
     """Convert as a C cast does: floats overflow to infinity and integers wrap."""
     if type(value) is int and not -(2**63) <= value < 2**64:
         raise OpkilnError(f"an integer must fit in 64 bits, got one of {value.bit_length()}")

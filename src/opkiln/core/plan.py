@@ -4,7 +4,8 @@ It holds no address, stream or memory. Buffers are named by slot: the inputs fir
 outputs, then the scratch.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from opkiln.core.tensors import TensorInfo
@@ -43,13 +44,14 @@ class Struct:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A recipe for a slot's TMA descriptor with the 128-byte swizzle; dimensions fastest first."""
+    """A recipe for a slot's TMA descriptor; dimensions fastest first."""
 
     slot: int
     itemsize: int
     sizes: tuple[int, ...]
     byte_strides: tuple[int, ...]  # of all dimensions but the first
     box: tuple[int, ...]
+    swizzle: int = 3  # a CUtensorMapSwizzle: none, or 32, 64 or 128 bytes
 
 
 Argument = Buffer | Scalar | Constant | Struct | TensorMap
@@ -118,3 +120,4 @@ class Plan:
     outputs: tuple[TensorInfo, ...]
     scratch: tuple[int, ...]
     steps: tuple[Step, ...]
+    tuned: Mapping[str, int] | None = field(default=None, hash=False)  # the saved winner it follows

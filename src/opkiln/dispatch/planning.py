@@ -1,8 +1,10 @@
 """What happens only on a plan-cache miss: check the arguments, pick a variant, make its plan."""
 
+import contextlib
 import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy
 import torch
@@ -11,9 +13,10 @@ from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name, dtype_names
 from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Plan
-from opkiln.core.registry import Call, Target, candidates, select
+from opkiln.core.registry import Call, Target, Variant, candidates, select
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import MAX_RANK, TensorInfo
+from opkiln.core.tuning import Key, Parameters, winner
 
 # What stands for every run-time scalar of a kind while planning.
 _ZEROS = (
@@ -22,6 +25,17 @@ _ZEROS = (
     ((numbers.Real, torch.SymFloat), 0.0),
     (numbers.Complex, 0j),
 )
+
+
+class Planned(NamedTuple):
+    op: Operator
+    variant: Variant
+    call: Call
+    plan: Plan
+
+
+_records: list[list[Planned]] = []
+_trials: dict[Key, Parameters] = {}
 
 
 def check_types(op: Operator, tensors: Arguments, scalars: Arguments, options: Arguments) -> None:
@@ -124,5 +138,41 @@ def make_plan(
         return Plan("", outputs, (), ())
     call = Call(target, inputs, outputs, _zeros(scalars), options, in_place)
     chosen = select(op, call, variant)
-    work = chosen.plan(call)
-    return Plan(chosen.name, outputs, work.scratch, work.steps)
+    tuned = _tuned(op, chosen, call) if chosen.space else None
+    work = chosen.plan(replace(call, tuned=tuned) if tuned else call)
+    plan = Plan(chosen.name, outputs, work.scratch, work.steps, tuned)
+    for record in _records:
+        record.append(Planned(op, chosen, call, plan))
+    return plan
+
+
+def _tuned(op: Operator, variant: Variant, call: Call) -> Parameters | None:
+    key = Key.of(op, variant, call)
+    if key in _trials:
+        return _trials[key]
+    saved = winner(key, call.target)
+    if not saved:
+        return saved
+    # A winner may date from another version of the kernel, or not fit this call of its class.
+    known = all(value in variant.space.get(name, ()) for name, value in saved.items())
+    return saved if known and variant.lack(replace(call, tuned=saved)) is None else None
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Planned]]:
+    """Every plan that any thread makes meanwhile. One that is already cached is not made again."""
+    _records.append([])
+    try:
+        yield _records[-1]
+    finally:
+        _records.pop()
+
+
+@contextlib.contextmanager
+def trying(key: Key, parameters: Parameters) -> Iterator[None]:
+    """Plan as if `parameters` were the saved winner."""
+    _trials[key] = parameters
+    try:
+        yield
+    finally:
+        del _trials[key]

@@ -13,12 +13,13 @@ import torch
 
 from opkiln.backends.runtime import SHARED_HEADERS, Allocate, Run, quick_allocator
 from opkiln.core.errors import OpkilnError
-from opkiln.core.host_compiler import build_library
+from opkiln.core.host_compiler import build_library, cpu_facts
 from opkiln.core.packing import packer
 from opkiln.core.plan import Fill, Source, Step
 from opkiln.core.registry import Target
 from opkiln.core.sources import joined
 from opkiln.core.tensors import Shape
+from opkiln.core.tuning import Hardware
 
 INCLUDE_DIRS = (Path(__file__).with_name("include"), SHARED_HEADERS)
 HUGE_PAGES_FROM = 16 * 2**20
@@ -37,7 +38,8 @@ _huge_pages = True
 
 
 class CpuRuntime:
-    target = Target("cpu")
+    def __init__(self) -> None:
+        self.target: Target = Hardware("cpu", name=cpu_facts()["model name"])
 
     def allocator(self, nbytes: int) -> Allocate:
         allocate = quick_allocator(torch.device("cpu"))

@@ -16,6 +16,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import TENSOR_MAP_BYTES, lay_out
 from opkiln.core.plan import Fill, Launch, Source, Step, TensorMap
 from opkiln.core.registry import Target
+from opkiln.core.tuning import Hardware
 
 _MAX_ARGUMENT_BYTES = 4096
 _PORTABLE_CLUSTER = 8
@@ -56,7 +57,8 @@ class CudaRuntime:
             raise OpkilnError("cuda-bindings is missing; install opkiln's `cuda` extra") from error
 
         facts = torch.cuda.get_device_properties(device)
-        self.target = Target("cuda", 10 * facts.major + facts.minor, facts.multi_processor_count)
+        arch = 10 * facts.major + facts.minor
+        self.target: Target = Hardware("cuda", arch, facts.multi_processor_count, facts.name)
         if self.target.arch < OLDEST_ARCH:
             raise OpkilnError(f"{facts.name} is sm_{self.target.arch}; opkiln needs sm_75 or later")
         self._driver = driver
@@ -135,8 +137,8 @@ class CudaRuntime:
         data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]
         sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))
         box, steps = ((ctypes.c_uint32 * rank)(*v) for v in (recipe.box, (1,) * rank))
-        # No interleave, the 128-byte swizzle, 256-byte L2 fetches, zeros outside the tensor.
-        settings = (sizes, strides, box, steps, 0, 3, 3, 0)
+        # No interleave, the swizzle, 256-byte L2 fetches, zeros outside the tensor.
+        settings = (sizes, strides, box, steps, 0, recipe.swizzle, 3, 0)
 
         @functools.lru_cache(maxsize=_REMEMBERED_MAPS)
         def encode(address: int) -> bytes:
@@ -154,9 +156,9 @@ class CudaRuntime:
         """The step's function, allowed its shared memory and its cluster."""
         with self._current():
             if (function := self._functions.get(step.source)) is None:
-                binary = compile_kernel(step.source, self.target.arch)
-                module = self._call("cuModuleLoadData", binary.cubin)
-                function = self._call("cuModuleGetFunction", module, binary.symbol.encode())
+                symbol, cubin = self._compile(step.source)
+                module = self._call("cuModuleLoadData", cubin)
+                function = self._call("cuModuleGetFunction", module, symbol.encode())
                 self._functions[step.source] = function
             # Other plans share the function, so its limit only ever grows.
             if step.shared_bytes > self._shared_limits.get(int(function), 0):
@@ -165,6 +167,11 @@ class CudaRuntime:
             if step.cluster > _PORTABLE_CLUSTER:
                 self._allow(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
         return function
+
+    def _compile(self, source: Source) -> tuple[str, bytes]:
+        """The function's symbol, and its cubin."""
+        binary = compile_kernel(source, self.target.arch)
+        return binary.symbol, binary.cubin
 
     def _allow(self, function: Any, attribute: str, value: int) -> None:
         name = getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")

@@ -1,0 +1,81 @@
+"""Run Triton plans on CPU tensors, in the interpreter's child process."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy
+import torch
+
+from opkiln.backends.runtime import Allocate, Run, allocate_on
+from opkiln.backends.triton.steps import Specialization
+from opkiln.backends.triton.workers import WorkerFailed, ask
+from opkiln.core.errors import OpkilnError
+from opkiln.core.packing import convert
+from opkiln.core.plan import Buffer, Constant, Fill, Launch, Plan, Scalar, Step, TensorMap
+from opkiln.core.registry import Target
+from opkiln.core.tensors import TensorInfo
+from opkiln.sim.report import KernelFault
+
+
+class InterpretedRuntime:
+    # Few processors, so that small tensors too reach the loops that share work out.
+    target = Target("triton", 90, 4)
+
+    def allocator(self, nbytes: int) -> Allocate:
+        return allocate_on(torch.device("cpu"))
+
+    def prepare(self, step: Step) -> Run:
+        raise OpkilnError("Triton's interpreter takes a plan whole, with the sizes of its buffers")
+
+    def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
+        slots = [
+            *((_reach(info), f"input {i}", False) for i, info in enumerate(inputs)),
+            *((_reach(info), f"output {i}", True) for i, info in enumerate(plan.outputs)),
+            *((nbytes, f"scratch {i}", True) for i, nbytes in enumerate(plan.scratch)),
+        ]
+
+        def run(addresses: list[int], scalars: Sequence[Any]) -> None:
+            buffers = [(address, *slot) for address, slot in zip(addresses, slots, strict=True)]
+            # Gaps between elements travel too, so that strides and overlaps survive.
+            before = [ctypes.string_at(address, nbytes) for address, nbytes, _, _ in buffers]
+            steps = [_request(step, scalars) for step in plan.steps]
+            try:
+                after = ask("interpret", buffers, before, steps)
+            except WorkerFailed as error:
+                raise KernelFault(f"in Triton's interpreter, {error}") from None
+            for address, old, new in zip(addresses, before, after, strict=True):
+                if new:
+                    _write_changes(address, old, new)
+
+        return run
+
+
+def _request(step: Step, scalars: Sequence[Any]) -> tuple[Any, ...]:
+    if isinstance(step, Fill):
+        return "fill", step.slot, step.byte, step.nbytes
+    assert isinstance(step.source, Specialization)
+    return "launch", step.source.request, step.grid, list(_values(step, scalars))
+
+
+def _values(step: Launch, scalars: Sequence[Any]) -> Iterator[int | float]:
+    """The run-time arguments, with its slot for each pointer."""
+    for argument in step.arguments:
+        if isinstance(argument, Buffer | TensorMap):
+            yield argument.slot
+        elif isinstance(argument, Scalar):
+            yield convert(argument, scalars[argument.index])
+        else:
+            assert isinstance(argument, Constant)
+            yield from argument.values
+
+
+def _write_changes(address: int, old: bytes, new: bytes) -> None:
+    """The gaps of an output are not ours to write: another thread may be using them."""
+    before, after = (numpy.frombuffer(data, numpy.uint8) for data in (old, new))
+    memory = numpy.ctypeslib.as_array((ctypes.c_uint8 * len(new)).from_address(address))
+    numpy.copyto(memory, after, where=before != after)
+
+
+def _reach(info: TensorInfo | None) -> int:
+    return 0 if info is None else info.span * info.dtype.itemsize

@@ -1,0 +1,237 @@
+"""Write a Triton launch down as a step of a plan, without importing Triton.
+
+Triton's own launcher inspects every argument on every call to pick a specialisation. A plan knows
+its arguments already, so that is done once, here. What is left is an ordinary `Launch`.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opkiln.backends.indexing import Index, Space, common_power_of_two
+from opkiln.core.plan import (
+    Argument,
+    Buffer,
+    Fill,
+    Launch,
+    Scalar,
+    Source,
+    Step,
+    TensorMap,
+    Work,
+    constant,
+)
+from opkiln.core.registry import Call, Variant
+from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
+
+_TYPES = {
+    torch.float32: "fp32",
+    torch.float64: "fp64",
+    torch.float16: "fp16",
+    torch.bfloat16: "bf16",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.uint8: "u8",
+    torch.uint16: "u16",
+    torch.uint32: "u32",
+    torch.uint64: "u64",
+    torch.bool: "u8",
+}
+_SCALAR_TYPES = {"f": "fp32", "d": "fp64", "i": "i32", "q": "i64"}
+_BITS = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64, 16: torch.uint64}
+
+
+@dataclass(frozen=True)
+class Function:
+    """A `triton.jit` function: a kernel, or an argument of one."""
+
+    file: Path
+    name: str
+
+
+def functions_beside(module_file: str) -> Callable[[str], Function]:
+    """For an operator's `triton.py`: names the functions of its `triton_kernels.py`."""
+    return lambda name: Function(Path(module_file).with_name("triton_kernels.py"), name)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    slot: int
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    """Blocks of a tensor, for the copy engine. Dimensions are slowest first, and the last dense."""
+
+    data: Pointer
+    shape: Shape
+    strides: Shape
+    block: Shape
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """A `tl.constexpr` that has no upper-case name of its own."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Plain:
+    """An integer of which the compiler is told nothing, so that no value of it compiles again."""
+
+    value: int
+
+
+@dataclass(frozen=True)
+class Specialization(Source):
+    """`files` hold the kernel `entry` and its function arguments. `request` is JSON."""
+
+    request: str
+
+
+def bits_of(dtype: torch.dtype) -> torch.dtype:
+    """The integer that moves an element with every bit kept; complex128 takes two of them."""
+    return _BITS[dtype.itemsize]
+
+
+def walk(space: Space, tensor: int = 0) -> dict[str, Shape]:
+    """What `locate` needs to find one tensor's elements: as few dimensions as that one has."""
+    sizes: list[int] = []
+    strides: list[int] = []
+    for size, all_strides in space.axes:
+        if sizes and all_strides[tensor] == sizes[-1] * strides[-1]:
+            sizes[-1] *= size
+        elif size > 1:
+            sizes.append(size)
+            strides.append(all_strides[tensor])
+    # The slowest size is never divided by, so it is left out.
+    return {"sizes": tuple(sizes[:-1]), "strides": tuple(strides) or (0,)}
+
+
+class Steps:
+    """Collects the steps and the scratch of one call."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self._steps: list[Step] = []
+        self._slots: list[TensorInfo] = list(call.tensors)
+
+    def pointer(self, slot: int) -> Pointer:
+        """To a slot's elements, or to the parts of complex ones."""
+        dtype = self._slots[slot].dtype
+        return Pointer(slot, dtype.to_real() if dtype.is_complex else dtype)
+
+    def scratch(self, count: int, dtype: torch.dtype) -> Pointer:
+        self._slots.append(dense((count,), dtype))
+        return self.pointer(len(self._slots) - 1)
+
+    def zero(self, slot: int) -> None:
+        self._steps.append(Fill(slot, self._slots[slot].nbytes))
+
+    def launch(
+        self,
+        kernel: Function,
+        grid: int | tuple[int, int],
+        warps: int = 4,
+        stages: int = 3,
+        **arguments: Any,
+    ) -> None:
+        """`arguments` are the kernel's, in its order, but for its last: `INDEX`, an integer type.
+
+        An upper-case name is a `tl.constexpr`, a tuple is a tuple, and a dict is a named tuple.
+        """
+        present = [info for info in self._slots if info is not None]
+        # Complex tensors are walked as twice as many parts.
+        index = Index.covering(
+            dense((max(info.numel, info.span) * (1 + info.dtype.is_complex),), info.dtype)
+            for info in present
+        )
+        encoder = _Encoder(self._slots, index, [], [kernel.file])
+        parameters = encoder.encode({**arguments, "INDEX": getattr(torch, f"int{index.bits}")})
+        request = {
+            "kernel": [str(kernel.file), kernel.name],
+            "parameters": parameters,
+            "options": {"num_warps": warps, "num_stages": stages},
+        }
+        files = tuple(dict.fromkeys(encoder.files))
+        x, y = grid if isinstance(grid, tuple) else (grid, 1)
+        source = Specialization(files, kernel.name, json.dumps(request))
+        self._steps.append(Launch(source, tuple(encoder.arguments), (x, y, 1), (32 * warps, 1, 1)))
+
+    @property
+    def work(self) -> Work:
+        scratch = self._slots[len(self.call.tensors) :]
+        return Work(tuple(self._steps), tuple(info.nbytes for info in scratch))
+
+
+def variant(name: str, plan: Callable[[Steps], None], **rest: Any) -> Variant:
+    def work(call: Call) -> Work:
+        steps = Steps(call)
+        plan(steps)
+        return steps.work
+
+    return Variant(name, work, **rest)
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """Splits values into what the compiler is told, and the `arguments` that a launch passes."""
+
+    slots: list[TensorInfo]
+    index: Index
+    arguments: list[Argument]
+    files: list[Path]
+
+    def encode(self, value: Any, fixed: bool = False) -> dict[str, Any]:
+        match value:
+            case Mapping():
+                items = [self.encode(item, name.isupper()) for name, item in value.items()]
+                return {"items": items, "names": list(value)}
+            case tuple():
+                return {"items": [self.encode(item, fixed) for item in value]}
+            case Function(file, name):
+                self.files.append(file)
+                return {"function": [str(file), name]}
+            case torch.dtype():
+                return {"dtype": _TYPES[value]}
+            case Fixed(number):
+                return {"value": number}
+            case Pointer(slot, dtype):
+                self.arguments.append(Buffer(slot))
+                multiple = common_power_of_two(ALIGNMENT, self.slots[slot].misalignment)
+                return {"type": f"*{_TYPES[dtype]}", "multiple": multiple}
+            case Descriptor(data, shape, strides, block):
+                size = data.dtype.itemsize
+                byte_strides = tuple(size * stride for stride in strides[-2::-1])
+                self.arguments.append(
+                    TensorMap(data.slot, size, shape[::-1], byte_strides, block[::-1])
+                )
+                self.arguments.extend((constant("i", *shape), constant("q", *strides)))
+                return {"descriptor": _TYPES[data.dtype], "block": block}
+            case Scalar():
+                self.arguments.append(value)
+                return {"type": _SCALAR_TYPES[value.code]}
+            case float() if not fixed:
+                self.arguments.append(constant("d", value))
+                return {"type": "fp64"}
+            case Plain(number):
+                return self._integer(number)
+            case int() if not fixed and abs(value) > 1:
+                # A vector load needs to know that strides and bounds are multiples of its width.
+                multiple = common_power_of_two(ALIGNMENT, value)
+                return self._integer(value) | {"multiple": multiple if multiple > 2 else 1}
+        return {"value": value}
+
+    def _integer(self, value: int) -> dict[str, Any]:
+        """Where offsets need 64 bits every integer has them, so no product can overflow."""
+        wide = self.index.bits == 64 or not -(2**31) <= value < 2**31
+        self.arguments.append(constant("q" if wide else "i", value))
+        return {"type": "i64" if wide else "i32"}
