@@ -27,7 +27,7 @@ def first_calls(backend: str) -> dict[str, float]:
     """Milliseconds for each operator's first call in this process, on its first workload."""
     device, times = selection.hardware_for(backend), {}
     for op in selection.operators_named([]):
-        for workload in bench.workloads(op, device)[:1]:
+        for workload in bench.workloads(op, device.type)[:1]:
             arguments = workload.arguments(Samples.seeded(workload.dtype, device), workload.shape)
             if backend == "cuda":  # let PyTorch's allocator grow first
                 torch.empty(2**31, dtype=torch.uint8, device=device)
@@ -76,9 +76,9 @@ def main() -> None:
     operators = sorted(selection.operators_named([]), key=lambda op: op.name)
     for op in operators:
         if backend == "cuda":
-            for workload in bench.workloads(op, device):
+            for workload in bench.workloads(op, backend):
                 saved["results"].append(
-                    asdict(bench.bench(op, workload, backend, device, True, True))
+                    asdict(bench.bench(op, workload, [backend], device, True, True))
                 )
         elif op.overload == "default":
             # A process each, since what malloc has kept decides whether an output page-faults.

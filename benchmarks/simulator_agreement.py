@@ -124,7 +124,7 @@ def toolkit(name):
 def launch_ladder(_):
     """Launch what the simulator would: the plans for its device, not for this one."""
     device = torch.device("cuda", 0)
-    runtime, processors = runtime_for("cuda", device), simulated.SimulatedRuntime.target.processors
+    runtime, processors = runtime_for("cuda", device), simulated.SimulatedCuda.target.processors
     runtime.target = dataclasses.replace(runtime.target, processors=processors)
     for label, call in ladder(device):
         try:

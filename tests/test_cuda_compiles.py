@@ -3,9 +3,10 @@
 import pytest
 import torch
 from helpers import OPERATORS
-from plans import MetaSamples, launches, plans_of, resources
+from plans import launches, plans_of, resources
 
 from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
+from opkiln.workbench.warm import shapes_of
 from opkiln.core import registry
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.samples import Samples
@@ -47,7 +48,7 @@ def test_variant_compiles(op, variant, dtype, arch, pytestconfig):
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
 def test_benchmarked_kernels_do_not_spill(op):
     for workload in (w for w in op.workloads if w.device == "cuda"):
-        arguments = workload.arguments(MetaSamples(workload.dtype), workload.shape)
+        arguments = shapes_of(workload)
         for launch in launches(plans_of(op, arguments, 90)):
             registers, stack = resources(compile_kernel(launch.source, 90))
             assert stack == 0, launch.source.entry
@@ -57,7 +58,7 @@ def test_benchmarked_kernels_do_not_spill(op):
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
 def test_scratch_is_small(op):
     for workload in (w for w in op.workloads if w.device == "cuda"):
-        arguments = workload.arguments(MetaSamples(workload.dtype), workload.shape)
+        arguments = shapes_of(workload)
         nbytes = sum(x.nbytes for x in arguments if isinstance(x, torch.Tensor))
         allowed = 2 * nbytes if op.base in ("matmul", "linear") else nbytes // 100
         for arch in (80, 90):

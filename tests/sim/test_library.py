@@ -8,7 +8,7 @@ from helpers import OPERATORS, assert_right, random, typical_case
 
 import opkiln as ok
 from opkiln.backends.checking import checking
-from opkiln.backends.cuda.simulated import SimulatedRuntime
+from opkiln.backends.cuda.simulated import SimulatedCuda
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.dtypes import dtype_name
@@ -99,4 +99,4 @@ def test_check_fails_a_kernel_with_a_finding_and_the_device_recovers(copier):
 def test_a_plan_that_does_not_match_its_kernel_is_refused():
     step = Launch(Source((FAULTY,), "from_scratch"), (Buffer(0),))
     with pytest.raises(ok.OpkilnError, match="takes 28 bytes of arguments, and its plan gives 8"):
-        SimulatedRuntime().prepare(step)([0], ())
+        SimulatedCuda().prepare(step)([0], ())

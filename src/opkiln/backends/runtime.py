@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 
-from opkiln.core.plan import Plan, Step
+from opkiln.core.plan import Launch, Plan, Step
 from opkiln.core.registry import Target
 from opkiln.core.tensors import Shape, TensorInfo
 
@@ -24,6 +24,9 @@ class Runtime(Protocol):
     def allocator(self, nbytes: int) -> Allocate:
         """How to allocate a tensor of this size."""
 
+    def compile(self, step: Launch) -> object:
+        """Only fill the disk cache."""
+
     def prepare(self, step: Step) -> Run:
         """Compile and load what the step needs. The result may be called from any thread."""
 
@@ -33,6 +36,23 @@ class Simulator(Protocol):
     """A runtime that takes a plan whole, since to check it, it must know each buffer's size."""
 
     def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run: ...
+
+
+class Slot(NamedTuple):
+    nbytes: int  # from its first element to its last, gaps included
+    name: str
+    is_input: bool
+
+
+def slots_of(plan: Plan, inputs: Sequence[TensorInfo | None]) -> list[Slot]:
+    def reach(info: TensorInfo | None) -> int:
+        return 0 if info is None else info.span * info.dtype.itemsize
+
+    return [
+        *(Slot(reach(info), f"input {i}", True) for i, info in enumerate(inputs)),
+        *(Slot(reach(info), f"output {i}", False) for i, info in enumerate(plan.outputs)),
+        *(Slot(nbytes, f"scratch {i}", False) for i, nbytes in enumerate(plan.scratch)),
+    ]
 
 
 def allocate_on(device: torch.device) -> Allocate:

@@ -5,10 +5,12 @@ import sys
 import typer
 
 from opkiln.cli.bench import bench
+from opkiln.cli.cache import cache, warm
 from opkiln.cli.check import check
 from opkiln.cli.doctor import doctor
 from opkiln.cli.listing import list_kernels
-from opkiln.cli.run import run
+from opkiln.cli.run import install_cncc, run
+from opkiln.cli.tune import tune
 from opkiln.core.errors import OpkilnError
 
 app = typer.Typer(
@@ -22,7 +24,11 @@ app.command("list")(list_kernels)
 app.command()(doctor)
 app.command()(check)
 app.command()(bench)
+app.command()(tune)
+app.command()(warm)
+app.add_typer(cache, name="cache")
 app.command()(run)
+app.command("cncc")(install_cncc)
 
 
 def main() -> None:

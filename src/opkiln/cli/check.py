@@ -25,6 +25,11 @@ from opkiln.workbench import selection
 from opkiln.workbench.check import Subject, Verdict
 
 _FAILURES_SHOWN = 20
+_SIMULATED = {
+    "cuda": "cuda ran in the simulator, as an sm_80 device, with every access checked",
+    "triton": "triton ran in its interpreter, with every access checked",
+    "bang": "bang ran in the simulator, as an mtp_592 device, with every access checked",
+}
 
 
 def check(
@@ -97,8 +102,8 @@ def _print(verdicts: list[Verdict]) -> None:
         for verdict in verdicts
         for failure in verdict.failures
     ]
-    if any(verdict.subject.simulated for verdict in verdicts):
-        notes.append("cuda ran in the simulator, as an sm_80 device, with every access checked")
+    simulated = (verdict.subject.backend for verdict in verdicts if verdict.subject.simulated)
+    notes += [_SIMULATED[backend] for backend in dict.fromkeys(simulated)]
     out = console()
     out.print(report)
     for line in notes + failures[:_FAILURES_SHOWN]:

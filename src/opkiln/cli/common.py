@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
@@ -11,6 +12,10 @@ from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 from rich.table import Table
+
+from opkiln.core.errors import OpkilnError
+from opkiln.sim.bang.build import arch_named
+from opkiln.sim.staging import Program, definitions, read_source
 
 T = TypeVar("T")
 
@@ -31,8 +36,55 @@ Dtypes = Annotated[
 ]
 Sim = Annotated[bool, typer.Option("--sim", help="Use the simulator even if there is a GPU.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
+Defines = Annotated[
+    list[str] | None,
+    typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro, over the file's own."),
+]
+IncludeDirs = Annotated[
+    list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for headers here too.")
+]
+Arch = Annotated[
+    str | None, typer.Option(metavar="mtp_592|mtp_372", help="The MLU, for a .mlu file.")
+]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--shape",
+        help="The input's shape, such as 4096x4096, or a sweep, such as 2^10..2^26; repeatable.",
+    ),
+]
+
+
+def positive_seconds(parameter: typer.CallbackParam, value: float) -> float:
+    if not 0 < value < 1e9:
+        raise OpkilnError(f"{parameter.opts[0]} must be a positive number of seconds, got {value:g}")
+    return value
+
+
+Timeout = Annotated[
+    float,
+    typer.Option(metavar="SECONDS", help="Stop the code after this long.", callback=positive_seconds),
+]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+
+
+def program_of(
+    file: Path,
+    defines: list[str] | None = None,
+    include_dirs: list[Path] | None = None,
+    arch: str | None = None,
+) -> Program:
+    read_source(file)
+    if file.suffix.lower() not in (".cu", ".mlu"):
+        raise OpkilnError(f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C)")
+    if arch and file.suffix.lower() == ".cu":
+        raise OpkilnError("--arch is for .mlu files; the CUDA simulator is always an sm_80 device")
+    for folder in include_dirs or []:
+        if not folder.is_dir():
+            raise OpkilnError(f"-I {folder}: there is no such folder")
+    chosen = arch_named(arch) if arch else None
+    return Program(file, definitions(defines or []), include_dirs or [], chosen)
 
 
 def console() -> Console:

@@ -1,34 +1,49 @@
-"""`opkiln run`."""
+"""`opkiln run`, and `opkiln cncc`."""
 
-import re
+import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from opkiln.cli.common import Json, Sim, console, print_json, table
+from opkiln.cli.common import (
+    Arch,
+    Defines,
+    IncludeDirs,
+    Json,
+    Sim,
+    Timeout,
+    console,
+    print_json,
+    program_of,
+    table,
+    with_progress,
+)
+from opkiln.cli.counters import ESTIMATE, print_counters
 from opkiln.core.errors import OpkilnError
-from opkiln.sim.report import Traffic
-from opkiln.sim.staging import Program, read_source
+from opkiln.sim.bang import stand_in
+from opkiln.sim.staging import Program
 from opkiln.workbench import run as running
-
-_DEFINITION = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:=([^\r\n]*))?(?<!\\)")
+from opkiln.workbench import sweep as sweeping
+from opkiln.workbench.run import Outcome
 
 
 def run(
-    file: Annotated[Path, typer.Argument(metavar="FILE.cu", help="A program with a main().")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE.cu|FILE.mlu", help="A program with a main().")
+    ],
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="ARGUMENT", help="For the program, after `--`.")
     ] = None,
-    defines: Annotated[
+    defines: Defines = None,
+    include_dirs: IncludeDirs = None,
+    sweeps: Annotated[
         list[str] | None,
-        typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro, over the file's own."),
+        typer.Option("--sweep", metavar="NAME=A,B", help="Simulate each value, and compare."),
     ] = None,
-    include_dirs: Annotated[
-        list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for headers here too.")
-    ] = None,
+    arch: Arch = None,
     sim: Sim = False,
     check: Annotated[
         bool, typer.Option(help="In the simulator, check every memory access.")
@@ -37,41 +52,30 @@ def run(
         bool, typer.Option("--counters", help="Simulate, and count memory traffic by line.")
     ] = False,
     seed: Annotated[
-        int,
-        typer.Option(metavar="N", help="Picks the order of blocks when checking."),
+        int, typer.Option(metavar="N", help="Picks the order of blocks or tasks when checking.")
     ] = 0,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="Stop the program after this long.")
-    ] = 60,
+    timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Build and run a CUDA program: on the GPU if there is one, else in the simulator."""
-    if not timeout > 0:
-        raise OpkilnError(f"--timeout must be a positive number of seconds, got {timeout:g}")
+    """Build and run a CUDA or BANG C program: on the hardware, or else in the simulator."""
     if counters and not check:
         raise OpkilnError("--counters needs the checker; drop --no-check")
-    program = _program(file, defines or [], include_dirs or [])
+    program = program_of(file, defines, include_dirs, arch)
     settings = running.Settings(arguments or (), timeout, not as_json, check, counters, seed)
-    obstacle = None if sim or counters else running.why_not_hardware()
+    if sweeps:
+        raise typer.Exit(_sweep(program, sweeps, settings, as_json))
+    obstacle = None if sim or counters else running.why_not_hardware(program)
     simulated = sim or counters or obstacle is not None
     if obstacle and not as_json:
-        print(f"opkiln: {obstacle}, so this runs in the simulator", file=sys.stderr)
+        aside = ", whose times are estimates" * program.is_bang
+        print(f"opkiln: {obstacle}, so this runs in the simulator{aside}", file=sys.stderr)
     outcome = (running.run_simulated if simulated else running.run_on_hardware)(program, settings)
 
     if as_json:
-        print_json(
-            ok=outcome.ok,
-            simulated=simulated,
-            status=outcome.status,
-            problem=outcome.problem,
-            stdout=outcome.stdout,
-            stderr=outcome.stderr,
-            findings=list(map(asdict, outcome.report.findings)),
-            counters=list(map(asdict, outcome.report.traffic)),
-        )
+        print_json(simulated=simulated, **_record(outcome))
     else:
         if counters and outcome.status is not None:
-            _print_counters(outcome.report.traffic)
+            print_counters(outcome.report)
         for finding in outcome.report.findings:
             print(finding, file=sys.stderr)
         if outcome.problem:
@@ -79,34 +83,77 @@ def run(
     raise typer.Exit(int(not outcome.ok))
 
 
-def _program(file: Path, defines: list[str], include_dirs: list[Path]) -> Program:
-    read_source(file)
-    if file.suffix.lower() != ".cu":
-        raise OpkilnError(f"cannot run {file}: the name of a CUDA program ends in .cu")
-    for folder in include_dirs:
-        if not folder.is_dir():
-            raise OpkilnError(f"-I {folder}: there is no such folder")
-    macros = {}
-    for text in defines:
-        if not (match := _DEFINITION.fullmatch(text)):
-            raise OpkilnError(f"-D takes NAME or NAME=VALUE on one line, got {text!r}")
-        macros[match[1]] = "1" if match[2] is None else match[2]
-    return Program(file, macros, include_dirs)
+def _record(outcome: Outcome) -> dict[str, Any]:
+    report = outcome.report
+    return {
+        "ok": outcome.ok,
+        "status": outcome.status,
+        "problem": outcome.problem,
+        "stdout": outcome.stdout,
+        "stderr": outcome.stderr,
+        "findings": list(map(asdict, report.findings)),
+        "counters": [asdict(row) for row in (*report.traffic, *report.lines)],
+        "kernels": [{**asdict(k), "task_type": k.task_type} for k in report.kernels],
+    }
 
 
-def _print_counters(traffic: tuple[Traffic, ...]) -> None:
-    numbers = ("width", "requests", "bytes", "sectors/request", "bank conflicts")
-    report = table(
-        "kernel", "line", "access", *numbers, numeric=numbers, title="Simulated memory traffic"
-    )
-    for row in traffic:
-        is_global = row.space == "global"
-        report.add_row(
-            row.kernel,
-            f"{Path(row.file).name}:{row.line}",
-            f"{row.space} {row.access}",
-            *(f"{number:,}" for number in (row.width, row.requests, row.bytes)),
-            f"{row.sectors / row.requests:.1f}" if is_global else "",
-            "" if is_global else f"{row.bank_conflicts:,}",
-        )
-    console().print(report)
+def _sweep(program: Program, sweeps: list[str], settings: running.Settings, as_json: bool) -> int:
+    runs = sweeping.combinations(program, sweeps)
+    outcomes = sweeping.sweep(program, runs, settings)
+    rows = list(zip(with_progress(runs, _spelled), outcomes, strict=True))
+    if as_json:
+        records = [{"defines": defines, **_record(outcome)} for defines, outcome in rows]
+        print_json(ok=all(outcome.ok for _, outcome in rows), simulated=True, runs=records)
+    else:
+        _print_sweep(program, rows)
+    return int(not all(outcome.ok for _, outcome in rows))
+
+
+def _spelled(defines: dict[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in defines.items())
+
+
+def _print_sweep(program: Program, rows: list[tuple[dict[str, str], Outcome]]) -> None:
+    numbers = ["global bytes", "sectors", "bank conflicts"]
+    if program.is_bang:
+        numbers = ["tasks", "NRAM", "GDRAM bytes", "estimated us"]
+    listing = table(*rows[0][0], "exit", "findings", *numbers, numeric=numbers)
+    notes: dict[object, str] = {}
+    for defines, outcome in rows:
+        findings = outcome.report.findings
+        status = "no build" if outcome.status is None else str(outcome.status)
+        kinds = ", ".join(dict.fromkeys(finding.kind for finding in findings)) or "none"
+        listing.add_row(*defines.values(), status, kinds, *_figures(outcome))
+        for finding in findings:
+            notes.setdefault((finding.kind, finding.line), f"{_spelled(defines)}: {finding}")
+        if outcome.problem and not outcome.report.errors:
+            notes.setdefault(outcome.problem, f"{_spelled(defines)}: {outcome.problem}")
+    console().print(listing)
+    if program.is_bang:
+        console().print(ESTIMATE)
+    for note in notes.values():
+        print(note, file=sys.stderr)
+
+
+def _figures(outcome: Outcome) -> list[str]:
+    if kernels := outcome.report.kernels:
+        return [
+            ", ".join(dict.fromkeys(f"{k.tasks} {k.task_type}" for k in kernels)),
+            f"{max(k.nram_bytes for k in kernels):,}",
+            f"{sum(k.gdram_bytes for k in kernels):,}",
+            f"{sum(k.estimated_us for k in kernels):,.1f}",
+        ]
+    traffic = outcome.report.traffic
+    far = [row for row in traffic if row.space == "global"]
+    conflicts = sum(row.bank_conflicts for row in traffic)
+    totals = sum(row.bytes for row in far), sum(row.sectors for row in far), conflicts
+    return [f"{total:,}" for total in totals] if traffic else []
+
+
+def install_cncc(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It gets bin/cncc and lib64/.")],
+) -> None:
+    """Install a stand-in for cncc, so that build scripts make simulated programs."""
+    script = stand_in.install(folder)
+    print(f"Wrote {script}. To use it:", file=sys.stderr)
+    print(f'export PATH={shlex.quote(str(script.parent))}:"$PATH"')

@@ -12,6 +12,9 @@ import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from opkiln.core.errors import OpkilnError
+
+_KINDS = ("host", "cuda", "triton", "bang", "sim", "load")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _unwritable: set[Path] = set()
 
@@ -31,6 +34,7 @@ def user_dir(own_variable: str, xdg_variable: str, xdg_default: str, name: str) 
 
 def cached(kind: str, key_parts: Iterable[str], build: Callable[[], bytes]) -> bytes:
     """The stored result of `build`. `key_parts` must hold everything that the result depends on."""
+    assert kind in _KINDS
     key = hashlib.sha256(repr(list(key_parts)).encode()).hexdigest()
     root = cache_dir()
     path = root / kind / key
@@ -50,6 +54,27 @@ def cached(kind: str, key_parts: Iterable[str], build: Callable[[], bytes]) -> b
                 stacklevel=2,
             )
     return payload
+
+
+def entries() -> dict[str, dict[Path, int]]:
+    """The files that `cached` wrote, with their sizes, by kind. The folder may hold others too."""
+    found: dict[str, dict[Path, int]] = {}
+    for kind in _KINDS:
+        for path in (cache_dir() / kind).glob("[0-9a-f]" * 2 * _DIGEST_BYTES):
+            with contextlib.suppress(OSError):
+                found.setdefault(kind, {})[path] = path.stat().st_size
+    return found
+
+
+def clear() -> tuple[int, int]:
+    """Returns how many entries went, and their bytes."""
+    sizes = {path: size for kind in entries().values() for path, size in kind.items()}
+    for path in sizes:
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise OpkilnError(f"cannot delete {path}: {error.strerror}") from error
+    return len(sizes), sum(sizes.values())
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -32,7 +32,7 @@ class Case(NamedTuple):
 class Workload:
     """A row of `opkiln bench`."""
 
-    device: str  # "cuda" or "cpu"
+    device: str  # "cuda", "cpu" or "bang"; an operator with none for "bang" lends the CPU's
     shape: Shape
     dtype: torch.dtype
     arguments: Callable[[Samples, Shape], tuple[Any, ...]]

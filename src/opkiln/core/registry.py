@@ -97,6 +97,12 @@ def register(op: Operator, **by_backend: Iterable[Variant]) -> None:
     _variants.setdefault(op, {}).update({name: tuple(v) for name, v in by_backend.items()})
 
 
+def register_named(name: str, **by_backend: Iterable[Variant]) -> None:
+    """`register`, for the operator called `base` or `base.overload`."""
+    (op,) = (each for each in _variants if each.name == name)
+    register(op, **by_backend)
+
+
 def register_later(backend: str, module: str) -> None:
     """Import `module`, which calls `register`, when the backend's variants are first asked for."""
     _unread.setdefault(backend, []).append(module)

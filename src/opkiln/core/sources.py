@@ -6,7 +6,7 @@ That text is all that a compiler sees, so it is also all that a cache key needs 
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opkiln.core.errors import CompileError
@@ -32,6 +32,20 @@ def joined(files: tuple[Path, ...], include_dirs: tuple[Path, ...]) -> str:
                 yield "" if line == "#pragma once" else line
 
     return "".join(f"{line}\n" for file in files for line in lines(file.resolve()))
+
+
+def code_lines(files: Iterable[Path]) -> int:
+    """Without blank lines, comments and docstrings. Headers from a file's own folder count too."""
+    found, total = list(files), 0
+    for file in found:
+        text = file.read_text(encoding="utf-8-sig", errors="replace")
+        if file.parent.name != "include":
+            beside = (file.with_name(Path(name).name) for name in _INCLUDE.findall(text))
+            found += [header for header in beside if header.is_file() and header not in found]
+        comment = "#" if file.suffix == ".py" else "//"
+        lines = map(str.strip, re.sub(r'(?s)""".*?"""', "", text).splitlines())
+        total += sum(bool(line) and not line.startswith(comment) for line in lines)
+    return total
 
 
 def line_directive(number: int, path: Path) -> str:

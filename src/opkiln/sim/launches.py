@@ -1,8 +1,33 @@
-"""Rewrite `kernel<<<configuration>>>(arguments)`, which a C++ compiler cannot parse."""
+"""Rewrite kernels and their launches, which a C++ compiler cannot parse."""
+
+from collections.abc import Iterator
+from itertools import takewhile
 
 from opkiln.sim.tokens import Code
 
 _NOT_NAMES = frozenset({"return", "else", "do", "if", "while", "for", "switch", "constexpr"})
+
+
+def move_body(code: Code, opening: int, settings: str, ending: str = "") -> None:
+    """A kernel's body moves into a lambda, which the simulator calls for each thread or task."""
+    closing = code.partner(opening)
+    for at in range(opening, closing):
+        if code[at] in ("__func__", "__FUNCTION__"):  # they would name the lambda
+            code.replace(at, "oksim_name")
+    start = f"oksim::kernel(oksim_name, {settings}, [=]() mutable {{"
+    code.surround(opening, after=f"static const char* const oksim_name = __func__; {start}")
+    code.surround(closing, before=ending + "});")
+
+
+def assembly_in(code: Code) -> Iterator[tuple[int, str]]:
+    """Each `asm` and its text. An empty one only holds the optimiser back, and is left out."""
+    for at, word in enumerate(code.words):
+        if word in ("asm", "__asm", "__asm__"):
+            opening = next((p for p in code.walk(at) if code[p] == "("), at)
+            following = (code[p] for p in code.walk(opening + 1))
+            literals = takewhile(lambda text: text.endswith('"'), following)
+            if text := " ".join(literal for literal in literals if literal != '""'):
+                yield at, text
 
 
 def rewrite_launches(code: Code, configure: str) -> None:
@@ -14,7 +39,7 @@ def rewrite_launches(code: Code, configure: str) -> None:
         if code[opening - 1] == "operator":
             continue
         closing = _closing_chevrons(code, opening)
-        start = _start_of_callee(code, opening)
+        start = start_of_callee(code, opening)
         configuration = code.cut(opening + 3, closing - 1)
         code.replace(opening, "", 3)
         code.replace(closing, "", 3)
@@ -35,7 +60,7 @@ def _is_name(word: str) -> bool:
     return word.isidentifier() and word not in _NOT_NAMES
 
 
-def _start_of_callee(code: Code, opening: int) -> int:
+def start_of_callee(code: Code, opening: int) -> int:
     """Walk back over an expression such as `ns::kernel<T, 4>`, `table[i]` or `(*pointer)`."""
     at = opening - 1
     while True:

@@ -27,7 +27,7 @@ def find_symbolizer() -> str | None:
 def source_lines(image: bytes, offsets: Iterable[int]) -> dict[int, Line]:
     """For each offset, the innermost line that is the user's. Some offsets have none."""
     wanted = sorted(set(offsets) - {0})
-    if not wanted or not (symbolizer := find_symbolizer()):
+    if not wanted or not image or not (symbolizer := find_symbolizer()):
         return {}
     with scratch_folder() as folder:
         (folder / "image").write_bytes(image)

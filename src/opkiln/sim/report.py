@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ from opkiln.core.errors import OpkilnError
 from opkiln.sim.lines import Line, source_lines
 
 _NOWHERE = Line("", 0)
-_TOTALS = ("requests", "bytes", "sectors", "bank_conflicts")
 
 
 @dataclass(frozen=True)
@@ -45,9 +44,52 @@ class Traffic:
 
 
 @dataclass(frozen=True)
+class KernelCost:
+    """The launches of a BANG C kernel from one line with one configuration, added up."""
+
+    kernel: str
+    file: str
+    line: int
+    launches: int
+    tasks: int  # in each launch
+    union: int  # clusters; 0 for Block tasks
+    nram_bytes: int
+    gdram_bytes: int
+    least_gdram_bytes: int  # if each launch moved no byte twice
+    balance: float  # the share of the device's cores and time that had work
+    estimated_us: float
+
+    @property
+    def task_type(self) -> str:
+        return f"Union{self.union}" if self.union else "Block"
+
+
+@dataclass(frozen=True, order=True)
+class LineCost:
+    """What one line of a BANG C kernel did, over all tasks."""
+
+    kernel: str
+    file: str
+    line: int
+    gdram_read: int
+    gdram_written: int
+    gdram_repeated: int  # of those two, bytes that the launch had moved before
+    copies: int
+    copied_bytes: int
+    pieces: int  # contiguous runs in those copies
+    vector_calls: int
+    vector_elements: int
+    scalar_gdram_accesses: int
+    estimated_busy_ns: int
+
+
+@dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
-    traffic: tuple[Traffic, ...] = ()
+    traffic: tuple[Traffic, ...] = ()  # of CUDA
+    kernels: tuple[KernelCost, ...] = ()  # these two of BANG C
+    lines: tuple[LineCost, ...] = ()
+    measured_us: float | None = None  # by CNRT's notifiers, where a plan ran through it
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -66,10 +108,14 @@ def read_report(text: str, image: bytes) -> Report:
     lines = source_lines(image, offsets)
     for record in records:
         record["at"] = next((lines[at] for at in record["frames"] if at in lines), _NOWHERE)
+        record["file"], record["line"] = record["at"]
         record["other"] = lines.get(record.get("other", 0), _NOWHERE)
+    kernels = (record for record in records if record.get("record") == "kernel")
     return Report(
         _findings([record for record in records if "kind" in record]),
-        _traffic([record for record in records if "kind" not in record]),
+        _totals(Traffic, 6, [record for record in records if "space" in record]),
+        tuple(KernelCost(*(r[each.name] for each in fields(KernelCost))) for r in kernels),
+        _totals(LineCost, 3, [record for record in records if record.get("record") == "work"]),
     )
 
 
@@ -94,12 +140,11 @@ def _spelled(line: Line, seen_from: Line) -> str:
     return f"line {line.number}" + (f" of {Path(line.file).name}" * (line.file != seen_from.file))
 
 
-def _traffic(records: list[dict[str, Any]]) -> tuple[Traffic, ...]:
+def _totals(kind: Any, num_keys: int, records: list[dict[str, Any]]) -> tuple[Any, ...]:
+    """Rows of `kind`. Records that agree in its first fields are added up in the others."""
+    names = [each.name for each in fields(kind)]
     totals: dict[tuple[Any, ...], Counter[str]] = {}
-    for r in records:
-        key = (r["kernel"], *r["at"], r["space"], r["access"], r["width"])
-        totals.setdefault(key, Counter()).update({name: r[name] for name in _TOTALS})
-    rows: list[Any] = [
-        (*key, *(counts[name] for name in _TOTALS)) for key, counts in totals.items()
-    ]
-    return tuple(sorted(Traffic(*row) for row in rows))
+    for record in records:
+        counts = totals.setdefault(tuple(record[name] for name in names[:num_keys]), Counter())
+        counts.update({name: record[name] for name in names[num_keys:]})
+    return tuple(sorted(kind(*key, **counts) for key, counts in totals.items()))

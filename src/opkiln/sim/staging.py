@@ -6,7 +6,7 @@
 import codecs
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opkiln.core.errors import OpkilnError
@@ -16,6 +16,7 @@ MOST_BYTES = 4 << 20
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+_DEFINITION = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:=([^\r\n]*))?(?<!\\)")
 _LINE_END = re.compile(r"\r{1,2}\n|\r")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -32,9 +33,27 @@ class Program:
     path: Path
     defines: Mapping[str, str] = field(default_factory=dict)  # they override the file's own
     include_dirs: Sequence[Path] = ()
+    arch: int | None = None  # for BANG C, such as 372
+
+    @property
+    def is_bang(self) -> bool:
+        return self.path.suffix.lower() == ".mlu"
+
+    def defining(self, more: Mapping[str, str]) -> "Program":
+        return replace(self, defines={**self.defines, **more})
 
     def include_flags(self) -> list[str]:
         return [f"-I{folder.absolute()}" for folder in self.include_dirs]
+
+
+def definitions(texts: Sequence[str]) -> dict[str, str]:
+    """From the values of -D."""
+    macros = {}
+    for text in texts:
+        if not (match := _DEFINITION.fullmatch(text)):
+            raise OpkilnError(f"-D takes NAME or NAME=VALUE on one line, got {text!r}")
+        macros[match[1]] = "1" if match[2] is None else match[2]
+    return macros
 
 
 def read_source(path: Path) -> str:
@@ -79,7 +98,7 @@ def stage(
     def copy(path: Path, preamble: str = "") -> Path:
         identity = path.resolve()
         if identity not in copies:
-            copies[identity] = folder / f"staged-{len(copies)}.cu"
+            copies[identity] = folder / f"staged-{len(copies)}.{'mlu' if program.is_bang else 'cu'}"
             text = _DEFINE.sub(override, read_source(path))
             text = _INCLUDE.sub(lambda match: include(match, path), text)
             heading = line_directive(1, path.absolute())

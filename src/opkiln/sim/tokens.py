@@ -73,6 +73,11 @@ class Code:
             yield at
             at = (self.partner(at) if self[at] in _PAIRS else at) + 1
 
+    def start_of_declaration(self, at: int) -> int:
+        while self[at - 1] not in ("", ";", "{", "}", ":"):
+            at = self.partner(at - 1) if self[at - 1] == ")" else at - 1
+        return at
+
     def replace(self, at: int, text: str, count: int = 1) -> None:
         self._edits.update({at + offset: "" if offset else text for offset in range(count)})
 

@@ -16,6 +16,7 @@ from opkiln.core.host_compiler import HostCompiler, find_compiler
 from opkiln.core.sources import joined
 
 NATIVE = Path(__file__).with_name("native")
+_SHARED_INCLUDE = Path(__file__).resolve().with_name("include")
 
 # Accelerators wrap integers and let any pointer alias any other, and users' code counts on both.
 _LANGUAGE = "-std=c++17 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing -fsigned-char"
@@ -51,12 +52,13 @@ class Runtime:
 
     @functools.cached_property
     def _text(self) -> str:
-        return joined((self.main,), (self.include_dir, NATIVE))
+        return joined((self.main,), (self.include_dir, _SHARED_INCLUDE, NATIVE))
 
     @functools.cached_property
     def digest(self) -> str:
         """Of the runtime and all of its headers."""
-        headers = [path.read_text("utf-8") for path in sorted(self.include_dir.rglob("*.h"))]
+        paths = (*self.include_dir.rglob("*.h"), *_SHARED_INCLUDE.rglob("*.h"))
+        headers = [path.read_text("utf-8") for path in sorted(paths)]
         return hashlib.sha256(repr([self._text, headers, self.wrapped]).encode()).hexdigest()
 
     @property
@@ -101,15 +103,16 @@ def preprocess(source: Path, runtime: Runtime, flags: Sequence[str]) -> str:
         *_LANGUAGE.split(),
         "-w",
         "-U_FORTIFY_SOURCE",
-        "-isystem",
-        str(runtime.include_dir),
+        *("-isystem", str(runtime.include_dir), "-isystem", str(_SHARED_INCLUDE)),
     ]
     _run([*arguments, *flags, "-x", "c++", str(source), "-o", str(output)])
     return output.read_text("utf-8", errors="replace").replace(f"{source.parent}/", "")
 
 
-def build(preprocessed: str, runtime: Runtime, *, traced: bool, library: bool) -> bytes:
-    """A shared library or a program. Either finds the runtime beside it, or already loaded."""
+def build(
+    preprocessed: str, runtime: Runtime, *, traced: bool, library: bool, home: str = "$ORIGIN"
+) -> bytes:
+    """A shared library or a program. Either finds the runtime in `home`, or already loaded."""
     is_clang = _is_clang(_compiler())
     flags = (
         f"{_LANGUAGE} {_CODE} {_FLAGS[is_clang, traced]} {'' if is_clang else _GCC_ONLY}".split()
@@ -120,7 +123,7 @@ def build(preprocessed: str, runtime: Runtime, *, traced: bool, library: bool) -
         _run(["-c", *flags, str(source), "-o", str(unit)])
         (folder / runtime.name).write_bytes(runtime.image())
         wraps = [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
-        kind = ["-shared"] if library else ["-pthread", "-Wl,-rpath,$ORIGIN"]
+        kind = ["-shared" if library else "-pthread", "-Xlinker", "-rpath", "-Xlinker", home]
         _run([str(unit), str(folder / runtime.name), "-g", *kind, *wraps, "-o", str(output)])
         return output.read_bytes()
 

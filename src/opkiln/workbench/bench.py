@@ -8,31 +8,39 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import opkiln
-from opkiln.backends import runtime_for
+from opkiln.backends import HARDWARE, runtime_for
+from opkiln.backends.checking import checking
 from opkiln.backends.cpu.runtime import HUGE_PAGES_FROM, small_pages
 from opkiln.core import registry
 from opkiln.core.contract import Operator, Workload
 from opkiln.core.dtypes import dtype_name, dtype_names
 from opkiln.core.errors import CompileError, NoKernelError, OpkilnError
+from opkiln.core.plan import Launch, Plan
+from opkiln.core.registry import Target
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
+from opkiln.core.sources import code_lines
 from opkiln.core.tensors import Shape
+from opkiln.core.tuning import Hardware
 from opkiln.dispatch.direct import allocating_with, infos
-from opkiln.dispatch.planning import make_plan
+from opkiln.dispatch.planning import make_plan, recording
+from opkiln.dispatch.routes import run
+from opkiln.sim.report import KernelFault, Report
 from opkiln.workbench import oracle, timing
 from opkiln.workbench.accuracy import Expected
-from opkiln.workbench.check import first_mismatch
+from opkiln.workbench.check import first_mismatch, takes
 from opkiln.workbench.guards import Guards
 from opkiln.workbench.peers import peers
 
 _CHECKING_BYTES_PER_ELEMENT = 96  # the float64 reference, its bound and their temporaries
 _GPU_COPY_BYTES = 2**30
+_ROUNDS_ON_AN_MLU = 7
 
 
 @dataclass
@@ -51,6 +59,22 @@ class Entry:
     host_us: float | None = None
     speedup: float | None = None  # over the best peer
     share_of_limit: float | None = None
+    backend: str | None = None  # None for a peer
+    tuned: dict[str, int] | None = None  # the saved parameters that it ran with
+    kernel_lines: int | None = None
+    simulated: bool = False  # a user's kernel with no hardware, which is only verified
+    # These are counts of the BANG C simulator.
+    tasks: str | None = None
+    nram_bytes: int | None = None
+    gdram_bytes: int | None = None
+    times_least_bytes: float | None = None
+    estimated_us: float | None = None
+
+    @property
+    def spread(self) -> float | None:
+        if not self.median_us or self.low_us is None or self.high_us is None:
+            return None
+        return (self.high_us - self.low_us) / 2 / self.median_us
 
 
 @dataclass
@@ -71,34 +95,53 @@ class Row:
         return any(e.variant is not None and e.status in ("wrong", "failed") for e in self.entries)
 
 
+class Rival(NamedTuple):
+    entry: Entry
+    function: Callable[..., Any]
+
+
 def workloads(
     op: Operator,
-    device: torch.device,
+    backend: str,
     shapes: Sequence[Shape] = (),
     dtypes: Sequence[torch.dtype] = (),
     backward: bool = False,
 ) -> list[Workload]:
     """The contract's own, or its first one with the shapes given; then in each dtype given."""
-    chosen = [each for each in op.workloads if each.device == device.type]
+    device = "bang" if backend == "bang" else HARDWARE[backend]
+    chosen = [each for each in op.workloads if each.device == device]
+    if backend == "bang":
+        chosen = chosen or [each for each in op.workloads if each.device == "cpu"]
     if shapes:
         chosen = [replace(each, shape=shape) for each in chosen[:1] for shape in shapes]
     if dtypes:
         chosen = [replace(each, dtype=d) for each in chosen for d in dtypes if d in op.dtypes]
     if backward:
         chosen = [replace(each, backward=True) for each in chosen if op.gradient]
-    return list(dict.fromkeys(chosen))
+    return [each for each in dict.fromkeys(chosen) if takes(op, backend, each.dtype)]
+
+
+def workloads_of(op: Operator, backends: Sequence[str], *choice: Any) -> dict[Workload, list[str]]:
+    """`workloads` for several backends of one device, each with those that take it."""
+    found: dict[Workload, list[str]] = {}
+    for backend in backends:
+        for workload in workloads(op, backend, *choice):
+            found.setdefault(workload, []).append(backend)
+    return found
 
 
 def bench(
     op: Operator,
     workload: Workload,
-    backend: str,
+    backends: Sequence[str],
     device: torch.device,
     all_variants: bool = False,
     compiled: bool = False,
+    guests: Sequence[Rival] = (),
 ) -> Row:
+    """`backends` share the device. "bang" stands alone, and is counted where others are timed."""
     dtype = dtype_name(workload.dtype)
-    row = Row(op.base, backend, workload.shape, dtype, workload.note, workload.backward, [])
+    row = Row(op.base, backends[0], workload.shape, dtype, workload.note, workload.backward, [])
     if shortage := _memory_shortage(workload, device):
         row.entries.append(Entry("opkiln", "", True, "skipped", shortage))
         return row
@@ -107,7 +150,7 @@ def bench(
         raise OpkilnError(f"{op.base}: {dtype_names([workload.dtype])} has no gradient")
     expected = oracle.expected_outputs(op, arguments)
     grads = oracle.incoming_gradients(expected) if workload.backward else []
-    row.bytes, row.flops = _cost(op, arguments, expected, workload.backward)
+    row.bytes, row.flops = cost(op, arguments, expected, workload.backward)
     if workload.backward:
         expected = oracle.expected_gradients(op, arguments, grads)
 
@@ -116,15 +159,14 @@ def bench(
             return oracle.backward_of(op, function, arguments, grads)
         return functools.partial(function, *arguments)
 
-    rivals = _ours(op, arguments, backend, device, all_variants)
-    if (
-        device.type == "cpu"
-        and max(e.value.numel() * e.dtype.itemsize for e in expected) >= HUGE_PAGES_FROM
-    ):
-        rivals.insert(
-            1, (replace(rivals[0][0], name="opkiln, small pages", default=False), rivals[0][1])
-        )
-    rivals += [(Entry(name), function) for name, function in peers(op, device, compiled).items()]
+    rivals = [r for each in backends for r in _ours(op, arguments, each, device, all_variants)]
+    largest = max(e.value.numel() * e.dtype.itemsize for e in expected)
+    if backends[0] == "cpu" and largest >= HUGE_PAGES_FROM:
+        entry, function = rivals[0]
+        rivals.insert(1, Rival(replace(entry, name="opkiln, small pages", default=False), function))
+    rivals = [Rival(replace(entry), function) for entry, function in guests] + rivals
+    if backends[0] != "bang":
+        rivals += [Rival(Entry(name), each) for name, each in peers(op, device, compiled).items()]
     row.entries = [entry for entry, _ in rivals]
     with contextlib.redirect_stdout(sys.stderr):
         passed = [
@@ -133,45 +175,95 @@ def bench(
             if _verify(entry, functools.partial(job_of, function), expected)
         ]
     del expected
-    if passed:
+    if backends[0] == "bang":
+        for entry, job in passed:
+            _count(entry, job, row.bytes, runtime_for("bang", device).target)
+    elif passed := [(entry, job) for entry, job in passed if not entry.simulated]:
         _time(row, passed, device, workload.dtype if op.autocast == "lower" else torch.float32)
     return row
 
 
 def _ours(
     op: Operator, arguments: Arguments, backend: str, device: torch.device, all_variants: bool
-) -> list[tuple[Entry, Callable[..., Any]]]:
+) -> list[Rival]:
     """The default first. Calls go through the public function, so that its cost is counted."""
     tensors, scalars, options = op.signature.split(arguments)
     target = runtime_for(backend, device).target
     default = make_plan(op, target, infos(tensors), scalars, options).variant
-    function = op.public or getattr(opkiln, op.base)
+    function = op.public or getattr(opkiln, op.base, None) or functools.partial(_called, op)
     usual = function if backend == device.type else functools.partial(function, backend=backend)
     names = dict.fromkeys(variant.name for variant in registry.variants(op, backend))
     others = [name for name in names if all_variants and name != default]
     return [
-        (Entry("opkiln", default, default=True), usual),
-        *((Entry("opkiln", name), functools.partial(usual, variant=name)) for name in others),
+        Rival(Entry("opkiln", default, default=True, backend=backend), usual),
+        *(
+            Rival(Entry("opkiln", name, backend=backend), functools.partial(usual, variant=name))
+            for name in others
+        ),
     ]
+
+
+def _called(
+    op: Operator, *arguments: Any, backend: str | None = None, variant: str | None = None
+) -> Any:
+    return run(op, arguments, backend, variant)
+
+
+def simulated_microseconds(reports: Sequence[Report]) -> float:
+    """What the model estimates for these launches, or else what CNRT's notifiers said."""
+    return sum(
+        sum(kernel.estimated_us for kernel in report.kernels) + (report.measured_us or 0.0)
+        for report in reports
+    )
+
+
+def _count(entry: Entry, job: timing.Job, least_bytes: int, target: Target) -> None:
+    with checking() as reports:
+        job()
+    if kernels := [kernel for report in reports for kernel in report.kernels]:
+        entry.gdram_bytes = sum(kernel.gdram_bytes for kernel in kernels)
+        entry.times_least_bytes = entry.gdram_bytes / max(least_bytes, 1)
+        entry.nram_bytes = max(kernel.nram_bytes for kernel in kernels)
+        entry.tasks = ", ".join(dict.fromkeys(f"{k.tasks} {k.task_type}" for k in kernels))
+    if not isinstance(target, Hardware):
+        entry.estimated_us = simulated_microseconds(reports)
+        return
+    with checking() as reports:
+        samples = []
+        for _ in range(_ROUNDS_ON_AN_MLU):
+            reports.clear()
+            job()
+            samples.append(simulated_microseconds(reports))
+    entry.median_us, entry.low_us, entry.high_us, _ = timing.Timing.of(samples)
 
 
 def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Expected]) -> bool:
     """Fill in the entry's status. A peer that raises is recorded; it must not end the run."""
     is_peer, guards = entry.variant is None, Guards()
     try:
-        with allocating_with(guards.allocator):
+        with allocating_with(guards.allocator), recording() as planned:
             start = time.perf_counter()
-            got = as_tuple(make_job()())
+            job = make_job()
+            planned.clear()
+            got = as_tuple(job())
             entry.first_call_ms = (time.perf_counter() - start) * 1e3
+        plans = [each.plan for each in planned]
+        entry.tuned = next((dict(plan.tuned) for plan in plans if plan.tuned), None)
+        entry.kernel_lines = entry.kernel_lines or _lines_of(plans)
         if problem := guards.damage() or first_mismatch(got, expected, stepwise=is_peer):
             entry.status, entry.message = "wrong", problem
     except NoKernelError as error:
         entry.status, entry.message = "skipped", str(error)
     except Exception as error:
-        if not (is_peer or isinstance(error, CompileError)):
+        if entry.name == "opkiln" and not isinstance(error, (CompileError, KernelFault)):
             raise
         entry.status, entry.message = "failed", f"{type(error).__name__}: {error}"
     return entry.status == "ok"
+
+
+def _lines_of(plans: Sequence[Plan]) -> int | None:
+    steps = (step for plan in plans for step in plan.steps if isinstance(step, Launch))
+    return code_lines({file for step in steps for file in step.source.files}) or None
 
 
 def _time(
@@ -194,7 +286,7 @@ def _time(
         entry.share_of_limit = row.limit_us / measured.median
 
 
-def _cost(
+def cost(
     op: Operator, arguments: Arguments, outputs: list[Expected], backward: bool
 ) -> tuple[int, int]:
     """The least traffic, which is each tensor once, and the arithmetic."""

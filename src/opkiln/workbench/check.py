@@ -9,13 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opkiln.backends import HARDWARE
+from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.errors import CompileError, NoKernelError
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
+from opkiln.core.tuning import Hardware
 from opkiln.dispatch.direct import allocating_with
 from opkiln.dispatch.routes import call, run
 from opkiln.sim.report import KernelFault
@@ -39,7 +40,7 @@ class Subject:
 
     @property
     def simulated(self) -> bool:
-        return HARDWARE[self.backend] != self.device.type
+        return not isinstance(runtime_for(self.backend, self.device).target, Hardware)
 
     @property
     def meets_pytorch(self) -> bool:
@@ -72,8 +73,12 @@ def subjects(
         if registry.variants(op, backend)
         for variant in (None, *dict.fromkeys(v.name for v in registry.variants(op, backend)))
         for dtype in op.dtypes
-        if dtype in dtypes or not dtypes
+        if (dtype in dtypes or not dtypes) and takes(op, backend, dtype)
     ]
+
+
+def takes(op: Operator, backend: str, dtype: torch.dtype) -> bool:
+    return any(dtype in (each.dtypes or op.dtypes) for each in registry.variants(op, backend))
 
 
 def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterator[Verdict]:

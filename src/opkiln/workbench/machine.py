@@ -11,18 +11,24 @@ from typing import Any
 import torch
 
 import opkiln
+from opkiln.backends import runtime_for
+from opkiln.backends.bang.cncc import find_compilers
 from opkiln.backends.cuda.compiler import nvrtc_version
 from opkiln.core import registry
 from opkiln.core.cache import cache_dir
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import cpu_facts, find_compiler
 from opkiln.core.samples import Samples
+from opkiln.core.tuning import Hardware
 from opkiln.dispatch.routes import run
 from opkiln.sim.lines import find_symbolizer
 from opkiln.workbench import oracle
 from opkiln.workbench.check import first_mismatch
 from opkiln.workbench.peers import LIBRARIES
-from opkiln.workbench.run import find_nvcc
+from opkiln.workbench.run import find_nvcc, why_no_mlu
+from opkiln.workbench.selection import device_for
+
+_NEVER_ON_AN_MLU = "Nothing of opkiln's BANG C has ever run on MLU hardware"
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,14 @@ def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{cpu_facts()['model name']}, {torch.get_num_threads()} threads"
+
+
+def backend_device_name(backend: str) -> str:
+    device = device_for(backend, simulate=False)
+    if backend != "bang":
+        return device_name(device)
+    target = runtime_for(backend, device).target
+    return target.name if isinstance(target, Hardware) else f"simulated mtp_{target.arch}"
 
 
 def versions() -> dict[str, Any]:
@@ -69,6 +83,9 @@ def diagnose() -> list[Item]:
         ("cuda", _try_the_gpu),
         ("cuda simulator", _try_the_simulator),
         ("nvcc", _find_nvcc),
+        ("triton", _try_triton),
+        ("bang simulator", _try_the_bang_simulator),
+        ("MLU", _find_an_mlu),
         ("cache", _try_the_cache),
     ]
     for name, probe in probes:
@@ -105,6 +122,26 @@ def _try_the_simulator() -> str:
     _try_a_kernel(torch.device("cpu"), "cuda")
     lines = "" if find_symbolizer() else "; install binutils to get source lines in findings"
     return f"an sm_80 device; a kernel was built, run and verified{lines}"
+
+
+def _try_triton() -> str:
+    device = device_for("triton", simulate=False)
+    _try_a_kernel(device, "triton")
+    where = "in its interpreter" if device.type == "cpu" else "on the GPU"
+    return f"{_version('triton')}; a kernel was run {where} and verified"
+
+
+def _try_the_bang_simulator() -> str:
+    _try_a_kernel(torch.device("cpu"), "bang")
+    return f"mtp_592 and mtp_372; a kernel was built, run and verified. {_NEVER_ON_AN_MLU}"
+
+
+def _find_an_mlu() -> str:
+    if reason := why_no_mlu():
+        stand_ins = [str(cncc.path) for cncc in find_compilers() if cncc.is_stand_in]
+        aside = f" ({stand_ins[0]} is opkiln's stand-in, which simulates)" if stand_ins else ""
+        raise OpkilnError(f"optional: {reason}{aside}")
+    return f"cncc and a device are present. {_NEVER_ON_AN_MLU}"
 
 
 def _find_nvcc() -> str:

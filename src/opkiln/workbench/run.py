@@ -1,18 +1,22 @@
-"""Build and run a whole CUDA program: with nvcc where there is a GPU, else in the simulator."""
+"""Build and run a whole program: on the hardware where there is any, else in its simulator."""
 
 import os
 import re
 import shutil
 import signal
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from opkiln.core.errors import CompileError
+from opkiln.backends.bang.cncc import real_compiler
+from opkiln.backends.bang.runtime import CnrtRuntime
+from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import HostCompiler
-from opkiln.sim.cuda.build import RUNTIME, build_program
+from opkiln.sim.bang import build as bang_build
+from opkiln.sim.cuda import build as cuda_build
+from opkiln.sim.cuda.journal import Event, read_journal
 from opkiln.sim.report import Report, read_report
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
@@ -33,6 +37,7 @@ class Settings:
     check: bool = True
     count: bool = False
     seed: int = 0
+    journal: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class Outcome:
     stdout: str = ""
     stderr: str = ""
     report: Report = Report()  # noqa: RUF009 (it is frozen)
+    events: Sequence[Event] = ()
 
     @property
     def ok(self) -> bool:
@@ -54,7 +60,19 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
-def why_not_hardware() -> str | None:
+def why_no_mlu() -> str | None:
+    if not (cncc := real_compiler()):
+        return "there is no cncc in NEUWARE_HOME or on the PATH"
+    try:
+        CnrtRuntime(cncc)
+    except OpkilnError as error:
+        return str(error)
+    return None
+
+
+def why_not_hardware(program: Program) -> str | None:
+    if program.is_bang:
+        return why_no_mlu()
     if not torch.cuda.is_available():
         return "PyTorch sees no GPU"
     return None if find_nvcc() else "there is a GPU but no nvcc on the PATH"
@@ -62,32 +80,42 @@ def why_not_hardware() -> str | None:
 
 def run_simulated(program: Program, settings: Settings) -> Outcome:
     check = settings.check or settings.count
+    builder = bang_build if program.is_bang else cuda_build
     try:
-        image = build_program(program, check)
+        image = builder.build_program(program, check)
     except CompileError as error:
         return Outcome(None, str(error))
     with scratch_folder() as folder:
         executable, report = folder / "program", folder / "report"
-        (folder / RUNTIME.name).write_bytes(RUNTIME.image())
+        (folder / builder.RUNTIME.name).write_bytes(builder.RUNTIME.image())
         executable.write_bytes(image)
         executable.chmod(0o700)
+        journal = folder / "journal"
         report.touch()
+        journal.touch()
         numbers = (int(check), int(settings.count), settings.seed % 2**64, child.most_memory())
         environment = {
             "OPKILN_SIM_SETTINGS": " ".join(map(str, numbers)),
             "OPKILN_SIM_REPORT": str(report),
+            **({"OPKILN_SIM_JOURNAL": str(journal)} if settings.journal else {}),
         }
         ending = child.run_child(
             [executable, *settings.arguments], environment, settings.seconds, settings.echo
         )
-        return _outcome(ending, settings, read_report(report.read_text("utf-8", "replace"), image))
+        found = read_report(report.read_text("utf-8", "replace"), image)
+        events = read_journal(journal.read_text("utf-8", "replace"), image)
+        return replace(_outcome(ending, settings, found), events=events)
 
 
 def run_on_hardware(program: Program, settings: Settings) -> Outcome:
     with scratch_folder() as folder:
         try:
-            major, minor = torch.cuda.get_device_capability()
-            executable = build_with_nvcc(program, 10 * major + minor, folder)
+            if program.is_bang and (cncc := real_compiler()):
+                executable = folder / "program"
+                cncc.build(stage(program, folder), executable, program.arch or bang_build.ARCH)
+            else:
+                major, minor = torch.cuda.get_device_capability()
+                executable = build_with_nvcc(program, 10 * major + minor, folder)
         except CompileError as error:
             return Outcome(None, str(error))
         ending = child.run_child(

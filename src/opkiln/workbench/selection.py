@@ -53,6 +53,31 @@ def shape_named(text: str) -> Shape:
     return sizes
 
 
+def shapes_named(texts: Sequence[str]) -> list[Shape]:
+    """Each is a shape or a sweep. In a sweep, a size such as 2^10..2^20 doubles; see `_sizes`."""
+    shapes: list[Shape] = []
+    for text in texts:
+        if ".." not in text:
+            shapes.append(shape_named(text))
+            continue
+        sizes = [_sizes(word, text) for word in re.split("[x,\u00d7]", text.lower().strip("()[], "))]
+        if len({len(each) for each in sizes} - {1}) > 1 or len(sizes) > MAX_RANK:
+            raise OpkilnError(f"the ranges of {text!r} advance together, so they need equal lengths")
+        steps = range(max(map(len, sizes)))
+        shapes += [tuple(each[step % len(each)] for each in sizes) for step in steps]
+    return shapes
+
+
+def _sizes(word: str, text: str) -> list[int]:
+    """FIRST..LAST doubles, and FIRST..LAST:FACTOR grows by that factor."""
+    first, _, rest = word.partition("..")
+    last, _, factor = (rest or first).partition(":")
+    (size,), (limit,), (growth,) = (shape_named(each) for each in (first, last, factor or "2"))
+    if size > limit or growth < 2 or (".." in word and not rest) or limit >= 2**63:
+        raise OpkilnError(f"cannot read the sweep {text!r}; write 2^10..2^20, or 1k..1M:10")
+    return [size * growth**step for step in range(64) if size * growth**step <= limit]
+
+
 def backends_named(names: Sequence[str]) -> list[str]:
     """With no name, the backend of the best device present."""
     for name in names:
@@ -60,6 +85,11 @@ def backends_named(names: Sequence[str]) -> list[str]:
             raise unknown_name("backend", name, BACKENDS)
     best = "cuda" if torch.cuda.is_available() else "cpu"
     return list(dict.fromkeys(name.lower() for name in names)) or [best]
+
+
+def by_hardware(backends: Sequence[str]) -> list[list[str]]:
+    kinds = dict.fromkeys(HARDWARE[backend] for backend in backends)
+    return [[backend for backend in backends if HARDWARE[backend] == kind] for kind in kinds]
 
 
 def device_for(backend: str, simulate: bool) -> torch.device:

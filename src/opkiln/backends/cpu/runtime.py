@@ -15,7 +15,7 @@ from opkiln.backends.runtime import SHARED_HEADERS, Allocate, Run, quick_allocat
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import build_library, cpu_facts
 from opkiln.core.packing import packer
-from opkiln.core.plan import Fill, Source, Step
+from opkiln.core.plan import Fill, Launch, Source, Step
 from opkiln.core.registry import Target
 from opkiln.core.sources import joined
 from opkiln.core.tensors import Shape
@@ -53,6 +53,9 @@ class CpuRuntime:
             return tensor
 
         return allocate_huge
+
+    def compile(self, step: Launch) -> object:
+        return _load(step.source)
 
     def prepare(self, step: Step) -> Run:
         if isinstance(step, Fill):

@@ -8,9 +8,9 @@ from opkiln.backends.runtime import Runtime
 def open_runtime(device: torch.device) -> Runtime:
     """A GPU, or for the CPU the simulator."""
     if device.type == "cpu":
-        from opkiln.backends.cuda.simulated import SimulatedRuntime
+        from opkiln.backends.cuda.simulated import SimulatedCuda
 
-        return SimulatedRuntime()
+        return SimulatedCuda()
     from opkiln.backends.cuda.runtime import CudaRuntime
 
     return CudaRuntime(device)

@@ -83,6 +83,9 @@ class CudaRuntime:
         index, current = self._device.index, torch._C._cuda_getDevice
         return lambda *layout: quick(*layout) if current() == index else anywhere(*layout)
 
+    def compile(self, step: Launch) -> object:
+        return self._compile(step.source)
+
     def prepare(self, step: Step) -> Run:
         return self._prepare_fill(step) if isinstance(step, Fill) else self._prepare_launch(step)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 import torch
 
-from opkiln.backends.runtime import Allocate, Run, allocate_on
+from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
 from opkiln.backends.triton.steps import Specialization
 from opkiln.backends.triton.workers import WorkerFailed, ask
 from opkiln.core.errors import OpkilnError
@@ -25,15 +25,14 @@ class InterpretedRuntime:
     def allocator(self, nbytes: int) -> Allocate:
         return allocate_on(torch.device("cpu"))
 
+    def compile(self, step: Launch) -> object:
+        raise OpkilnError("with no GPU, Triton's kernels are interpreted: there is nothing to compile")
+
     def prepare(self, step: Step) -> Run:
         raise OpkilnError("Triton's interpreter takes a plan whole, with the sizes of its buffers")
 
     def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
-        slots = [
-            *((_reach(info), f"input {i}", False) for i, info in enumerate(inputs)),
-            *((_reach(info), f"output {i}", True) for i, info in enumerate(plan.outputs)),
-            *((nbytes, f"scratch {i}", True) for i, nbytes in enumerate(plan.scratch)),
-        ]
+        slots = [(nbytes, name, not is_input) for nbytes, name, is_input in slots_of(plan, inputs)]
 
         def run(addresses: list[int], scalars: Sequence[Any]) -> None:
             buffers = [(address, *slot) for address, slot in zip(addresses, slots, strict=True)]
@@ -75,7 +74,3 @@ def _write_changes(address: int, old: bytes, new: bytes) -> None:
     before, after = (numpy.frombuffer(data, numpy.uint8) for data in (old, new))
     memory = numpy.ctypeslib.as_array((ctypes.c_uint8 * len(new)).from_address(address))
     numpy.copyto(memory, after, where=before != after)
-
-
-def _reach(info: TensorInfo | None) -> int:
-    return 0 if info is None else info.span * info.dtype.itemsize

@@ -96,7 +96,11 @@ def _infer_reshape(x: TensorInfo, shape: Shape) -> TensorInfo:
     return dense(resolved, x.dtype)
 
 
-def _reshape_loop(call: Call) -> Loop:
+def copy_loop(call: Call) -> Loop:
+    return moving(call.inputs[0].shape, *operands(call, bits=True))
+
+
+def reshape_loop(call: Call) -> Loop:
     y, x = operands(call, bits=True)
     return moving(x.info.shape, replace(y, strides=dense(x.info.shape, x.info.dtype).strides), x)
 
@@ -132,7 +136,7 @@ COPY = declare(
         cases=unary_cases,
         workloads=on_both(one_tensor(), (2**27,)),
     ),
-    **copy_variants(lambda call: moving(call.inputs[0].shape, *operands(call, bits=True))),
+    **copy_variants(copy_loop),
 )
 # The registered operator always copies, since a schema cannot say "sometimes a view".
 RESHAPE: Operator = declare(
@@ -146,5 +150,5 @@ RESHAPE: Operator = declare(
         cases=_reshape_cases,
         workloads=on_both(_heads_last, (8, 32, 4096, 128), torch.bfloat16, (2, 8, 256, 64)),
     ),
-    **copy_variants(_reshape_loop),
+    **copy_variants(reshape_loop),
 )

@@ -137,8 +137,8 @@ CORRELATE = declare(
         cost=_cost,
         cases=_cases,
         workloads=tuple(
-            Workload(device, (1_500_000,), torch.float32, _with_taps, "2047 taps")
-            for device in ("cuda", "cpu")
+            Workload(device, (length,), torch.float32, _with_taps, "2047 taps")
+            for device, length in (("cuda", 1_500_000), ("cpu", 1_500_000), ("bang", 30_000))
         ),
     ),
     cuda=cuda.variants(full=False),

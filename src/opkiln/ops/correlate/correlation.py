@@ -21,6 +21,13 @@ class Correlation:
     rows: int
     outputs: int
     taps: int
+    samples: int
+    padding: int
+    first_tap: int  # its offset
+    # Of y, x and h.
+    slots: tuple[int, int, int]
+    steps: tuple[int, int, int]
+    batch: Space
 
     @staticmethod
     def of(call: Call, full: bool = False, for_kernel: bool = False) -> "Correlation":
@@ -40,7 +47,9 @@ class Correlation:
             index(y.strides[-1], x.strides[-1], *backwards),
         )
         kind = instance("Correlation", cpp_type(y.dtype), batch_type)
-        return Correlation(kind, argument, y.dtype, batch.count, y.shape[-1], taps)
+        counts = batch.count, y.shape[-1], taps, x.shape[-1], (taps - 1) * full, backwards[1]
+        steps = y.strides[-1], x.strides[-1], backwards[0]
+        return Correlation(kind, argument, y.dtype, *counts, slots, steps, batch)
 
     def source(self, file: str, kernel: str, *parameters: object) -> Source:
         return Source((Path(__file__).with_name(file),), instance(kernel, *parameters, self.kind))

@@ -46,7 +46,7 @@ def _reference(x: Tensor, rounds: int) -> Tensor:
     return value.view(x.dtype)
 
 
-def _loop(call: Call) -> Loop:
+def loop_of(call: Call) -> Loop:
     members = struct(constant("i", *call.options))
     views = operands(call, bits=True)
     return Loop(Path(__file__).with_name("fnv1a.h"), "Fnv1a", call.inputs[0].shape, views, members)
@@ -72,5 +72,5 @@ FNV1A = declare(
             Workload("cpu", (2**18,), torch.int32, one_tensor(10), "10 rounds"),
         ),
     ),
-    **variants(_loop),
+    **variants(loop_of),
 )

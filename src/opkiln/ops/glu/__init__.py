@@ -63,7 +63,7 @@ def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def _halves_loop(functor: str) -> Callable[[Call], Loop]:
+def halves_loop(functor: str) -> Callable[[Call], Loop]:
     """Each tensor of the full width becomes two operands."""
 
     def describe(call: Call) -> Loop:
@@ -130,8 +130,8 @@ def _over_halves(name: str, second: str, formula: Formula, **contract: Any) -> O
         cases=_halves_cases,
         **contract,
     )
-    declare(op, **variants(_halves_loop(name.title())))
-    declare(grad, **variants(_halves_loop(f"{name.title()}Grad")))
+    declare(op, **variants(halves_loop(name.title())))
+    declare(grad, **variants(halves_loop(f"{name.title()}Grad")))
     return op
 
 

@@ -62,7 +62,7 @@ def _infer_gray(image: TensorInfo) -> TensorInfo:
     return dense_like(plane.shape, plane.dtype, plane)
 
 
-def _pixel_loop(functor: str) -> Callable[[Call], Loop]:
+def pixel_loop(functor: str) -> Callable[[Call], Loop]:
     """`functor` may mention {T}. The tensors of the higher rank are the ones with channels."""
 
     def describe(call: Call) -> Loop:
@@ -102,7 +102,7 @@ INVERT_COLORS = declare(
         cases=_cases(4),
         workloads=on_both(one_tensor(), (8192, 8192, 4), torch.uint8, (512, 512, 4), torch.uint8),
     ),
-    **variants(_pixel_loop("InvertColors")),
+    **variants(pixel_loop("InvertColors")),
 )
 RGB_TO_GRAYSCALE = declare(
     Operator(
@@ -116,7 +116,7 @@ RGB_TO_GRAYSCALE = declare(
         cases=_cases(3),
         workloads=on_both(one_tensor(), (8192, 8192, 3), cpu_shape=(512, 512, 3)),
     ),
-    **variants(_pixel_loop("Grayscale<{T}>")),
+    **variants(pixel_loop("Grayscale<{T}>")),
 )
 RGB_TO_GRAYSCALE_GRAD: Operator = declare(
     Operator(
@@ -124,5 +124,5 @@ RGB_TO_GRAYSCALE_GRAD: Operator = declare(
         "(Tensor grad) -> Tensor",
         lambda grad: dense((*grad.shape, 3), grad.dtype),
     ),
-    **variants(_pixel_loop("GrayscaleGrad<{T}>")),
+    **variants(pixel_loop("GrayscaleGrad<{T}>")),
 )

@@ -39,7 +39,7 @@ def _infer(a: TensorInfo, b: TensorInfo) -> TensorInfo:
     return dense((*a.shape[:-1], 2 * a.shape[-1]), a.dtype)
 
 
-def _loop(call: Call) -> Loop:
+def loop_of(call: Call) -> Loop:
     y, a, b = operands(call, bits=True)
     pairs = replace(y.stepping(-1, 2), channels=2, channel_stride=y.strides[-1])
     return Loop(Path(__file__).with_name("interleave.h"), "Interleave", a.info.shape, [pairs, a, b])
@@ -63,5 +63,5 @@ INTERLEAVE = declare(
         cases=_cases,
         workloads=on_both(two_tensors, (2**26,)),
     ),
-    **variants(_loop),
+    **variants(loop_of),
 )

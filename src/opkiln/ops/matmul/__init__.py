@@ -249,6 +249,7 @@ MATMUL: Operator = declare(
             _workload("cuda", (4097, 4093, 4099), torch.bfloat16, _operands),
             _workload("cuda", (8192, 6144, 4096), torch.float32, _operands),
             _workload("cpu", (1024, 1024, 1024), torch.float32, _operands),
+            _workload("bang", (512, 512, 512), torch.float32, _operands),
         ),
     ),
     cuda=cuda.VARIANTS,

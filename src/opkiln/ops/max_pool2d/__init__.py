@@ -203,7 +203,7 @@ def _overload(name: str, returns: str, infer: Callable[..., Any], **contract: An
     return declare(op, cuda=cuda.FORWARD, cpu=cpu.FORWARD)
 
 
-_STEM = (128, 64, 112, 112)
+_STEM, _FEW = (128, 64, 112, 112), (4, 64, 112, 112)
 _SAVES_WINNERS = Gradient(_from_winners, saves_outputs=slice(1, 2), terms=_gradient_terms)
 MAX_POOL2D = _overload(
     "max_pool2d",
@@ -216,6 +216,10 @@ MAX_POOL2D = _overload(
         Workload("cuda", _STEM, torch.bfloat16, _stem(_channels_last), "3/2/1, channels last"),
         Workload("cuda", _STEM, torch.float32, _stem(), "3/2/1", backward=True),
         Workload("cpu", (16, 64, 112, 112), torch.float32, _stem(), "3/2/1"),
+        Workload("bang", _FEW, torch.float32, _stem(), "3/2/1"),
+        Workload("bang", _FEW, torch.float16, _stem(_channels_last), "3/2/1, channels last"),
+        Workload("bang", (1, 2, 1024, 1024), torch.float32, _stem(), "3/2/1"),
+        Workload("bang", _FEW, torch.float32, _stem(), "3/2/1", backward=True),
     ),
 )
 WITH_INDICES: Operator = _overload(
@@ -225,7 +229,10 @@ WITH_INDICES: Operator = _overload(
     reference=_with_indices,
     gradient=_SAVES_WINNERS,
     public=functools.partial(max_pool2d, return_indices=True),
-    workloads=(Workload("cuda", _STEM, torch.float32, _stem(), "3/2/1, with indices"),),
+    workloads=tuple(
+        Workload(device, shape, torch.float32, _stem(), "3/2/1, with indices")
+        for device, shape in (("cuda", _STEM), ("bang", _FEW))
+    ),
     peers={"flag_gems": lambda gems, x, *options: gems.max_pool2d_with_indices(x, *options)},
 )
 WITH_TAPS: Operator = _overload(

@@ -35,7 +35,7 @@ def _infer(x: TensorInfo, dim: int) -> TensorInfo:
     return like_input(x)
 
 
-def _loop(call: Call) -> Loop:
+def loop_of(call: Call) -> Loop:
     y, x = operands(call, bits=True)
     shape, (dim,) = x.info.shape, call.options
     if not shape or shape[dim] == 1:
@@ -71,5 +71,5 @@ REVERSE: Operator = declare(
         workloads=on_both(one_tensor(-1), (2**27,)),
         peers={"flag_gems": lambda gems, x, dim: gems.flip(x, (dim,))},
     ),
-    **variants(_loop),
+    **variants(loop_of),
 )

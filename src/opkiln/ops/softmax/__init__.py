@@ -91,6 +91,10 @@ SOFTMAX = declare(
             Workload("cuda", (1024, 131072), torch.float32, _ROWS),
             Workload("cuda", (1, 500000), torch.float32, _ROWS),
             Workload("cpu", (4096, 4096), torch.float32, _ROWS),
+            Workload("bang", (512, 4096), torch.float32, _ROWS),
+            Workload("bang", (16384, 100), torch.float16, _ROWS),
+            Workload("bang", (24, 100_000), torch.float32, _ROWS),
+            Workload("bang", (3, 1_000_000), torch.float32, _ROWS),
         ),
         peers={
             "flag_gems": lambda gems, x, dim: gems.softmax(x, dim),

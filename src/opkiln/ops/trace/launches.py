@@ -3,26 +3,19 @@
 from functools import partial
 from pathlib import Path
 
-from opkiln.backends.indexing import INDEX64, Index, Space, ceil_div, power_of_two_from
+from opkiln.backends.indexing import INDEX64, Index, ceil_div, power_of_two_from
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, instance, struct
 from opkiln.core.registry import Call, Variant
+from opkiln.ops.trace.diagonals import Diagonals
 
 THREADS = 256
 
 
 def _plan(kernel: str, call: Call) -> Work:
     backward, on_gpu = kernel == "trace_grad", call.target.backend == "cuda"
-    sums_slot, matrices_slot = (0, 1) if backward else (1, 0)
+    sums_slot, matrices_slot, batch, length, start, step = Diagonals.of(call)
     sums, matrices = call.tensors[sums_slot], call.tensors[matrices_slot]
-    offset, *axes = call.options[-3:]
-    down, across = (axis % matrices.rank for axis in axes)
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(0, min(matrices.shape[down] - row, matrices.shape[across] - column))
-    start = row * matrices.strides[down] + column * matrices.strides[across] if length else 0
-    step = matrices.strides[down] + matrices.strides[across] if length > 1 else 0
-    others = [stride for dim, stride in enumerate(matrices.strides) if dim not in (down, across)]
-    batch = Space.of(sums.shape, sums.strides, others, by=1)
 
     index = Index.covering(call.tensors) if on_gpu else INDEX64
     batch_type, batch_argument = batch.encode(index)

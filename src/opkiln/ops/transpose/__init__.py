@@ -51,17 +51,17 @@ def _infer(x: TensorInfo) -> TensorInfo:
     return dense(last_two_swapped(x.shape), x.dtype)
 
 
-def _loop(call: Call) -> Loop:
+def loop_of(call: Call) -> Loop:
     y, x = operands(call, bits=True)
     return moving(y.info.shape, y, replace(x, strides=last_two_swapped(x.strides)))
 
 
 def _variants() -> dict[str, list[Variant]]:
     """On CUDA the two lowest rungs are transposes of their own, to be read as a lesson."""
-    ladders = copy_variants(_loop)
+    ladders = copy_variants(loop_of)
     ladders["cuda"][-1:] = [
-        pointwise.variant("tiled", cuda.tiled, _loop),
-        pointwise.variant("naive", cuda.naive, _loop),
+        pointwise.variant("tiled", cuda.tiled, loop_of),
+        pointwise.variant("naive", cuda.naive, loop_of),
     ]
     return ladders
 

@@ -7,6 +7,7 @@ from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.sim import toolchain
 from opkiln.sim.cuda.rewrite import rewrite
+from opkiln.sim.device import Device
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.tokens import Code
 
@@ -18,6 +19,7 @@ RUNTIME = toolchain.Runtime(
     include_dir=Path(__file__).resolve().with_name("include"),
     wrapped=("printf", "__assert_fail", "malloc", "free", *_OPERATORS),
 )
+DEVICE = Device(RUNTIME)
 
 # Headers whose contents the simulator keeps in another.
 _SAME_AS = {

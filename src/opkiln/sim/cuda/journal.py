@@ -21,7 +21,7 @@ def read_journal(text: str, image: bytes) -> list[Event]:
     """`image` is the program or library that ran. Without it, events have no line."""
     records = [json.loads(row) for row in text.split("\n")[:-1]]
     offsets = [at for record in records for at in record["frames"]]
-    lines = source_lines(image, offsets) if image else {}
+    lines = source_lines(image, offsets)
     events = []
     for record in records:
         places = [lines[at] for at in record.pop("frames") if at in lines]

@@ -3,9 +3,9 @@
 include/opkiln_sim/kernel.h defines what the rewritten code calls.
 """
 
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
-from opkiln.sim.launches import rewrite_launches
+from opkiln.sim.launches import assembly_in, move_body, rewrite_launches
 from opkiln.sim.tokens import Code
 
 # When checking, shared variables lie so far apart that an overrun of one cannot land in the next.
@@ -32,18 +32,8 @@ def _refuse_what_is_not_modelled(code: Code) -> None:
     for at, word in enumerate(code.words):
         if word in _REFUSED:
             raise code.error(at, f"the simulator does not model {_REFUSED[word]}")
-        if word in ("asm", "__asm", "__asm__"):
-            opening = next((p for p in code.walk(at) if code[p] == "("), at)
-            literals = takewhile(lambda text: text.endswith('"'), code.words[opening + 1 :])
-            # An empty statement only holds the optimiser back.
-            if ptx := next((text for text in literals if text != '""'), None):
-                raise code.error(at, f"the simulator does not run inline PTX: {ptx}")
-
-
-def _start_of_declaration(code: Code, at: int) -> int:
-    while code[at - 1] not in ("", ";", "{", "}", ":"):
-        at = code.partner(at - 1) if code[at - 1] == ")" else at - 1
-    return at
+    for at, ptx in assembly_in(code):
+        raise code.error(at, f"the simulator does not run inline PTX: {ptx}")
 
 
 def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
@@ -51,29 +41,20 @@ def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
     # Kernels are told apart by address, so none may be inlined, cloned or merged with its twin.
     code.replace(keyword, "__attribute__((noinline, noipa))")
     bounds = ""
-    for at in code.walk(_start_of_declaration(code, keyword)):
+    for at in code.walk(code.start_of_declaration(keyword)):
         if code[at] == "__launch_bounds__":
             code.replace(at, "")
             bounds = code.cut(at + 1, code.partner(at + 1))
         elif code[at] == ";":
             return
         elif code[at] == "{" and at > keyword:
-            return _move_body(code, at, bounds or "()", checked)
-
-
-def _move_body(code: Code, opening: int, bounds: str, checked: bool) -> None:
-    closing = code.partner(opening)
-    for at in range(opening, closing):
-        if code[at] in ("__func__", "__FUNCTION__"):  # they would name the lambda
-            code.replace(at, "oksim_name")
-    start = f"oksim::kernel(oksim_name, oksim::launch_bounds{bounds}, [=]() mutable {{"
-    code.surround(opening, after=f"static const char* const oksim_name = __func__; {start}")
-    code.surround(closing, before="oksim::reach_end();" * checked + "});")
+            limit = f"oksim::launch_bounds{bounds or '()'}"
+            return move_body(code, at, limit, "oksim::reach_end();" * checked)
 
 
 def _rewrite_shared(code: Code, keyword: int, alignment: int) -> None:
     parts = []
-    for at in code.walk(_start_of_declaration(code, keyword)):
+    for at in code.walk(code.start_of_declaration(keyword)):
         parts.append(at)
         if code[at] == ";":
             break

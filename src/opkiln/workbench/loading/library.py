@@ -14,8 +14,9 @@ from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import load_library
 from opkiln.sim import toolchain
+from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
-from opkiln.sim.cuda import device as cuda_device
+from opkiln.sim.device import Allocation, Device
 from opkiln.sim.report import Report
 from opkiln.sim.staging import Program
 from opkiln.workbench.loading import nvcc
@@ -35,7 +36,7 @@ _C_TYPES = {
 class Dialect:
     """What differs between the languages."""
 
-    simulator: Any  # its module, with load, session, take_report and reserve
+    simulator: Device
     runtime: toolchain.Runtime
     build: Any  # (program, checked, entries) -> a library for the simulator
     configuration: str  # between <<< and >>>, from eight numbers named {0} to {7}
@@ -44,11 +45,18 @@ class Dialect:
 
 DIALECTS = {
     ".cu": Dialect(
-        cuda_device,
+        cuda_build.DEVICE,
         cuda_build.RUNTIME,
         cuda_build.build_program,
         "dim3({0}, {1}, {2}), dim3({3}, {4}, {5}), {6}, (cudaStream_t){7}",
         "cudaError_t e = cudaGetLastError(); return e ? cudaGetErrorString(e) : nullptr;",
+    ),
+    ".mlu": Dialect(
+        bang_build.DEVICE,
+        bang_build.RUNTIME,
+        bang_build.build_program,
+        "cnrtDim3_t{{unsigned({0}), unsigned({1}), unsigned({2})}}, cnrtFunctionType_t({3}), 0",
+        "cnrtRet_t e = cnrtGetLastError(); return e ? cnrtGetErrorStr(e) : nullptr;",
     ),
 }
 
@@ -152,7 +160,7 @@ class Library:
         self,
         entry: Any,
         values: Sequence[float],
-        memory: Sequence[cuda_device.Allocation],
+        memory: Sequence[Allocation],
         check: bool = True,
         count: bool = False,
     ) -> tuple[Any, Report]:

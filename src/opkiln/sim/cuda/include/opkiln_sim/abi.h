@@ -3,9 +3,7 @@
 #include <stddef.h>
 
 #include "errors.h"
-
-// Always inlined, so that a finding inside such a function names the line that called it.
-#define OKSIM_INLINE inline __attribute__((always_inline))
+#include "opkiln_sim/sixteen_bits.h"
 
 struct uint3 {
   unsigned x, y, z;
@@ -79,11 +77,6 @@ void atomic_store(void* address, size_t bytes, Atomic kind, unsigned long long v
 void copy_async(void* to, const void* from, size_t bytes, size_t source_bytes);
 void commit_copies();
 void wait_copies(unsigned groups_left);
-
-// To and from floats of 16 bits, of which `exponent_bits` are the exponent.
-enum class Rounding { kNearest, kTowardZero, kUp, kDown };
-unsigned short narrow(double value, int exponent_bits, Rounding rounding = Rounding::kNearest);
-float widen(unsigned short bits, int exponent_bits);
 
 }  // namespace oksim
 #pragma GCC visibility pop

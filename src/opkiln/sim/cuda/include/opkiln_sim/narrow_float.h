@@ -5,43 +5,6 @@
 namespace oksim {
 
 template <int kExponentBits>
-struct NarrowBits {
-  unsigned short x;
-};
-
-template <int kExponentBits>
-struct Narrow {
-  unsigned short __x;
-
-  Narrow() = default;
-  OKSIM_INLINE Narrow(double value) : __x(narrow(value, kExponentBits)) {}
-  template <int kOther>
-  OKSIM_INLINE explicit Narrow(Narrow<kOther> other) : Narrow(double(other)) {}
-  OKSIM_INLINE Narrow(double value, Rounding rounding)
-      : __x(narrow(value, kExponentBits, rounding)) {}
-  OKSIM_INLINE operator float() const { return widen(__x, kExponentBits); }
-  OKSIM_INLINE Narrow(NarrowBits<kExponentBits> bits) : __x(bits.x) {}
-  OKSIM_INLINE operator NarrowBits<kExponentBits>() const { return {__x}; }
-  OKSIM_INLINE Narrow& operator++() { return *this = Narrow(float(*this) + 1.0); }
-  OKSIM_INLINE Narrow& operator--() { return *this = Narrow(float(*this) - 1.0); }
-  OKSIM_INLINE Narrow operator++(int) {
-    Narrow old = *this;
-    return ++*this, old;
-  }
-  OKSIM_INLINE Narrow operator--(int) {
-    Narrow old = *this;
-    return --*this, old;
-  }
-
-  // Templates, so that the ordinary copies stay trivial.
-  template <class = void> OKSIM_INLINE Narrow(const volatile Narrow& other) : __x(other.__x) {}
-  template <class = void> OKSIM_INLINE void operator=(const Narrow& other) volatile {
-    __x = other.__x;
-  }
-  OKSIM_INLINE operator float() const volatile { return widen(__x, kExponentBits); }
-};
-
-template <int kExponentBits>
 struct alignas(4) NarrowPair {
   Narrow<kExponentBits> x, y;
 

@@ -2,8 +2,10 @@
 #pragma once
 #include <math.h>
 
-#include "opkiln_sim/abi.h"
+#include <algorithm>
+
 #include "basics.h"
+#include "opkiln_sim/sixteen_bits.h"
 
 namespace oksim {
 

@@ -1,0 +1,192 @@
+"""Write BANG C launches down as the steps of a plan. This builds the structs in tiling.h."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from opkiln.backends.indexing import Axis, ceil_div
+from opkiln.core.plan import (
+    Argument,
+    Buffer,
+    Fill,
+    Launch,
+    Source,
+    Step,
+    Struct,
+    Work,
+    constant,
+    struct,
+)
+from opkiln.core.registry import Call, Variant
+from opkiln.core.sources import joined
+from opkiln.core.tensors import TensorInfo, dense
+
+INCLUDE = Path(__file__).with_name("include")
+FLOATS = (torch.float32, torch.float16)
+# The NRAM of an mtp_592 in floats, less the 128 KiB that are left to cncc.
+NRAM_FLOATS = 393216 // 4
+# What every kernel can be tuned in. A tile counts floats, and a union clusters (0 is Block).
+SPACE = {
+    "tile": (1024, 2048, 4096, 8192, 12288, 16384, 32768),
+    "tasks": (1, 12, 32, 48, 96),
+    "union": (0, 1, 2, 4, 8),
+}
+_RANK = 18
+_LONGEST_STEP = 2**31  # in bytes, of a strided copy
+
+
+def library_text(source: Source) -> str:
+    text = joined((*source.files, INCLUDE / "entry.h"), (INCLUDE,))
+    return f"{text}using namespace ok;\nOK_ENTRY(ok::{source.entry})\n"
+
+
+class _Misfit(Exception):
+    """Tuned parameters that the device cannot run. The message is what the kernel needs."""
+
+
+class View(NamedTuple):
+    """Where a tensor starts, and what its elements are. Its strides are those of some axes."""
+
+    slot: int
+    dtype: torch.dtype
+    start: int = 0
+    channels: int = 1
+    bits: bool = False  # it is moved, and not computed on
+
+    @property
+    def element(self) -> Argument:
+        return constant("i", self.channels * self.dtype.itemsize, self.halves)
+
+    @property
+    def halves(self) -> bool:
+        return self.dtype == torch.float16 and not self.bits
+
+    @property
+    def floats(self) -> int:
+        """The room that an element takes in a tile."""
+        return ceil_div(self.channels * self.dtype.itemsize * (1 + self.halves), 4)
+
+
+class Tiles(NamedTuple):
+    """Axis 0 runs across a tile and axis 1 down it."""
+
+    axes: Sequence[Axis]
+    views: Sequence[View]
+    columns: int
+    rows: int
+
+    @staticmethod
+    def of(axes: Sequence[Axis], views: Sequence[View], columns: int, rows: int) -> "Tiles":
+        """As many tiles as those sizes need, made equal, so that the last one is not a sliver."""
+
+        def evened(axis: Axis, most: int) -> int:
+            steps = zip(axis.strides, views, strict=True)
+            if any(abs(step) * view.dtype.itemsize >= _LONGEST_STEP for step, view in steps):
+                return 1
+            return ceil_div(axis.size, ceil_div(axis.size, max(most, 1))) if axis.size else 1
+
+        return Tiles(axes, views, evened(axes[0], columns), evened(axes[1], rows))
+
+    @property
+    def batches(self) -> int:
+        return math.prod(axis.size for axis in self.axes[2:])
+
+    @property
+    def across(self) -> int:
+        return max(1, ceil_div(self.axes[0].size, self.columns))
+
+    @property
+    def down(self) -> int:
+        return max(1, ceil_div(self.axes[1].size, self.rows))
+
+    @property
+    def count(self) -> int:
+        return self.across * self.down * self.batches
+
+    @property
+    def encoded(self) -> Struct:
+        """A `Tensors`."""
+        padding = [0] * (_RANK - len(self.axes))
+        tiling = struct(
+            constant("q", *(axis.size for axis in self.axes), *padding, self.batches),
+            constant("i", len(self.axes), self.columns, self.rows),
+        )
+        tensors = []
+        for at, view in enumerate(self.views):
+            offsets = (view.start, *(axis.strides[at] for axis in self.axes), *padding)
+            in_bytes = constant("q", *(each * view.dtype.itemsize for each in offsets))
+            tensors.append(struct(Buffer(view.slot), in_bytes, view.element))
+        return struct(tiling, *tensors)
+
+
+class Steps:
+    """Collects the steps and the scratch of one call."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.cores = call.target.processors
+        self._steps: list[Step] = []
+        self._slots: list[TensorInfo] = list(call.tensors)
+
+    def view(self, slot: int) -> View:
+        return View(slot, self._slots[slot].dtype)
+
+    def scratch(self, count: int, dtype: torch.dtype = torch.float32) -> View:
+        self._slots.append(dense((count,), dtype))
+        return self.view(len(self._slots) - 1)
+
+    def zero(self, slot: int) -> None:
+        self._steps.append(Fill(slot, self._slots[slot].nbytes))
+
+    def tile(self, buffers: float) -> int:
+        """The floats in each of so many buffers."""
+        tile = self.call.tuned.get("tile", int(NRAM_FLOATS / buffers) // 64 * 64)
+        if tile * buffers > NRAM_FLOATS:
+            raise _Misfit(f"buffers that fit NRAM, not {int(buffers)} of {4 * tile} bytes")
+        return tile
+
+    def launch(self, source: Source, argument: Struct, jobs: int, union: int | None = None) -> None:
+        """`jobs` is how many tasks would have work. With `union`, the kernel needs that type."""
+        union = self.call.tuned.get("union", 0) if union is None else union
+        together = max(1, 4 * union)
+        rounds = max(1, min(ceil_div(jobs, together), self.cores // together))
+        tasks = self.call.tuned.get("tasks", rounds * together)
+        if tasks % together:
+            raise _Misfit(f"tasks that fit Union{union}: a multiple of {together}, not {tasks}")
+        self._steps.append(Launch(source, (argument,), (tasks, 1, 1), cluster=together))
+
+    @property
+    def work(self) -> Work:
+        scratch = self._slots[len(self.call.tensors) :]
+        return Work(tuple(self._steps), tuple(info.nbytes for info in scratch))
+
+
+def variant(
+    name: str,
+    plan: Callable[[Steps], None],
+    needs: Callable[[Call], str | None] = lambda call: None,
+    also: Sequence[torch.dtype] = (),
+    **rest: Any,
+) -> Variant:
+    """By default for float32 and float16, beside which it takes `also`; tunable in `SPACE`."""
+
+    def work(call: Call) -> Work:
+        plan(steps := Steps(call))
+        return steps.work
+
+    def lack(call: Call) -> str | None:
+        dtypes = {info.dtype for info in call.tensors if info is not None}
+        if rest["dtypes"] and dtypes - {*FLOATS, *also}:
+            return "every tensor in float32 or float16"
+        try:
+            if (reason := needs(call)) is None and call.tuned:
+                work(call)
+        except _Misfit as misfit:
+            return str(misfit)
+        return reason
+
+    rest = {"dtypes": FLOATS, "space": SPACE, **rest}
+    return Variant(name, work, lack, **rest)

@@ -1,0 +1,104 @@
+"""Build BANG C for the simulator: a whole program, or a library."""
+
+import re
+from pathlib import Path
+
+from opkiln.core.cache import cached
+from opkiln.core.errors import CompileError, OpkilnError, unknown_name
+from opkiln.sim import toolchain
+from opkiln.sim.bang.rewrite import rewrite
+from opkiln.sim.device import Device
+from opkiln.sim.staging import Program, stage
+from opkiln.sim.tokens import Code
+
+ARCHS = {"mtp_592": 592, "mtp_372": 372}
+ARCH, CORES = 592, 48  # the default, as in native/model.h
+# A definition of this name also sets the type of every launch.
+TASK_TYPE = "TASK_TYPE"
+
+RUNTIME = toolchain.Runtime(
+    main=Path(__file__).with_name("native") / "runtime.cpp",
+    include_dir=Path(__file__).resolve().with_name("include"),
+    wrapped=(),
+)
+DEVICE = Device(RUNTIME)
+
+_TYPE_NAME = re.compile(r"(?:cnrt_?func_?type_?)?(block|union(?:1|2|4|8|16))", re.IGNORECASE)
+_MISSING_NAME = re.compile(
+    r"undeclared identifier .((?:__|cnrt)\w+)|[\u2018']((?:__|cnrt)\w+)[\u2019'] was not declared"
+)
+
+
+def arch_named(name: str) -> int:
+    aliases = {"compute_50": "mtp_592", "compute_30": "mtp_372"}
+    if (arch := ARCHS.get(aliases.get(name.lower(), name.lower()))) is None:
+        raise unknown_name("architecture", name, ARCHS)
+    return arch
+
+
+def task_type_named(name: str) -> str | None:
+    """From a name such as Union1 to CNRT's."""
+    match = _TYPE_NAME.fullmatch(name.strip())
+    return match and f"cnrtFuncType{match[1].title()}"
+
+
+def build_program(
+    program: Program, checked: bool = True, entries: str | None = None, home: str = "$ORIGIN"
+) -> bytes:
+    """With `entries`, C++ that follows the file's own, the result is a library.
+
+    Checked or not, it is the same code: the counts need every scalar access too.
+    """
+    arch, library = program.arch or ARCH, entries is not None
+    flags = ["-DNDEBUG"] * ("NDEBUG" in program.defines) + program.include_flags()
+    if task_type := task_type_named(program.defines.get(TASK_TYPE, "")):
+        program = program.defining({TASK_TYPE: task_type})
+        flags.append(f"-DOKSIM_TASK_TYPE={task_type}")
+    try:
+        with toolchain.scratch_folder() as folder:
+            main = stage(program, folder, _substitute)
+            main.write_text(main.read_text("utf-8") + (entries or ""), "utf-8")
+            text = _preprocess(main, arch, flags)
+        key = [text, str(library), home, *toolchain.identity(RUNTIME)]
+        return cached("sim", key, lambda: _build(text, arch, library, home))
+    except CompileError as error:
+        raise CompileError(_explained(str(error), program)) from None
+
+
+def build_library(text: str) -> bytes:
+    """From text that has its own headers expanded."""
+
+    def build() -> bytes:
+        with toolchain.scratch_folder() as folder:
+            (folder / "kernel.mlu").write_text(text, "utf-8")
+            return _build(_preprocess(folder / "kernel.mlu", ARCH, []), ARCH, library=True)
+
+    return cached("sim", [text, *toolchain.identity(RUNTIME)], build)
+
+
+def _preprocess(main: Path, arch: int, flags: list[str]) -> str:
+    if arch not in ARCHS.values():
+        raise OpkilnError(f"the simulator has no mtp_{arch}; choose from {', '.join(ARCHS)}")
+    flags = [f"-DOKSIM_ARCH={arch}", "-include", "bang.h", *flags]
+    return toolchain.preprocess(main, RUNTIME, flags)
+
+
+def _build(text: str, arch: int, library: bool, home: str = "$ORIGIN") -> bytes:
+    rewritten = rewrite(Code(text), arch)
+    return toolchain.build(rewritten, RUNTIME, traced=True, library=library, home=home)
+
+
+def _substitute(header: str) -> str | None:
+    if re.fullmatch(r"bang_\w+\.h", header):
+        return "#include <bang.h>"
+    if re.fullmatch(r"(cnnl|cncl|cn_api|cndev|mlu_op)\w*\.h", header):
+        return f"#error the simulator provides BANG C and CNRT, and not {header}"
+    return None
+
+
+def _explained(log: str, program: Program) -> str:
+    if re.search(r"undefined (reference to .|symbol: )main\b", log):
+        return f"{program.path}: error: there is no main(), so there is nothing to run"
+    if names := sorted({first or second for first, second in _MISSING_NAME.findall(log)}):
+        return f"{log}\nnote: if BANG C has {', '.join(names)}, the simulator does not provide it"
+    return log

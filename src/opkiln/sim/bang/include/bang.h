@@ -1,0 +1,14 @@
+// What cncc puts before every file.
+#pragma once
+#include <assert.h>
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "cnrt.h"
+#include "opkiln_sim/copies.h"
+#include "opkiln_sim/elementwise.h"
+#include "opkiln_sim/kernel.h"
+#include "opkiln_sim/whole_vectors.h"

@@ -1,0 +1,23 @@
+#pragma once
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "opkiln_sim/abi.h"
+
+inline cnrtRet_t cnrtDeviceGetAttribute(int* value, cnrtDeviceAttr_t attribute, int device) {
+  return oksim::device_attribute(value, attribute, device, OKSIM_ARCH);
+}
+
+namespace oksim {
+
+inline void require_success(int code, const char* call, const char* file, int line) {
+  if (code == cnrtSuccess) return;
+  fprintf(stderr, "%s:%d: %s failed with %d (%s)\n", file, line, call, code,
+          cnrtGetErrorStr(cnrtRet_t(code)));
+  exit(1);
+}
+
+}  // namespace oksim
+
+// A program's own definition replaces this one.
+#define CNRT_CHECK(call) oksim::require_success(call, #call, __FILE__, __LINE__)

@@ -1,0 +1,105 @@
+// What compiled BANG C code calls in the simulator's runtime. Both sides include this file.
+#pragma once
+#include <stddef.h>
+
+#include "cnrt_api.h"
+#include "opkiln_sim/sixteen_bits.h"
+
+// clang-format off
+typedef enum {
+  GDRAM2GDRAM, GDRAM2LDRAM, GDRAM2SRAM, GDRAM2NRAM, GDRAM2WRAM,
+  LDRAM2GDRAM, LDRAM2LDRAM, LDRAM2SRAM, LDRAM2NRAM, LDRAM2WRAM,
+  SRAM2GDRAM,  SRAM2LDRAM,  SRAM2SRAM,  SRAM2NRAM,  SRAM2WRAM,
+  NRAM2GDRAM,  NRAM2LDRAM,  NRAM2SRAM,  NRAM2NRAM,  NRAM2WRAM,
+  WRAM2GDRAM,  WRAM2LDRAM,  WRAM2SRAM,  WRAM2NRAM,
+} mluMemcpyDirection_t;
+// clang-format on
+
+#pragma GCC visibility push(default)
+namespace oksim {
+
+enum Space { kGdram, kLdram, kSram, kNram, kWram, kSpaces };  // in the order of the directions
+
+int add_module(const void* address_inside, int arch);
+
+// What stands between <<< and >>>. The next kernel that is called takes it.
+void set_configuration(cnrtDim3_t dim, int type);
+
+struct KernelCall {
+  const char* name;
+  int arch;
+  void (*task)(const void*);  // runs one task, given the parameters
+  const void* parameters;
+};
+void run_kernel(const KernelCall& call);
+void add_invoker(void* kernel, void (*invoke)(void* kernel, void** arguments));
+
+// The memory of an on-chip variable. `id` tells declarations of one name apart.
+void* declare(Space space, const char* name, int id, size_t bytes, const void* initial);
+
+// One side of a copy: `outer` times over, `inner` pieces.
+struct Walk {
+  long long inner_stride = 0, inner = 1, outer_stride = 0, outer = 1;
+};
+void copy(void* to, const void* from, unsigned size, int direction, bool async, int dimensions,
+          Walk destination, Walk source);
+void fill(const char* name, Space space, void* to, unsigned count, const void* value, size_t size);
+
+enum Pipe { kIo, kMove, kCompute, kPipes };
+void wait_for(unsigned pipes);  // a bit for each
+void barrier(const char* name, bool cores, bool memory_cores, bool whole_union);
+
+enum class Type { kFloat, kHalf, kBfloat16, kI8, kU8, kI16, kU16, kI32, kU32 };
+
+struct Intrinsic {
+  const char* name;
+  int since = 372;  // the first architecture that has it
+};
+
+// A vector in NRAM, or with no address one number.
+struct Operand {
+  const void* at = nullptr;
+  Type type = Type::kFloat;
+  double number = 0;
+  bool is_number = true;
+  long long period = -1;  // its length, if it repeats
+};
+
+using Formula = double (*)(double a, double b, double c);
+
+// The inputs for which an intrinsic is specified, and what it costs.
+struct Limits {
+  bool (*allows)(double a, double b) = nullptr;
+  const char* allowed = "";
+  bool transcendental = false;
+  unsigned hidden_nram = 0;
+};
+void map(Intrinsic, Formula, Limits, Operand to, unsigned n, Operand a, Operand b, Operand c);
+
+enum class Fold { kSum, kCount, kFindFirst };
+double fold(Intrinsic, Fold, Operand a, unsigned n);
+void sum_groups(Operand to, Operand a, unsigned n);
+void arg_extreme(Intrinsic, bool largest, Operand to, size_t room, Operand a, unsigned n);
+unsigned filter(Operand to, Operand a, Operand mask, unsigned n);
+void look_up(Operand to, Operand indices, Operand table, unsigned n, unsigned table_length);
+void transpose(Operand to, Operand a, unsigned height, unsigned width);
+void move(void* to, const void* from, unsigned bytes);
+void atomic_add(Operand to, Operand a, unsigned n);
+
+struct Window {
+  unsigned channels, height, width, kernel_h, kernel_w, stride_w, stride_h;
+  unsigned dilation_h = 1, dilation_w = 1, out_dilation_h = 1, out_dilation_w = 1;
+};
+enum class Pooling { kSum, kMax, kNanMax };
+// Either result may be absent.
+void pool(Intrinsic, Pooling, Operand values, Operand indices, Operand image, Window);
+
+// A matrix product is a convolution with a window of one cell. The result is scaled by 2^shift.
+void convolve(Intrinsic, Operand to, Operand image, Operand weights, Window, unsigned filters,
+              int shift);
+void reshape_filter(Operand to, Operand a, unsigned rows, unsigned long long length);
+
+cnrtRet_t device_attribute(int* value, cnrtDeviceAttr_t attribute, int device, int arch);
+
+}  // namespace oksim
+#pragma GCC visibility pop

@@ -1,0 +1,131 @@
+// BANG C's keywords and built-in variables, and what rewrite.py turns kernels into.
+//
+// __mlu_entry__, __mlu_global__ and the on-chip spaces are no macros: rewrite.py looks for them.
+#pragma once
+#include <string.h>
+
+#include <type_traits>
+#include <utility>
+
+#include "abi.h"
+
+#define __BANG__ 1
+#define __BANG_ARCH__ OKSIM_ARCH
+#define __OPKILN_SIMULATOR__ 1
+#define __MLU_NRAM_SIZE__ (OKSIM_ARCH == 372 ? 768 : 512)
+#define __MLU_WRAM_SIZE__ (OKSIM_ARCH == 372 ? 1024 : 512)
+#define __MLU_SRAM_SIZE__ (OKSIM_ARCH == 372 ? 4096 : 2048)
+
+#define __mlu_func__ inline
+#define __mlu_host__
+#define __mlu_device__
+#define __mlu_const__
+#define __restrict__
+#define __bang_printf printf
+
+using half = oksim::Narrow<5>;
+using bfloat16_t = oksim::Narrow<8>;
+
+namespace oksim::builtin {
+extern const int taskId, taskIdX, taskIdY, taskIdZ, taskDim, taskDimX, taskDimY, taskDimZ;
+extern const int coreId, coreDim, clusterId, clusterDim;
+}  // namespace oksim::builtin
+using namespace oksim::builtin;
+
+inline bool __is_mpu() { return coreId == 0x80; }
+inline bool __is_ipu() { return coreId != 0x80; }
+
+namespace oksim {
+
+#define OKSIM_UPDATE(symbol)                                         \
+  template <int kBits>                                               \
+  Narrow<kBits>& operator symbol##=(Narrow<kBits>& a, float b) {     \
+    return a = float(a) symbol b;                                    \
+  }
+OKSIM_UPDATE(+) OKSIM_UPDATE(-) OKSIM_UPDATE(*) OKSIM_UPDATE(/)
+
+static const int module_added = add_module(&module_added, OKSIM_ARCH);
+
+OKSIM_INLINE void configure(cnrtDim3_t dim, cnrtFunctionType_t type, cnrtQueue_t = nullptr) {
+#ifdef OKSIM_TASK_TYPE
+  type = OKSIM_TASK_TYPE;
+#endif
+  set_configuration(dim, type);
+}
+
+// Each task gets its own copy of the parameters.
+template <class Body>
+void run_task(const void* parameters) {
+  Body body = *static_cast<const Body*>(parameters);
+  body();
+}
+
+// The body of a kernel becomes `body`, so that calling the function is launching it.
+template <class Body>
+OKSIM_INLINE void kernel(const char* name, int arch, const Body& body) {
+  run_kernel({name, arch, run_task<Body>, &body});
+}
+
+// An on-chip variable becomes a reference to this.
+template <class T>
+OKSIM_INLINE T& on_chip(Space space, const char* name, int id, T* initial = nullptr) {
+  return *static_cast<T*>(declare(space, name, id, sizeof(T), (const void*)initial));
+}
+
+template <class... Parameters, size_t... kAt>
+void unpack(void (*kernel)(Parameters...), void** arguments, std::index_sequence<kAt...>) {
+  kernel(*static_cast<Parameters*>(arguments[kAt])...);
+}
+
+// cnrtInvokeKernel gets only an address, so a kernel whose address is taken leaves its types here.
+template <class... Parameters>
+auto& invocable(void (&kernel)(Parameters...)) {
+  add_invoker((void*)kernel, [](void* address, void** arguments) {
+    unpack((void (*)(Parameters...))address, arguments, std::index_sequence_for<Parameters...>());
+  });
+  return kernel;
+}
+
+template <class T>
+constexpr Type type_of() {
+  using U = std::remove_cv_t<T>;
+  if constexpr (std::is_same_v<U, half>) {
+    return Type::kHalf;
+  } else if constexpr (std::is_same_v<U, bfloat16_t>) {
+    return Type::kBfloat16;
+  } else if constexpr (std::is_integral_v<U> && sizeof(U) <= 4) {
+    return Type(int(Type::kI8) + sizeof(U) / 2 * 2 + std::is_unsigned_v<U>);
+  } else {
+    static_assert(std::is_same_v<U, float>,
+                  "a vector holds float, half, bfloat16_t or integers of up to 32 bits");
+    return Type::kFloat;
+  }
+}
+
+template <class T>
+using Same = std::enable_if_t<true, T>;  // a parameter from which T is not deduced
+
+template <class T>
+OKSIM_INLINE Operand vector(const T* at, long long period = -1) {
+  return {at, type_of<T>(), 0, false, period};
+}
+
+// For intrinsics that move elements and keep every bit.
+template <class T>
+OKSIM_INLINE Operand bits(const T* at) {
+  static_assert(sizeof(T) <= 4, "an element has 1, 2 or 4 bytes");
+  return {at, Type(int(Type::kU8) + sizeof(T) / 2 * 2), 0, false};
+}
+
+template <class T>
+OKSIM_INLINE Operand number(T value) {
+  return {nullptr, type_of<T>(), double(value)};
+}
+
+// Arithmetic in bfloat16 came later than the rest.
+template <class T>
+constexpr int since(int arch = 372) {
+  return std::is_same_v<T, bfloat16_t> ? 592 : arch;
+}
+
+}  // namespace oksim

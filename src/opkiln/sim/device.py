@@ -1,0 +1,101 @@
+"""A simulator inside this process, running kernels on memory that the caller owns."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from opkiln.core.errors import OpkilnError
+from opkiln.core.host_compiler import load_library
+from opkiln.sim.report import Report, read_report
+from opkiln.sim.toolchain import Runtime
+
+
+class Allocation(NamedTuple):
+    address: int
+    nbytes: int
+    name: str
+    initialized: bool
+
+
+class Device:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._lock = lock = threading.RLock()
+        # A fork waits for the running launch, so that the child finds the device in one piece.
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+
+    def load(self, image: bytes) -> ctypes.CDLL:
+        with self._lock:
+            assert self._native
+            return load_library(image)
+
+    def take_report(self, image: bytes, lines: bool = True) -> Report:
+        """What the library `image` has done since the last report. Call it inside `session`.
+
+        Looking source lines up costs a process, so without `lines` only findings get theirs.
+        """
+        text = self._native.oksim_take_report().decode(errors="replace")
+        return read_report(text, image if lines or '"severity"' in text else b"")
+
+    def reserve(self, nbytes: int) -> int:
+        """The address of device memory to lend from. Simulated host code may not touch it."""
+        with self._lock:
+            if not (address := self._native.oksim_reserve(nbytes)):
+                raise OpkilnError(f"the simulator has no room for {nbytes} more bytes")
+            return address
+
+    @contextlib.contextmanager
+    def session(
+        self,
+        allocations: Sequence[Allocation] = (),
+        check: bool = False,
+        count: bool = False,
+        seed: int = 0,
+    ) -> Iterator[None]:
+        """Hold the device for some launches. When checking, they may touch only `allocations`."""
+        with self._lock:
+            native, lent = self._native, merged(allocations)
+            native.oksim_set_options(check, count, seed)
+            try:
+                for address, nbytes, name, initialized in lent:
+                    native.oksim_lend(address, nbytes, name.encode(), initialized)
+                yield
+            finally:
+                for allocation in lent:
+                    native.oksim_take_back(allocation.address)
+
+    def fill(self, address: int, byte: int, nbytes: int) -> None:
+        """Call it inside `session`."""
+        self._native.oksim_fill(address, byte, nbytes)
+
+    @functools.cached_property
+    def _native(self) -> ctypes.CDLL:
+        native = load_library(self._runtime.image())
+        size, flag = ctypes.c_size_t, ctypes.c_bool
+        native.oksim_set_options.argtypes = (flag, flag, ctypes.c_uint64)
+        native.oksim_lend.argtypes = (size, size, ctypes.c_char_p, flag)
+        native.oksim_reserve.argtypes, native.oksim_reserve.restype = (size,), size
+        native.oksim_take_back.argtypes = (size,)
+        native.oksim_fill.argtypes = (size, ctypes.c_int, size)
+        native.oksim_take_report.restype = ctypes.c_char_p
+        return native
+
+
+def merged(allocations: Sequence[Allocation]) -> list[Allocation]:
+    """Views of one storage may overlap, and a byte can belong to one allocation only."""
+    whole: list[Allocation] = []
+    for each in sorted(allocation for allocation in allocations if allocation.nbytes):
+        if whole and each.address < whole[-1].address + whole[-1].nbytes:
+            last = whole.pop()
+            nbytes = max(last.nbytes, each.address + each.nbytes - last.address)
+            name, initialized = f"{last.name} and {each.name}", last.initialized or each.initialized
+            whole.append(Allocation(last.address, nbytes, name, initialized))
+        else:
+            whole.append(each)
+    return whole

@@ -1,0 +1,1 @@
+"""Search a variant's parameters, and save the winner."""

@@ -1,0 +1,145 @@
+"""The tuner's child process: find what a workload can tune, then check and time one candidate."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from opkiln.backends import runtime_for
+from opkiln.backends.checking import checking
+from opkiln.core.dtypes import dtype_name
+from opkiln.core.errors import OpkilnError
+from opkiln.core.registry import Target
+from opkiln.core.samples import Samples
+from opkiln.core.signature import as_tuple
+from opkiln.core.tensors import Shape
+from opkiln.core.tuning import Key, Parameters
+from opkiln.dispatch.direct import allocating_with, forget_plans
+from opkiln.dispatch.planning import Planned, recording, trying
+from opkiln.dispatch.routes import run
+from opkiln.workbench import oracle, selection, timing
+from opkiln.workbench.bench import simulated_microseconds, workloads
+from opkiln.workbench.check import first_mismatch
+from opkiln.workbench.guards import Guards
+
+
+class Job(NamedTuple):
+    """A workload, in a form that can travel: it is number `index` of those that the rest select."""
+
+    op: str
+    backend: str
+    variant: str | None
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[torch.dtype, ...]
+    backward: bool
+    index_in_selection: int
+
+
+class Tunable(NamedTuple):
+    key: Key
+    target: Target
+    space: Mapping[str, tuple[int, ...]]
+    workload: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    parameters: dict[str, int]  # none for the variant's own rule
+    status: str  # "ok", "rejected" (by a constraint), "wrong", "failed" or "timeout"
+    microseconds: float | None = None
+    message: str = ""
+
+
+class _Bench:
+    """A workload's data and expected results, made once."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.device = job, selection.hardware_for(job.backend)
+        (op,) = (each for each in selection.operators_named([job.op.partition(".")[0]]) if each.name == job.op)
+        chosen = workloads(op, job.backend, job.shapes, job.dtypes, job.backward)
+        self.op, self.workload = op, chosen[job.index_in_selection]
+        samples = Samples.seeded(self.workload.dtype, self.device)
+        self.arguments = self.workload.arguments(samples, self.workload.shape)
+        self.expected = oracle.expected_outputs(op, self.arguments)
+        if self.workload.backward:
+            self.grads = oracle.incoming_gradients(self.expected)
+            self.expected = oracle.expected_gradients(op, self.arguments, self.grads)
+        self.results: dict[tuple[Key, str], Trial] = {}
+        ready = self.ready()
+        forget_plans()
+        with recording() as planned:
+            ready()
+        self.planned: dict[Key, Planned] = {
+            Key.of(each.op, each.variant, each.call): each for each in planned if each.variant.space
+        }
+
+    def ready(self) -> timing.Job:
+        def ours(*arguments: Any) -> Any:
+            return run(self.op, arguments, self.job.backend, self.job.variant)
+
+        if self.workload.backward:
+            return oracle.backward_of(self.op, ours, self.arguments, self.grads)
+        return functools.partial(ours, *self.arguments)
+
+
+_bench_for = functools.lru_cache(maxsize=1)(_Bench)
+
+
+def tunables(job: Job) -> list[Tunable]:
+    bench = _bench_for(job)
+    workload, target = bench.workload, runtime_for(job.backend, bench.device).target
+    words = [job.op, dtype_name(workload.dtype), "x".join(map(str, workload.shape)), workload.note]
+    label = " ".join(filter(None, [*words, "backward" * workload.backward]))
+    return [Tunable(key, target, each.variant.space, label) for key, each in bench.planned.items()]
+
+
+def attempt(job: Job, key: Key, parameters: dict[str, int]) -> Trial:
+    bench = _bench_for(job)
+    _, variant, call, _ = bench.planned[key]
+    if lack := variant.lack(replace(call, tuned=parameters)):
+        return Trial(parameters, "rejected", message=f"it needs {lack}")
+    # Parameters that a call does not read give the same plan, which need not run again.
+    plan = hashlib.sha256(repr(variant.plan(replace(call, tuned=parameters))).encode()).hexdigest()
+    if (key, plan) not in bench.results:
+        with _planning_with(key, parameters):
+            bench.results[key, plan] = _checked_and_timed(bench, parameters)
+    return replace(bench.results[key, plan], parameters=parameters)
+
+
+def rematch(job: Job, key: Key, finalists: Sequence[Parameters]) -> list[float]:
+    """Time them again in turns, since the least of many timings is partly luck."""
+    bench, times = _bench_for(job), [[] for _ in finalists]  # type: ignore[var-annotated]
+    for _ in range(3):
+        for own, parameters in zip(times, finalists, strict=True):
+            with _planning_with(key, parameters):
+                own.append(timing.measure([bench.ready()], bench.device)[0].median)
+    return [sorted(own)[1] for own in times]
+
+
+@contextlib.contextmanager
+def _planning_with(key: Key, parameters: Parameters) -> Iterator[None]:
+    with trying(key, parameters):
+        forget_plans()
+        yield
+    forget_plans()
+
+
+def _checked_and_timed(bench: _Bench, parameters: dict[str, int]) -> Trial:
+    guards = Guards()
+    try:
+        with allocating_with(guards.allocator), torch.autograd.set_multithreading_enabled(False):
+            ready = bench.ready()
+            with checking() as reports:
+                got = as_tuple(ready())
+    except OpkilnError as error:
+        return Trial(parameters, "failed", message=str(error))
+    findings = (f"{f.kind}: {f.message}" for report in reports for f in report.findings)
+    if problem := guards.damage() or first_mismatch(got, bench.expected) or next(findings, None):
+        return Trial(parameters, "wrong", message=problem)
+    if reports:
+        return Trial(parameters, "ok", simulated_microseconds(reports))
+    return Trial(parameters, "ok", timing.measure([bench.ready()], bench.device)[0].median)
