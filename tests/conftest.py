@@ -4,6 +4,8 @@ from pathlib import Path
 # Set before PyTorch loads. Workers share the cores, and threads that spin would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPKILN_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
+# Tests never read or change the user's own tuning results.
+os.environ["OPKILN_TUNING_DIR"] = str(Path(__file__).parents[1] / "build" / "no-tuning")
 
 import pytest
 import torch

@@ -1,12 +1,15 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import torch
+from typer.testing import CliRunner
 
 import opkiln
+from opkiln.cli import app
 from opkiln.core import registry
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
@@ -43,6 +46,24 @@ def assert_right(op, arguments, variant=None, grads=None, backend=None):
         grads = grads or oracle.incoming_gradients(expected)
         got = oracle.backward_of(op, ours, arguments, grads)()
         assert first_mismatch(got, oracle.expected_gradients(op, arguments, grads)) is None
+
+
+def marked_findings(source):
+    """Each case's marks are those since the case before, or within its own body."""
+    cases, marks, is_open = {}, [], False
+    for number, line in enumerate(source.read_text().splitlines(), start=1):
+        if mark := re.search(r"  // (error|warning): ([\w-]+)$", line):
+            marks.append((mark[2], mark[1], number))
+        if case := re.match(r"CASE\((\w+)", line):
+            cases[case[1]], is_open = marks, True
+        if is_open and line.partition("  //")[0].endswith("}") and not line.startswith(" "):
+            marks, is_open = [], False
+    return cases
+
+
+def opkiln_command(*arguments):
+    """In this process. An `OpkilnError`, which `main` would print, is the result's `exception`."""
+    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def python(*arguments, cwd=None, **environment):

@@ -6,10 +6,10 @@ from helpers import OPERATORS
 from plans import launches, plans_of, resources
 
 from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
-from opkiln.workbench.warm import shapes_of
 from opkiln.core import registry
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.samples import Samples
+from opkiln.workbench.warm import shapes_of
 
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
 

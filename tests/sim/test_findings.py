@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from helpers import marked_findings
 
 from opkiln.sim.staging import Program
 from opkiln.workbench.run import Settings, run_simulated
@@ -11,20 +12,7 @@ from opkiln.workbench.run import Settings, run_simulated
 SOURCE = Path(__file__).with_name("programs") / "findings.cu"
 
 
-def expectations():
-    """Each case's marks are those since the case before, or within its own body."""
-    cases, marks, is_open = {}, [], False
-    for number, line in enumerate(SOURCE.read_text().splitlines(), start=1):
-        if mark := re.search(r"  // (error|warning): ([\w-]+)$", line):
-            marks.append((mark[2], mark[1], number))
-        if case := re.match(r"CASE\((\w+)", line):
-            cases[case[1]], is_open = marks, True
-        if is_open and line.endswith("}") and not line.startswith(" "):
-            marks, is_open = [], False
-    return cases
-
-
-CASES = expectations()
+CASES = marked_findings(SOURCE)
 
 
 def run(name, **settings):

@@ -6,20 +6,15 @@ import re
 from pathlib import Path
 
 import pytest
+from helpers import opkiln_command as opkiln
 from helpers import python
-from typer.testing import CliRunner
 
 from opkiln import OpkilnError
-from opkiln.cli import app
 from opkiln.sim.staging import MOST_BYTES, read_source
 from opkiln.workbench import child
 
 SOURCES = Path(__file__).with_name("simulator_only")
 HEADER, MAIN = ((SOURCES / name).read_text("utf-8") for name in ("saved.cuh", "saved.cu"))
-
-
-def opkiln(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)))
 
 
 def report(*arguments):

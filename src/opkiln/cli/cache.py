@@ -48,7 +48,9 @@ def warm(
         if not (launches := warming.launches_for(work, backend, device)):
             raise OpkilnError(f"nothing to compile for {backend}: `opkiln list` shows the dtypes")
         shown = with_progress(launches, lambda step: step.source.entry[:60])
-        counts[backend] = len(list(zip(shown, warming.compile_all(launches, backend, device), strict=True)))
+        counts[backend] = len(
+            list(zip(shown, warming.compile_all(launches, backend, device), strict=True))
+        )
     if as_json:
         return print_json(kernels=counts, folder=str(caching.cache_dir()))
     for backend, count in counts.items():

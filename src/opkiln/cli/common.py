@@ -57,13 +57,17 @@ Shapes = Annotated[
 
 def positive_seconds(parameter: typer.CallbackParam, value: float) -> float:
     if not 0 < value < 1e9:
-        raise OpkilnError(f"{parameter.opts[0]} must be a positive number of seconds, got {value:g}")
+        raise OpkilnError(
+            f"{parameter.opts[0]} must be a positive number of seconds, got {value:g}"
+        )
     return value
 
 
 Timeout = Annotated[
     float,
-    typer.Option(metavar="SECONDS", help="Stop the code after this long.", callback=positive_seconds),
+    typer.Option(
+        metavar="SECONDS", help="Stop the code after this long.", callback=positive_seconds
+    ),
 ]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
@@ -77,7 +81,9 @@ def program_of(
 ) -> Program:
     read_source(file)
     if file.suffix.lower() not in (".cu", ".mlu"):
-        raise OpkilnError(f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C)")
+        raise OpkilnError(
+            f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C)"
+        )
     if arch and file.suffix.lower() == ".cu":
         raise OpkilnError("--arch is for .mlu files; the CUDA simulator is always an sm_80 device")
     for folder in include_dirs or []:

@@ -53,12 +53,18 @@ def print_rows(rows: list[Row], device: str) -> None:
         for position, entry in enumerate(row.entries):
             cells = [str(_COLUMNS[name](entry) or "") for name in shown]
             if entry.status != "ok" or (entry.simulated and not entry.estimated_us):
-                cells = [{"ok": "right", "skipped": "skipped"}.get(entry.status, entry.status.upper())]
+                cells = [
+                    {"ok": "right", "skipped": "skipped"}.get(entry.status, entry.status.upper())
+                ]
             first, name = "" if position else workload_name(row), entry_name(entry, compares)
             report.add_row(first, name, *cells, style="bold" if entry.default else None)
-            reason = entry.message if entry.variant is not None else entry.message.strip().split("\n")[0]
+            reason = (
+                entry.message if entry.variant is not None else entry.message.strip().split("\n")[0]
+            )
             if entry.tuned:
-                reason += "ran with the saved " + ", ".join(f"{k}={v}" for k, v in entry.tuned.items())
+                reason += "ran with the saved " + ", ".join(
+                    f"{k}={v}" for k, v in entry.tuned.items()
+                )
             notes += [f"{workload_name(row)}, {name}: {reason}"] * bool(reason)
     legend = ["Each kernel was verified against float64 first. * is the default."]
     if "us" in shown:

@@ -57,9 +57,13 @@ def tune(
     for backend in selection.backends_named(backends or []):
         selection.hardware_for(backend)
         for op in selection.operators_named(ops or []):
-            listed = registry.candidates(op, backend, variant) if ops else registry.variants(op, backend)
+            listed = (
+                registry.candidates(op, backend, variant) if ops else registry.variants(op, backend)
+            )
             count = len(workloads(op, backend, sizes, types, backward)) if listed else 0
-            jobs += [Job(op.name, backend, variant, sizes, types, backward, i) for i in range(count)]
+            jobs += [
+                Job(op.name, backend, variant, sizes, types, backward, i) for i in range(count)
+            ]
     results: dict[tuning.Key, Result] = {}
     with contextlib.closing(Tuner(timeout)) as tuner:
         for job in jobs:
@@ -113,7 +117,9 @@ def _print(result: Result) -> None:
     winner = result.winner
     # Candidates that made the same plan have the same time, and one of them is enough.
     distinct = {trial.microseconds: trial for trial in reversed(ranked(others))}
-    rest = [trial for trial in ranked(list(distinct.values())) if trial.parameters != winner.parameters]
+    rest = [
+        trial for trial in ranked(list(distinct.values())) if trial.parameters != winner.parameters
+    ]
     for trial in [winner] * (winner is not rule) + rest[:_SHOWN] + [rule]:
         assert trial.microseconds and rule.microseconds
         listing.add_row(

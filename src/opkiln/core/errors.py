@@ -23,7 +23,8 @@ class CompileError(OpkilnError):
 def unknown_name(kind: str, name: object, known: Iterable[str], where: str = "") -> OpkilnError:
     """The error for a misspelt name: it lists the known ones and suggests the closest."""
     choices = list(dict.fromkeys(known))
-    close = difflib.get_close_matches(str(name).lower(), choices, n=1)
-    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    lowered = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    hint = f" (did you mean {lowered[close[0]]!r}?)" if close else ""
     prefix = f"{where}: " if where else ""
     return OpkilnError(f"{prefix}unknown {kind} {name!r}{hint}; choose from {', '.join(choices)}")

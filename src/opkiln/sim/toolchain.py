@@ -38,6 +38,8 @@ _FLAGS = {
     "-mllvm -tsan-instrument-read-before-write -mllvm -tsan-instrument-func-entry-exit=0",
 }
 _GCC_ONLY = "-fno-gnu-unique -fstack-clash-protection -fmax-errors=10 -fno-diagnostics-show-caret"
+# A program's traced copies of the C++ library's templates must not replace the runtime's own.
+_EXPORTS = "{ local: _ZSt*; _ZNSt*; _ZNKSt*; _ZN9__gnu_cxx*; _ZNK9__gnu_cxx*; };"
 _TRACED_FUNCTIONS = ("memcpy", "memmove", "memset")
 _building_runtime = threading.Lock()
 
@@ -120,9 +122,12 @@ def build(
     with scratch_folder() as folder:
         source, unit, output = (folder / name for name in ("unit.ii", "unit.o", "out"))
         source.write_text(preprocessed, "utf-8")
+        flags += ["-fvisibility=default"] * (library and home != "$ORIGIN")  # others link with it
         _run(["-c", *flags, str(source), "-o", str(unit)])
         (folder / runtime.name).write_bytes(runtime.image())
-        wraps = [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
+        (folder / "exports").write_text(_EXPORTS)
+        wraps = [f"-Wl,--version-script={folder / 'exports'}"]
+        wraps += [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
         kind = ["-shared" if library else "-pthread", "-Xlinker", "-rpath", "-Xlinker", home]
         _run([str(unit), str(folder / runtime.name), "-g", *kind, *wraps, "-o", str(output)])
         return output.read_bytes()

@@ -60,9 +60,13 @@ def shapes_named(texts: Sequence[str]) -> list[Shape]:
         if ".." not in text:
             shapes.append(shape_named(text))
             continue
-        sizes = [_sizes(word, text) for word in re.split("[x,\u00d7]", text.lower().strip("()[], "))]
+        sizes = [
+            _sizes(word, text) for word in re.split("[x,\u00d7]", text.lower().strip("()[], "))
+        ]
         if len({len(each) for each in sizes} - {1}) > 1 or len(sizes) > MAX_RANK:
-            raise OpkilnError(f"the ranges of {text!r} advance together, so they need equal lengths")
+            raise OpkilnError(
+                f"the ranges of {text!r} advance together, so they need equal lengths"
+            )
         steps = range(max(map(len, sizes)))
         shapes += [tuple(each[step % len(each)] for each in sizes) for step in steps]
     return shapes

@@ -31,7 +31,9 @@ def combinations(program: Program, sweeps: Sequence[str]) -> list[dict[str, str]
         if program.is_bang and name not in words and name.upper() in (TASK_TYPE, "TYPE"):
             name = TASK_TYPE
             if wrong := next((value for value in choices if not task_type_named(value)), None):
-                raise unknown_name("task type", wrong, ["Block", *(f"Union{2**n}" for n in range(4))])
+                raise unknown_name(
+                    "task type", wrong, ["Block", *(f"Union{2**n}" for n in range(4))]
+                )
         elif name not in words:
             macros = re.findall(r"#[ \t]*define[ \t]+(\w+)", text) + [TASK_TYPE] * program.is_bang
             raise unknown_name("macro", name, macros or ["(it defines none)"], str(program.path))

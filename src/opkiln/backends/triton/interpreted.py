@@ -26,7 +26,7 @@ class InterpretedRuntime:
         return allocate_on(torch.device("cpu"))
 
     def compile(self, step: Launch) -> object:
-        raise OpkilnError("with no GPU, Triton's kernels are interpreted: there is nothing to compile")
+        raise OpkilnError("with no GPU, Triton is interpreted: there is nothing to compile")
 
     def prepare(self, step: Step) -> Run:
         raise OpkilnError("Triton's interpreter takes a plan whole, with the sizes of its buffers")

@@ -92,7 +92,8 @@ def _tiled(steps: Steps) -> None:
     room, (images, channels) = _room(steps, pool), pool.cells.shape[:2]
     # Backward, windows go on past the last output until their corners have covered every cell.
     rows, columns = (
-        ceil_div(s.cells + s.padding, s.stride) if pool.backward else s.pooled for s in (down, across)
+        ceil_div(s.cells + s.padding, s.stride) if pool.backward else s.pooled
+        for s in (down, across)
     )
     before = (across.extent - 1) // across.stride * pool.backward
     span = min(columns, across.fitting(room // down.reach(1)) - before)

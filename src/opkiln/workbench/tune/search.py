@@ -124,7 +124,9 @@ def _identity(parameters: Mapping[str, int]) -> tuple[Any, ...]:
 
 def _candidates(space: Space, done: Mapping[Any, Trial]) -> tuple[str, Iterator[dict[str, int]]]:
     """The strategy's name, and its candidates. `done` holds each one's trial before the next."""
-    everything = [dict(zip(space, each, strict=True)) for each in itertools.product(*space.values())]
+    everything = [
+        dict(zip(space, each, strict=True)) for each in itertools.product(*space.values())
+    ]
     random.Random(0).shuffle(everything)  # so that a search that is cut short has seen all corners
     if len(everything) <= MOST_FOR_EXHAUSTIVE:
         return "exhaustive", iter(everything)
@@ -144,7 +146,9 @@ def _guided(
 
     def tell(trial: Trial) -> None:
         value = min(_cost(trial), 100 * _cost(done[()]))
-        past = optuna.trial.create_trial(params=trial.parameters, distributions=choices, value=value)
+        past = optuna.trial.create_trial(
+            params=trial.parameters, distributions=choices, value=value
+        )
         study.add_trial(past)
 
     for trial in list(done.values()):

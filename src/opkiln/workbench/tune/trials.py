@@ -59,7 +59,11 @@ class _Bench:
 
     def __init__(self, job: Job) -> None:
         self.job, self.device = job, selection.hardware_for(job.backend)
-        (op,) = (each for each in selection.operators_named([job.op.partition(".")[0]]) if each.name == job.op)
+        (op,) = (
+            each
+            for each in selection.operators_named([job.op.partition(".")[0]])
+            if each.name == job.op
+        )
         chosen = workloads(op, job.backend, job.shapes, job.dtypes, job.backward)
         self.op, self.workload = op, chosen[job.index_in_selection]
         samples = Samples.seeded(self.workload.dtype, self.device)

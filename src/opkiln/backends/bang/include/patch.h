@@ -42,7 +42,8 @@ struct Runs {
   __mlu_func__ explicit Runs(const Patch& p) {
     const int size = p.element.size;
     const int rows = p.row_step ? p.rows : 1, columns = p.column_step ? p.columns : 1;
-    const i64 down = larger(p.row_step, -p.row_step), across = larger(p.column_step, -p.column_step);
+    const i64 down = larger(p.row_step, -p.row_step),
+              across = larger(p.column_step, -p.column_step);
     const bool by_columns = rows > 1 && (columns == 1 || down < across);
     count = by_columns ? columns : rows, run_step = by_columns ? across : down;
     length = by_columns ? rows : columns, step = by_columns ? down : across;
@@ -90,8 +91,8 @@ __mlu_func__ void rearrange(const Patch& p, const Runs& r, char* raw, char* dens
   } else if (r.is_transposed) {
     __bang_transpose((half*)to, (half*)from, height, width);
   } else if (kStore) {
-    __memcpy(raw + r.origin, dense, piece, NRAM2NRAM, r.column_at, last, r.row_at, p.rows - 1, piece,
-             last, row, p.rows - 1);
+    __memcpy(raw + r.origin, dense, piece, NRAM2NRAM, r.column_at, last, r.row_at, p.rows - 1,
+             piece, last, row, p.rows - 1);
   } else {
     __memcpy(dense, raw + r.origin, piece, NRAM2NRAM, piece, last, row, p.rows - 1, r.column_at,
              last, r.row_at, p.rows - 1);

@@ -1,7 +1,8 @@
 // The one loop behind every pointwise operator. A functor computes on a tile of floats in NRAM.
 //
 // A core's IO and Compute pipes run side by side. So while tile i is computed, tile i + 1 is on its
-// way in and tile i - 1 on its way out, each in a buffer of its own, and one __sync() ends the step.
+// way in and tile i - 1 on its way out, each in a buffer of its own, and one __sync() ends the
+// step.
 #pragma once
 #include "tiling.h"
 
@@ -45,7 +46,7 @@ __mlu_global__ void pipelined(Loop<Functor, kCount> loop) {
       float* values[kCount];
       for (int k = 0; k < kCount; ++k) {
         const Patch patch = loop.patch(k, place);
-        values[k] = k >= kOutputs           ? unpack(patch, buffers[k][now], arranged[k])
+        values[k] = k >= kOutputs          ? unpack(patch, buffers[k][now], arranged[k])
                     : Runs(patch).is_dense ? buffers[k][now]
                                            : arranged[k];
       }
@@ -59,7 +60,9 @@ __mlu_global__ void pipelined(Loop<Functor, kCount> loop) {
 }
 
 struct Identity {
-  __mlu_func__ void operator()(Work w, float* y, float* x) const { __bang_move(y, x, w.n * w.size); }
+  __mlu_func__ void operator()(Work w, float* y, float* x) const {
+    __bang_move(y, x, w.n * w.size);
+  }
 };
 
 }  // namespace ok

@@ -13,9 +13,8 @@ inline std::deque<Module> modules;
 // __mlu_device__ and __mlu_const__ variables are the module's own data.
 inline bool is_in_a_module(uintptr_t address) {
   static const Module runtime = Module::around(&launch);
-  return runtime.holds(address) || std::any_of(modules.begin(), modules.end(), [&](auto& module) {
-    return module.holds(address);
-  });
+  return runtime.holds(address) || std::any_of(modules.begin(), modules.end(),
+                                               [&](auto& module) { return module.holds(address); });
 }
 
 // Give the running core its own contents of an on-chip variable.
@@ -36,8 +35,9 @@ inline void locate(Span& span, Space space, const char* action, uintptr_t site) 
   if (!region || !region->holds(begin, end)) {
     if (space == kGdram && is_in_a_module(begin) && is_in_a_module(end - 1)) return;
     if (on_running_stack(span.start))
-      fail({"out-of-bounds", kError, site}, action + std::string(" a local variable"),
-           "locals live on the stack, which copies and vector calls cannot use; declare it __nram__");
+      fail(
+          {"out-of-bounds", kError, site}, action + std::string(" a local variable"),
+          "locals live on the stack, which copies and vector calls cannot use; declare it __nram__");
     if (!region)
       fail({"out-of-bounds", kError, site},
            format("%s %zu bytes at 0x%zx, which is not device memory", action, end - begin, begin),
@@ -70,11 +70,11 @@ inline void check_backlog(const Span& span, bool writes, Pipe own, uintptr_t sit
     }
     tell({"missing-sync", pipe == kCompute ? kWarning : kError, site, other},
          [&] {
-           return format("%s %s, which the %s {other} may still be %s", writes ? "writes" : "reads",
-                         place(span.low(), span.high(), *span.region).c_str(),
-                         pipe == kCompute ? "vector calls up to" : "asynchronous copy at",
-                         early ? "writing" : "reading");
-         },
+      return format("%s %s, which the %s {other} may still be %s", writes ? "writes" : "reads",
+                    place(span.low(), span.high(), *span.region).c_str(),
+                    pipe == kCompute ? "vector calls up to" : "asynchronous copy at",
+                    early ? "writing" : "reading");
+    },
          pipe == kIo     ? "put __sync_io() or __sync() between them"
          : pipe == kMove ? "put __sync_move() or __sync() between them"
                          : "put __sync_compute() or __sync() between them");
@@ -109,14 +109,16 @@ inline void tell_of_unwritten(const Region& region, const char* use, uintptr_t s
   if (!checking || (running->is_memory_core() && region.space == kNram)) return;
   uintptr_t origin = region.first_bad_read;
   const char* hint =
-      region.space == kGdram ? "new device memory is undefined: fill it with cnrtMemset or cnrtMemcpy"
+      region.space == kGdram
+          ? "new device memory is undefined: fill it with cnrtMemset or cnrtMemcpy"
       : region.space == kSram
           ? "copies between GDRAM and SRAM run on the memory core only; follow them with __sync_cluster()"
           : "on-chip memory starts undefined in every task: fill it first, as __bang_write_zero "
             "does, and mind the tail of the last tile";
   tell({"uninitialized", kError, origin ? origin : site, origin ? site : 0}, [&] {
-    return origin ? format("reads memory that nothing has written, and at {other} %s the result", use)
-                  : format("%s bytes of %s that nothing has written", use, region.name.c_str());
+    return origin
+               ? format("reads memory that nothing has written, and at {other} %s the result", use)
+               : format("%s bytes of %s that nothing has written", use, region.name.c_str());
   }, hint);
 }
 
@@ -125,7 +127,8 @@ inline void check_scalar(uintptr_t address, size_t size, bool writes, uintptr_t 
   locate(span, kSpaces, writes ? "writes" : "reads", site);
   Region& region = *span.region;
   if (region.space == kWram)
-    fail({"out-of-bounds", kError, site}, "makes a scalar access to the WRAM variable " + region.name,
+    fail({"out-of-bounds", kError, site},
+         "makes a scalar access to the WRAM variable " + region.name,
          "only copies and the matrix unit reach WRAM");
   touch(span, writes, {kPipes, false, true}, site);
   bool is_unwritten = !region.written.touches(address, address + size);
@@ -146,17 +149,23 @@ inline void check_scalar(uintptr_t address, size_t size, bool writes, uintptr_t 
   running->now += ns;
 }
 
-OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
+__attribute__((noinline)) inline void on_rare_access(uintptr_t address, size_t size, bool writes,
+                                                     uintptr_t site) {
   if (in_kernel()) {
-    bool is_own = on_running_stack(address) || address - uintptr_t(launch.call.parameters) < 4096;
+    bool is_own = address - uintptr_t(launch.call.parameters) < 4096;
     if (!is_own && (memory.is_device(address) || !is_in_a_module(address)))
       check_scalar(address, size, writes, site);
-  } else if (memory.is_device(address)) {
+  } else {
     report.add({"out-of-bounds", kError, site},
                writes ? "host code writes device memory" : "host code reads device memory",
                "copy it with cnrtMemcpy");
     exit(1);
   }
+}
+
+OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
+  if (in_kernel() ? !on_running_stack(address) : memory.is_device(address))
+    on_rare_access(address, size, writes, site);
 }
 
 inline void on_volatile(uintptr_t address, size_t size, bool writes, uintptr_t site) {
@@ -175,8 +184,9 @@ inline void require_kernel(const char* name, uintptr_t site) {
 
 inline bool is_positive(u64 count, const char* name, uintptr_t site) {
   if (!count)
-    tell({"input-range", kWarning, site}, [&] { return format("calls %s with a count of 0", name); },
-         "the hardware needs a count above 0; guard an empty tail with if (n > 0)");
+    tell({"input-range", kWarning, site}, [&] {
+      return format("calls %s with a count of 0", name);
+    }, "the hardware needs a count above 0; guard an empty tail with if (n > 0)");
   return count;
 }
 

@@ -10,7 +10,9 @@ struct cnrtNotifier {
 namespace oksim {
 
 inline cnrtRet_t result(cnrtRet_t code) { return code ? last_error = code : code; }
-inline cnrtRet_t unless_invalid(bool valid) { return result(valid ? cnrtSuccess : cnrtErrorArgsInvalid); }
+inline cnrtRet_t unless_invalid(bool valid) {
+  return result(valid ? cnrtSuccess : cnrtErrorArgsInvalid);
+}
 
 template <class T>
 cnrtRet_t answer(T* pointer, T value) {
@@ -34,9 +36,9 @@ inline cnrtRet_t check_side(const char* action, const void* pointer, size_t byte
     return cnrtSuccess;
   if (on_device && region)
     return refuse(site, action + (" " + place(begin, begin + bytes, *region)), "sizes count bytes");
-  return refuse(site,
-                format("%s %p, which is not %s memory", action, pointer, on_device ? "device" : "host"),
-                "the destination comes first, and the direction must name both sides");
+  return refuse(
+      site, format("%s %p, which is not %s memory", action, pointer, on_device ? "device" : "host"),
+      "the destination comes first, and the direction must name both sides");
 }
 
 inline cnrtRet_t copy_for_host(void* to, void* from, size_t bytes, cnrtMemTransDir_t direction,
@@ -51,13 +53,11 @@ inline cnrtRet_t copy_for_host(void* to, void* from, size_t bytes, cnrtMemTransD
   if (auto error = check_side("copies from", from, bytes, from_device, in, site)) return error;
   const uintptr_t begin = uintptr_t(from);
   if (in && checking && !in->written.covers(begin, begin + bytes))
-    tell({"uninitialized", kWarning, site},
-         [&] {
-           return format("copies %s, of which %zu were never written",
-                         place(begin, begin + bytes, *in).c_str(),
-                         bytes - in->written.count(begin, begin + bytes));
-         },
-         "check that the tasks cover the whole output, the last tile too");
+    tell({"uninitialized", kWarning, site}, [&] {
+      return format("copies %s, of which %zu were never written",
+                    place(begin, begin + bytes, *in).c_str(),
+                    bytes - in->written.count(begin, begin + bytes));
+    }, "check that the tasks cover the whole output, the last tile too");
   memmove(to, from, bytes);
   if (out) out->written.add(uintptr_t(to), uintptr_t(to) + bytes);
   host_copy_ns += bytes / assumed::kHostBytesPerNs;
@@ -66,8 +66,9 @@ inline cnrtRet_t copy_for_host(void* to, void* from, size_t bytes, cnrtMemTransD
 
 cnrtRet_t device_attribute(int* value, cnrtDeviceAttr_t attribute, int device, int arch) {
   const Device& d = device_for(arch);
-  const size_t values[] = {size_t(d.clusters), kCoresPerCluster, kWidestUnion, kLargestDim, kLargestDim,
-                           kLargestDim, size_t(d.arch), d.nram, d.wram, d.sram};
+  const size_t values[] = {
+      size_t(d.clusters), kCoresPerCluster, kWidestUnion, kLargestDim, kLargestDim,
+      kLargestDim,        size_t(d.arch),   d.nram,       d.wram,      d.sram};
   if (device) return result(cnrtErrorDeviceInvalid);
   return size_t(attribute) < std::size(values) ? answer(value, int(values[attribute]))
                                                : unless_invalid(false);
@@ -76,7 +77,7 @@ cnrtRet_t device_attribute(int* value, cnrtDeviceAttr_t attribute, int device, i
 inline std::map<const void*, void (*)(void*, void**)> invokers;
 void add_invoker(void* kernel, void (*invoke)(void*, void**)) { invokers[kernel] = invoke; }
 
-inline cnrtRet_t between(cnrtNotifier_t start, cnrtNotifier_t end, double cnrtNotifier::*clock,
+inline cnrtRet_t between(cnrtNotifier_t start, cnrtNotifier_t end, double cnrtNotifier::* clock,
                          double unit_ns, float* time) {
   if (!start || !end) return unless_invalid(false);
   if (start->kernel_ns < 0 || end->kernel_ns < 0) return result(cnrtErrorCndrvFuncCall);
@@ -94,7 +95,8 @@ inline ErrorText text_of(cnrtRet_t code) {
            {cnrtErrorDeviceInvalid, "cnrtErrorDeviceInvalid", "there is no such device"},
            {cnrtErrorArgsInvalid, "cnrtErrorArgsInvalid", "an argument is invalid"},
            {cnrtErrorNoMem, "cnrtErrorNoMem", "the device is out of memory"},
-           {cnrtErrorMemcpyDirectionInvalid, "cnrtErrorMemcpyDirectionInvalid", "the direction is invalid"},
+           {cnrtErrorMemcpyDirectionInvalid, "cnrtErrorMemcpyDirectionInvalid",
+            "the direction is invalid"},
            {cnrtErrorCndrvFuncCall, "cnrtErrorCndrvFuncCall", "a call of the driver failed"}})
     if (text.code == code) return text;
   return {code, "cnrtErrorUnknown", "an unknown error"};
@@ -104,7 +106,9 @@ inline ErrorText text_of(cnrtRet_t code) {
 
 using namespace oksim;
 
-cnrtRet_t cnrtSetDevice(int device) { return result(device ? cnrtErrorDeviceInvalid : cnrtSuccess); }
+cnrtRet_t cnrtSetDevice(int device) {
+  return result(device ? cnrtErrorDeviceInvalid : cnrtSuccess);
+}
 cnrtRet_t cnrtGetDevice(int* device) { return answer(device, 0); }
 cnrtRet_t cnrtGetDeviceCount(unsigned* count) { return answer(count, 1u); }
 cnrtRet_t cnrtSyncDevice() { return cnrtQueueSync(nullptr); }
@@ -142,7 +146,8 @@ cnrtRet_t cnrtMemset(void* pointer, int value, size_t bytes) {
 cnrtRet_t cnrtMemcpy(void* to, void* from, size_t bytes, cnrtMemTransDir_t direction) {
   return copy_for_host(to, from, bytes, direction, OKSIM_CALLER);
 }
-cnrtRet_t cnrtMemcpyAsync(void* to, void* from, size_t bytes, cnrtQueue_t, cnrtMemTransDir_t direction) {
+cnrtRet_t cnrtMemcpyAsync(void* to, void* from, size_t bytes, cnrtQueue_t,
+                          cnrtMemTransDir_t direction) {
   return copy_for_host(to, from, bytes, direction, OKSIM_CALLER);
 }
 
@@ -161,7 +166,9 @@ cnrtRet_t cnrtInvokeKernel(const void* kernel, cnrtDim3_t dim, cnrtFunctionType_
   return queue_error;
 }
 
-cnrtRet_t cnrtNotifierCreate(cnrtNotifier_t* notifier) { return answer(notifier, new cnrtNotifier); }
+cnrtRet_t cnrtNotifierCreate(cnrtNotifier_t* notifier) {
+  return answer(notifier, new cnrtNotifier);
+}
 cnrtRet_t cnrtNotifierDestroy(cnrtNotifier_t notifier) { return delete notifier, cnrtSuccess; }
 cnrtRet_t cnrtWaitNotifier(cnrtNotifier_t notifier) { return unless_invalid(notifier); }
 cnrtRet_t cnrtPlaceNotifier(cnrtNotifier_t notifier, cnrtQueue_t) {

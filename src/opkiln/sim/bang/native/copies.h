@@ -39,8 +39,9 @@ inline void carry_out(const Copy& copy) {
   const Ranges source = from->written;
   for_each_piece(copy, [&](uintptr_t a, uintptr_t b) {
     to->written.remove(a, a + size);
-    source.for_each(b, b + size,
-                    [&](uintptr_t begin, uintptr_t end) { to->written.add(begin - b + a, end - b + a); });
+    source.for_each(b, b + size, [&](uintptr_t begin, uintptr_t end) {
+      to->written.add(begin - b + a, end - b + a);
+    });
   });
   to->first_bad_read = from->first_bad_read ? from->first_bad_read : copy.site;
 }
@@ -86,7 +87,7 @@ void copy(void* to, const void* from, unsigned size, int direction, bool async, 
   line.copies += 1, line.copied += bytes, line.pieces += pieces;
 
   if (!async) catch_up_with(pipe);
-  async && pipe != kCompute ? running->pipes[pipe].copies.push_back(c) : carry_out(c);
+  async&& pipe != kCompute ? running->pipes[pipe].copies.push_back(c) : carry_out(c);
 }
 
 void wait_for(unsigned pipes) {

@@ -42,23 +42,32 @@ void* declare(Space space, const char* name, int id, size_t bytes, const void* i
   return region->at(region->start);
 }
 
-void set_configuration(cnrtDim3_t dim, int type) { configurations.push_back({dim, type, OKSIM_CALLER}); }
+void set_configuration(cnrtDim3_t dim, int type) {
+  configurations.push_back({dim, type, OKSIM_CALLER});
+}
 
 inline bool is_valid(const Configuration& c, const char* name) {
   auto refuse = [&](const std::string& why, const char* hint) {
     Finding finding{"bad-launch", kError, c.site};
     if (report.is_new(finding))
-      report.add(finding, format("%s was not launched (error %d): ", name, cnrtErrorArgsInvalid) + why, hint);
+      report.add(finding,
+                 format("%s was not launched (error %d): ", name, cnrtErrorArgsInvalid) + why,
+                 hint);
     return false;
   };
   auto [x, y, z] = c.dim;
   if (std::max({x - 1, y - 1, z - 1}) >= kLargestDim)
-    return refuse(format("dim is {%u, %u, %u}, and each must be from 1 to %u", x, y, z, kLargestDim),
-                  "launch about as many tasks as there are cores, and let each loop over its tiles");
+    return refuse(
+        format("dim is {%u, %u, %u}, and each must be from 1 to %u", x, y, z, kLargestDim),
+        "launch about as many tasks as there are cores, and let each loop over its tiles");
   if (c.type == cnrtFuncTypeBlock) return true;
-  if (c.type < kCoresPerCluster || c.type > kWidestUnion * kCoresPerCluster || c.type & (c.type - 1))
-    return refuse(format("the task type is %d, and this device has Block (1) and Union1, 2, 4 and 8 "
-                         "(4 to 32)", c.type), "");
+  if (c.type < kCoresPerCluster || c.type > kWidestUnion * kCoresPerCluster ||
+      c.type & (c.type - 1))
+    return refuse(
+        format("the task type is %d, and this device has Block (1) and Union1, 2, 4 and 8 "
+               "(4 to 32)",
+               c.type),
+        "");
   if (x % c.type)
     return refuse(format("dim.x is %u, and Union%d needs a multiple of %d", x,
                          c.type / kCoresPerCluster, c.type),
@@ -70,15 +79,17 @@ inline bool is_valid(const Configuration& c, const char* name) {
 // compiles, so the run itself goes on.
 inline size_t check_capacity(Space space) {
   std::vector<Region*> used;
-  size_t total = space == kNram ? launch.hidden_nram : 0, capacity = launch.device().capacity(space);
+  size_t total = space == kNram ? launch.hidden_nram : 0,
+         capacity = launch.device().capacity(space);
   for (Region* variable : launch.variables)
-    if (variable->space == space) used.push_back(variable), total += (variable->declared_size + 63) / 64 * 64;
+    if (variable->space == space)
+      used.push_back(variable), total += (variable->declared_size + 63) / 64 * 64;
   if (total <= capacity - (space == kNram ? kLeftToCompiler : 0)) return total;
   std::stable_sort(used.begin(), used.end(),
                    [](Region* a, Region* b) { return a->declared_size > b->declared_size; });
   Finding finding{"nram-overflow", total > capacity ? kError : kWarning, used[0]->declared_at};
-  std::string message = format("%s uses %zu bytes of %s, and mtp_%d has %zu", launch.call.name, total,
-                               kSpaceNames[space], launch.call.arch, capacity);
+  std::string message = format("%s uses %zu bytes of %s, and mtp_%d has %zu", launch.call.name,
+                               total, kSpaceNames[space], launch.call.arch, capacity);
   if (total <= capacity) message += format(", of which cncc may need %zu itself", kLeftToCompiler);
   for (size_t i = 0; i < std::min<size_t>(used.size(), 4); ++i)
     message += format("%s %s (%zu)", i ? "," : "; the largest are", used[i]->name.c_str(),

@@ -74,14 +74,14 @@ struct Region : Contents {
 struct Memory {
   static constexpr size_t kArena = size_t(1) << 40, kGap = 1 << 20, kCapacity = size_t(48) << 30;
   static constexpr size_t kSlot = 32 << 20, kLargestVariable = kSlot / 2, kSlots = 1 << 14;
-  const uintptr_t gdram = uintptr_t(must_have(reserve(kArena)));
-  const uintptr_t chip = uintptr_t(must_have(reserve(kSlot * kSlots)));
+  const uintptr_t gdram = uintptr_t(must_have(reserve(kArena + kSlot * kSlots))),
+                  chip = gdram + kArena;
   std::map<uintptr_t, Region> allocations;
   std::vector<std::unique_ptr<Region>> variables;
   size_t used = 0, allocated = 0;
 
   bool is_on_chip(uintptr_t address) const { return address - chip < variables.size() * kSlot; }
-  bool is_device(uintptr_t address) const { return address - gdram < kArena || is_on_chip(address); }
+  bool is_device(uintptr_t address) const { return address - gdram < kArena + kSlot * kSlots; }
 
   // The region that holds the address, or else one that is near, or null.
   Region* near(uintptr_t address) {

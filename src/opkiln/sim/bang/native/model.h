@@ -17,7 +17,9 @@ struct Device {
   double dram_bytes_per_ns;
 
   int cores() const { return clusters * kCoresPerCluster; }
-  size_t capacity(Space space) const { return space == kNram ? nram : space == kWram ? wram : sram; }
+  size_t capacity(Space space) const {
+    return space == kNram ? nram : space == kWram ? wram : sram;
+  }
 };
 constexpr Device kMtp592{592, 12, 512 << 10, 512 << 10, 2 << 20, 2048};
 constexpr Device kMtp372{372, 8, 768 << 10, 1 << 20, 4 << 20, 307.2};

@@ -15,9 +15,7 @@ struct Touch {
   bool memory_core, atomic, scalar;
 
   bool operator==(const Touch& other) const { return !memcmp(this, &other, sizeof other); }
-  bool is_before_now() const {
-    return round == launch.round && phase <= running->knows[index];
-  }
+  bool is_before_now() const { return round == launch.round && phase <= running->knows[index]; }
 };
 
 class Races {
@@ -26,11 +24,11 @@ class Races {
 
   void visit(const Span& span, bool writes, bool atomic, bool scalar, uintptr_t site) {
     const Core& core = *running;
-    const Touch touch{site,           launch.round,          core.knows[core.index], core.task_id(),
-                      u8(core.index), core.is_memory_core(), atomic,                 scalar};
-    span.for_each_run([&](uintptr_t begin, uintptr_t end) {
-      visit(begin, end, *span.region, touch, writes);
-    });
+    const Touch touch{site,           launch.round,   core.knows[core.index],
+                      core.task_id(), u8(core.index), core.is_memory_core(),
+                      atomic,         scalar};
+    span.for_each_run(
+        [&](uintptr_t begin, uintptr_t end) { visit(begin, end, *span.region, touch, writes); });
   }
 
  private:
@@ -51,11 +49,13 @@ class Races {
     return after;
   }
 
-  void visit(uintptr_t begin, uintptr_t end, const Region& region, const Touch& touch, bool writes) {
+  void visit(uintptr_t begin, uintptr_t end, const Region& region, const Touch& touch,
+             bool writes) {
     cut(end);
     for (auto run = cut(begin); begin < end; begin = run++->second.end) {
       if (run == runs_.end() || run->first > begin)
-        run = runs_.emplace_hint(run, begin, Run{run == runs_.end() ? end : std::min(end, run->first)});
+        run = runs_.emplace_hint(run, begin,
+                                 Run{run == runs_.end() ? end : std::min(end, run->first)});
       Run& r = run->second;
       auto compare = [&](const Touch& past, bool wrote) {
         if (past.site && !past.is_before_now() && !(past.atomic && touch.atomic))
@@ -95,10 +95,10 @@ class Races {
     bool doubtful = (now.memory_core && now.scalar) || (past.memory_core && past.scalar);
     tell({"race", doubtful ? kWarning : kError, now.site, past.site},
          [&] {
-           return format("%s %s that %s %s at {other}, and nothing orders the two",
-                         writes ? "writes" : "reads", where.c_str(),
-                         task_name(past.task, past.memory_core).c_str(), wrote ? "wrote" : "read");
-         },
+      return format("%s %s that %s %s at {other}, and nothing orders the two",
+                    writes ? "writes" : "reads", where.c_str(),
+                    task_name(past.task, past.memory_core).c_str(), wrote ? "wrote" : "read");
+    },
          doubtful ? "the memory core runs scalar code too; guard it with if (__is_ipu())"
          : past.round == now.round
              ? "put __sync_cluster() or __sync_all() between them, or give each task its own part"

@@ -6,7 +6,8 @@ namespace oksim {
 
 inline Number sum_of(const Number* numbers, size_t count) {
   Number sum{0, false};
-  for (size_t i = 0; i < count; ++i) sum.value += numbers[i].value, sum.unwritten |= numbers[i].unwritten;
+  for (size_t i = 0; i < count; ++i)
+    sum.value += numbers[i].value, sum.unwritten |= numbers[i].unwritten;
   return sum;
 }
 
@@ -29,7 +30,8 @@ void sum_groups(Operand to, Operand a, unsigned n) {
   VectorCall call({"__bang_reduce_sum"}, OKSIM_CALLER);
   if (!call.runs(n)) return;
   const size_t group = 128 / size_of(a.type);
-  call.require(n % group == 0, "it sums each group of 128 bytes, and takes whole groups", "misaligned");
+  call.require(n % group == 0, "it sums each group of 128 bytes, and takes whole groups",
+               "misaligned");
   const Number* x = call.read(a, n);
   for (size_t at = 0; at < n; at += group) {
     Number sum = sum_of(x + at, group);
@@ -39,7 +41,8 @@ void sum_groups(Operand to, Operand a, unsigned n) {
 }
 
 // `room` is the size of the destination, where the compiler knows it.
-void arg_extreme(Intrinsic intrinsic, bool largest, Operand to, size_t room, Operand a, unsigned n) {
+void arg_extreme(Intrinsic intrinsic, bool largest, Operand to, size_t room, Operand a,
+                 unsigned n) {
   VectorCall call(intrinsic, OKSIM_CALLER);
   const uintptr_t address = uintptr_t(to.at), size = size_of(to.type);
   const bool is_local = on_running_stack(address);
@@ -49,7 +52,8 @@ void arg_extreme(Intrinsic intrinsic, bool largest, Operand to, size_t room, Ope
   size_t best = 0;
   for (size_t i = 1; i < n; ++i) {
     double value = x[i].value, so_far = x[best].value;
-    if ((largest ? value > so_far : value < so_far) || (so_far != so_far && value == value)) best = i;
+    if ((largest ? value > so_far : value < so_far) || (so_far != so_far && value == value))
+      best = i;
   }
   call.charge(n, a.type);
 
@@ -57,12 +61,10 @@ void arg_extreme(Intrinsic intrinsic, bool largest, Operand to, size_t room, Ope
   if (Region* region = is_local ? nullptr : memory.near(address))
     room = region->holds(address, address + size) ? region->start + region->size - address : -1;
   if (room < size + 8 || is_local)
-    tell({"out-of-bounds", kWarning, call.site},
-         [&] {
-           return format("gives %s %s of %zu bytes for its result, which takes %zu in NRAM", call.name,
-                         is_local ? "a local variable" : "a buffer", room, size + 8);
-         },
-         "the value is followed by its position in 8 bytes; declare __nram__ float result[4]");
+    tell({"out-of-bounds", kWarning, call.site}, [&] {
+      return format("gives %s %s of %zu bytes for its result, which takes %zu in NRAM", call.name,
+                    is_local ? "a local variable" : "a buffer", room, size + 8);
+    }, "the value is followed by its position in 8 bytes; declare __nram__ float result[4]");
   const Number value{x[best].value, sum_of(x, n).unwritten};
   const size_t rest = std::min<size_t>(8, std::max(room, size) - size);
   Number position[8];
@@ -94,7 +96,8 @@ void look_up(Operand to, Operand indices, Operand table, unsigned n, unsigned ta
   if (!call.runs(n)) return;
   call.require(table_length && table_length % 64 == 0, "the table's length is a multiple of 64",
                "misaligned");
-  Number *y = call.read(to, n), *at = call.read(indices, n), *entries = call.read(table, table_length);
+  Number *y = call.read(to, n), *at = call.read(indices, n),
+         *entries = call.read(table, table_length);
   for (size_t i = 0; i < n; ++i) {
     if (at[i].value < table_length) y[i] = entries[size_t(at[i].value)];
     y[i].unwritten |= at[i].unwritten;
@@ -111,7 +114,8 @@ void transpose(Operand to, Operand a, unsigned height, unsigned width) {
   call.checked(to, n, true);
   call.require_apart(to, n, a, n);
   for (size_t row = 0; row < height; ++row)
-    for (size_t column = 0; column < width; ++column) y[column * height + row] = x[row * width + column];
+    for (size_t column = 0; column < width; ++column)
+      y[column * height + row] = x[row * width + column];
   call.write(to, y, n);
   call.charge(n, a.type);
 }
@@ -119,7 +123,8 @@ void transpose(Operand to, Operand a, unsigned height, unsigned width) {
 void atomic_add(Operand to, Operand a, unsigned n) {
   VectorCall call({"__bang_atomic_reduce_add"}, OKSIM_CALLER);
   if (!call.runs(n)) return;
-  call.require(uintptr_t(to.at) % size_of(to.type) == 0, "dst is aligned to its type", "misaligned");
+  call.require(uintptr_t(to.at) % size_of(to.type) == 0, "dst is aligned to its type",
+               "misaligned");
   const Span span = call.checked(to, n, true, kGdram, {kPipes, true});
   Number* y = call.numbers_in(span, to.type);
   call.used(sum_of(y, n));

@@ -10,9 +10,9 @@ inline int cores_in_round;
 inline void finish_task() {
   for (Pipe pipe : {kIo, kMove})
     if (auto& copies = running->pipes[pipe].copies; checking && !copies.empty())
-      tell({"missing-sync", kWarning, copies.back().site},
-           [] { return "ends without waiting for this asynchronous copy"; },
-           "call __sync() before the kernel returns");
+      tell({"missing-sync", kWarning, copies.back().site}, [] {
+        return "ends without waiting for this asynchronous copy";
+      }, "call __sync() before the kernel returns");
   wait_for(7);
   running->done = true;
 }
@@ -84,10 +84,10 @@ inline void tell_of_deadlock(Core& waiting) {
   running = &waiting;
   tell({"barrier", kError, waiting.waits_at.site, missing.waits_at.site},
        [&] {
-         return format("waits for ever in %s, since %s %s", waiting.waits_at.name,
-                       task_name(missing.task_id(), missing.is_memory_core()).c_str(),
-                       missing.done ? "has returned" : "waits at {other}");
-       },
+    return format("waits for ever in %s, since %s %s", waiting.waits_at.name,
+                  task_name(missing.task_id(), missing.is_memory_core()).c_str(),
+                  missing.done ? "has returned" : "waits at {other}");
+  },
        missing.done && missing.is_memory_core()
            ? "this barrier counts the memory core too: do not return on __is_mpu(), or use "
              "__sync_all_ipu()"

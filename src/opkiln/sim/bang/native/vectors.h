@@ -14,15 +14,24 @@ struct Number {
 template <class Visit>
 auto with_type(Type type, Visit visit) {
   switch (type) {
-    case Type::kHalf: return visit(Narrow<5>());
-    case Type::kBfloat16: return visit(Narrow<8>());
-    case Type::kI8: return visit(int8_t());
-    case Type::kU8: return visit(uint8_t());
-    case Type::kI16: return visit(int16_t());
-    case Type::kU16: return visit(uint16_t());
-    case Type::kI32: return visit(int32_t());
-    case Type::kU32: return visit(uint32_t());
-    default: return visit(float());
+    case Type::kHalf:
+      return visit(Narrow<5>());
+    case Type::kBfloat16:
+      return visit(Narrow<8>());
+    case Type::kI8:
+      return visit(int8_t());
+    case Type::kU8:
+      return visit(uint8_t());
+    case Type::kI16:
+      return visit(int16_t());
+    case Type::kU16:
+      return visit(uint16_t());
+    case Type::kI32:
+      return visit(int32_t());
+    case Type::kU32:
+      return visit(uint32_t());
+    default:
+      return visit(float());
   }
 }
 
@@ -50,7 +59,9 @@ class VectorCall {
   }
 
   // The memory core has no vector unit.
-  bool runs(u64 count) const { return !running->is_memory_core() && is_positive(count, name, site); }
+  bool runs(u64 count) const {
+    return !running->is_memory_core() && is_positive(count, name, site);
+  }
 
   void require(bool holds, const char* rule, const char* kind = "bad-argument") const {
     oksim::require(holds, kind, name, rule, site);
@@ -99,7 +110,8 @@ class VectorCall {
     };
     span.region->written.for_each(span.start, span.high(), clear);
     // Bytes that are on their way have been told of as a missing sync.
-    for (Pipe pipe : {kIo, kMove}) running->pipes[pipe].writes.for_each(span.start, span.high(), clear);
+    for (Pipe pipe : {kIo, kMove})
+      running->pipes[pipe].writes.for_each(span.start, span.high(), clear);
     return numbers;
   }
 
@@ -147,10 +159,30 @@ class VectorCall {
   Region* source_ = nullptr;  // of unwritten numbers
 };
 
+// For floats that have all been written, and are all allowed. Checking twice does no harm.
+inline bool map_quickly(const VectorCall& call, Formula formula, Limits limits, Operand to,
+                        unsigned n, Operand a, Operand b) {
+  if (!formula.floats || limits.allows || b.period >= 0) return false;
+  for (Operand x : {to, a, b})
+    if (x.type != Type::kFloat) return false;
+  for (Operand x : {a, b})
+    if (!x.is_number &&
+        (!is_written(call.checked(x, n, false)) || (x.at < to.at && to.at < advanced(x, n).at)))
+      return false;
+  const Span result = call.checked(to, n, true);
+  formula.floats((float*)to.at, (const float*)a.at, (const float*)b.at, b.number, n);
+  result.add_to(result.region->written);
+  return true;
+}
+
 void map(Intrinsic intrinsic, Formula formula, Limits limits, Operand to, unsigned n, Operand a,
          Operand b, Operand c) {
   VectorCall call(intrinsic, OKSIM_CALLER);
   if (!call.runs(n)) return;
+  launch.hidden_nram = std::max<size_t>(launch.hidden_nram, limits.hidden_nram);
+  double slowdown = limits.transcendental ? assumed::kTranscendentalSlowdown : 1;
+  call.charge(n, slowdown * vector_ns(n * std::max(size_of(to.type), size_of(a.type))));
+  if (map_quickly(call, formula, limits, to, n, a, b)) return;
   struct Cycle {
     const Number* numbers;
     size_t period, at = 0;
@@ -169,27 +201,27 @@ void map(Intrinsic intrinsic, Formula formula, Limits limits, Operand to, unsign
   Number* results = const_cast<Number*>(first.numbers);
   for (size_t i = 0; i < n; ++i) {
     Number x = results[i], y = second.next(), z = third.next();
-    results[i] = {formula(x.value, y.value, z.value), x.unwritten || y.unwritten || z.unwritten};
+    results[i] = {formula.one(x.value, y.value, z.value),
+                  x.unwritten || y.unwritten || z.unwritten};
     if (limits.allows && !limits.allows(x.value, y.value) && !results[i].unwritten) {
       limits.allows = nullptr;
-      tell({"input-range", kWarning, call.site},
-           [&] {
-             return format("gives %s a = %g%s at element %zu, and it is specified for %s", call.name,
-                           x.value, b.at || b.number || strstr(call.name, "div") ? format(", b = %g", y.value).c_str() : "", i,
-                           limits.allowed);
-           },
-           strstr(call.name, "exp")
-               ? "the table clamps or overflows there. Subtract the maximum first; for any input, "
-                 "multiply by log2(e) and use __bang_pow2"
-           : strstr(call.name, "active")
-               ? "outside its table the result is unspecified; the forms without active_ take any input"
-               : "");
+      tell(
+          {"input-range", kWarning, call.site},
+          [&] {
+        return format("gives %s a = %g%s at element %zu, and it is specified for %s", call.name,
+                      x.value,
+                      strchr(limits.allowed, 'b') ? format(", b = %g", y.value).c_str() : "", i,
+                      limits.allowed);
+      },
+          strstr(call.name, "exp")
+              ? "the table clamps or overflows there. Subtract the maximum first; for any input, "
+                "multiply by log2(e) and use __bang_pow2"
+          : strstr(call.name, "active")
+              ? "outside its table the result is unspecified; the forms without active_ take any input"
+              : "");
     }
   }
   call.write(to, results, n);
-  launch.hidden_nram = std::max<size_t>(launch.hidden_nram, limits.hidden_nram);
-  double slowdown = limits.transcendental ? assumed::kTranscendentalSlowdown : 1;
-  call.charge(n, slowdown * vector_ns(n * std::max(size_of(to.type), size_of(a.type))));
 }
 
 }  // namespace oksim

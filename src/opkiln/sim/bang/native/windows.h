@@ -14,9 +14,11 @@ struct Sliding : Window {
            "there are no padding arguments. The form is (dst, src, C, H, W, kh, kw, stride_w, "
            "stride_h[, in_dh, in_dw, out_dh, out_dw]) on one HWC image; pad it in NRAM first");
     if (out_dilation_h != 1 || out_dilation_w != 1)
-      fail({"unsupported", kError, call.site}, format("calls %s with an output dilation", call.name),
+      fail({"unsupported", kError, call.site},
+           format("calls %s with an output dilation", call.name),
            "its meaning is not documented, so the simulator takes only 1");
-    size_t tall = size_t(kernel_h - 1) * dilation_h + 1, wide = size_t(kernel_w - 1) * dilation_w + 1;
+    size_t tall = size_t(kernel_h - 1) * dilation_h + 1,
+           wide = size_t(kernel_w - 1) * dilation_w + 1;
     call.require(kernel_h && kernel_w && tall <= height && wide <= width,
                  "the window must fit the image, whose sizes come in the order C, H, W");
     call.require(kernel_h < 65536 && kernel_w < 65536 && taps() <= 65536,
@@ -65,7 +67,8 @@ void pool(Intrinsic intrinsic, Pooling how, Operand values, Operand indices, Ope
     call.write(to, numbers, count);
   }
   const size_t lanes = assumed::kPoolLaneBytes, cell = s.channels * size_of(image.type);
-  call.charge(count * s.taps(), vector_ns(s.rows * s.columns * s.taps() * ((cell + lanes - 1) / lanes * lanes)));
+  call.charge(count * s.taps(),
+              vector_ns(s.rows * s.columns * s.taps() * ((cell + lanes - 1) / lanes * lanes)));
 }
 
 // Where the matrix unit expects a filter, among `rows` of them. With 64 nothing moves.

@@ -65,7 +65,11 @@ struct Operand {
   long long period = -1;  // its length, if it repeats
 };
 
-using Formula = double (*)(double a, double b, double c);
+struct Formula {
+  double (*one)(double a, double b, double c);
+  // The same for the commonest case, at the speed of plain code. A null b means `number`.
+  void (*floats)(float* y, const float* a, const float* b, float number, unsigned n) = nullptr;
+};
 
 // The inputs for which an intrinsic is specified, and what it costs.
 struct Limits {

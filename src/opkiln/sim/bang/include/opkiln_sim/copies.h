@@ -3,22 +3,22 @@
 #include "kernel.h"
 
 // Counts of pieces are given less one.
-#define OKSIM_COPIES(name, async)                                                                 \
-  OKSIM_INLINE void name(void* dst, const void* src, unsigned size, mluMemcpyDirection_t dir) {   \
-    oksim::copy(dst, src, size, dir, async, 1, {}, {});                                           \
-  }                                                                                               \
-  OKSIM_INLINE void name(void* dst, const void* src, unsigned size, mluMemcpyDirection_t dir,     \
-                         unsigned dst_stride, int src_stride, unsigned segnum) {                  \
-    oksim::copy(dst, src, size, dir, async, 2, {dst_stride, segnum + 1ll},                        \
-                {src_stride, segnum + 1ll});                                                      \
-  }                                                                                               \
-  OKSIM_INLINE void name(void* dst, const void* src, unsigned size, mluMemcpyDirection_t dir,     \
-                         int dst_stride0, unsigned dst_segnum1, int dst_stride1,                  \
-                         unsigned dst_segnum2, int src_stride0, unsigned src_segnum1,             \
-                         int src_stride1, unsigned src_segnum2) {                                 \
-    oksim::copy(dst, src, size, dir, async, 3,                                                    \
-                {dst_stride0, dst_segnum1 + 1ll, dst_stride1, dst_segnum2 + 1ll},                 \
-                {src_stride0, src_segnum1 + 1ll, src_stride1, src_segnum2 + 1ll});                \
+#define OKSIM_COPIES(name, async)                                                               \
+  OKSIM_INLINE void name(void* dst, const void* src, unsigned size, mluMemcpyDirection_t dir) { \
+    oksim::copy(dst, src, size, dir, async, 1, {}, {});                                         \
+  }                                                                                             \
+  OKSIM_INLINE void name(void* dst, const void* src, unsigned size, mluMemcpyDirection_t dir,   \
+                         unsigned dst_stride, int src_stride, unsigned segnum) {                \
+    oksim::copy(dst, src, size, dir, async, 2, {dst_stride, segnum + 1ll},                      \
+                {src_stride, segnum + 1ll});                                                    \
+  }                                                                                             \
+  OKSIM_INLINE void name(void* dst, const void* src, unsigned size, mluMemcpyDirection_t dir,   \
+                         int dst_stride0, unsigned dst_segnum1, int dst_stride1,                \
+                         unsigned dst_segnum2, int src_stride0, unsigned src_segnum1,           \
+                         int src_stride1, unsigned src_segnum2) {                               \
+    oksim::copy(dst, src, size, dir, async, 3,                                                  \
+                {dst_stride0, dst_segnum1 + 1ll, dst_stride1, dst_segnum2 + 1ll},               \
+                {src_stride0, src_segnum1 + 1ll, src_stride1, src_segnum2 + 1ll});              \
   }
 OKSIM_COPIES(__memcpy, false)
 OKSIM_COPIES(__memcpy_async, true)
@@ -29,12 +29,12 @@ OKSIM_INLINE void __bang_move(void* dst, const void* src, unsigned size) {
 
 // The type of the value sets the width of an element. There are no vectors of double, so a literal
 // with no suffix takes the destination's type.
-#define OKSIM_FILL(name, space)                                                       \
-  template <class D, class T>                                                         \
-  OKSIM_INLINE void name(D* dst, unsigned n, T value) {                               \
-    using Literal = std::conditional_t<std::is_class_v<D>, D, float>;                 \
-    std::conditional_t<std::is_same_v<T, double>, Literal, T> element = value;        \
-    oksim::fill(#name, oksim::space, dst, n, &element, sizeof element);               \
+#define OKSIM_FILL(name, space)                                                \
+  template <class D, class T>                                                  \
+  OKSIM_INLINE void name(D* dst, unsigned n, T value) {                        \
+    using Literal = std::conditional_t<std::is_class_v<D>, D, float>;          \
+    std::conditional_t<std::is_same_v<T, double>, Literal, T> element = value; \
+    oksim::fill(#name, oksim::space, dst, n, &element, sizeof element);        \
   }
 OKSIM_FILL(__bang_write_value, kNram)
 OKSIM_FILL(__memset_nram, kNram)

@@ -5,8 +5,27 @@
 
 #include "kernel.h"
 
+namespace oksim {
+
+template <class F>
+__attribute__((no_sanitize("thread", "undefined"), flatten)) void over_floats(
+    float* y, const float* a, const float* b, float number, unsigned n) {
+  const F& f = *reinterpret_cast<const F*>(y);  // it has no state, and C++17 cannot make one
+  for (size_t i = 0; i < n; ++i) y[i] = f(a[i], b ? b[i] : number, 0);
+}
+
+template <class F>
+OKSIM_INLINE Formula formula_of(F f) {
+  return {f, over_floats<F>};
+}
+
+}  // namespace oksim
+
 // clang-format off
-#define OKSIM_FORMULA(...) [](double a, double b, double c) -> double { return __VA_ARGS__; }
+#define OKSIM_FORMULA(...)                                                                      \
+  oksim::formula_of([](double a, double b, double c) __attribute__((always_inline)) -> double { \
+    return __VA_ARGS__;                                                                         \
+  })
 #define OKSIM_ALLOWS(...) [](double a, double b) -> bool { return __VA_ARGS__; }, #__VA_ARGS__
 #define OKSIM_MAP(name, arch, limits, x, y, z, ...)                                             \
   oksim::map({"__bang_" #name, oksim::since<T>(arch)}, OKSIM_FORMULA(__VA_ARGS__), limits,      \
@@ -133,8 +152,8 @@ template <class T, class B, class C>
 OKSIM_INLINE void __bang_fusion(mluFusionOpCode code, T* dst, const T* src, B b, C c, unsigned n,
                                 long long seg_n = -1) {
   using oksim::fused;
-  const oksim::Formula formulas[] = {fused<T, 0>, fused<T, 1>, fused<T, 2>, fused<T, 3>,
-                                     fused<T, 4>, fused<T, 5>, fused<T, 6>, fused<T, 7>};
+  const oksim::Formula formulas[] = {{fused<T, 0>}, {fused<T, 1>}, {fused<T, 2>}, {fused<T, 3>},
+                                     {fused<T, 4>}, {fused<T, 5>}, {fused<T, 6>}, {fused<T, 7>}};
   oksim::map({"__bang_fusion", oksim::since<T>()}, formulas[code & 7], {}, oksim::vector(dst), n,
              oksim::vector(src), oksim::vector_or_number<T>(b, seg_n),
              oksim::vector_or_number<T>(c, seg_n));

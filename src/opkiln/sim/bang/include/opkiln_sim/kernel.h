@@ -37,14 +37,15 @@ inline bool __is_ipu() { return coreId != 0x80; }
 
 namespace oksim {
 
-#define OKSIM_UPDATE(symbol)                                         \
-  template <int kBits>                                               \
-  Narrow<kBits>& operator symbol##=(Narrow<kBits>& a, float b) {     \
-    return a = float(a) symbol b;                                    \
+#define OKSIM_UPDATE(symbol)                                        \
+  template <int kBits>                                              \
+  Narrow<kBits>& operator symbol## = (Narrow<kBits> & a, float b) { \
+    return a = float(a) symbol b;                                   \
   }
-OKSIM_UPDATE(+) OKSIM_UPDATE(-) OKSIM_UPDATE(*) OKSIM_UPDATE(/)
+OKSIM_UPDATE(+)
+OKSIM_UPDATE(-) OKSIM_UPDATE(*) OKSIM_UPDATE(/)
 
-static const int module_added = add_module(&module_added, OKSIM_ARCH);
+    static const int module_added = add_module(&module_added, OKSIM_ARCH);
 
 OKSIM_INLINE void configure(cnrtDim3_t dim, cnrtFunctionType_t type, cnrtQueue_t = nullptr) {
 #ifdef OKSIM_TASK_TYPE

@@ -64,28 +64,27 @@ using PoolIndex = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
 
 }  // namespace oksim
 
-#define OKSIM_POOL(name, arch, how)                                                      \
-  template <class T, class... Sizes>                                                     \
-  OKSIM_INLINE void name(T* dst, const T* src, Sizes... sizes) {                         \
-    oksim::pool({#name, oksim::since<T>(arch)}, oksim::Pooling::how, oksim::vector(dst), \
-                {}, oksim::vector(src), oksim::window_of(sizes...));                     \
+#define OKSIM_POOL(name, arch, how)                                                          \
+  template <class T, class... Sizes>                                                         \
+  OKSIM_INLINE void name(T* dst, const T* src, Sizes... sizes) {                             \
+    oksim::pool({#name, oksim::since<T>(arch)}, oksim::Pooling::how, oksim::vector(dst), {}, \
+                oksim::vector(src), oksim::window_of(sizes...));                             \
   }
-#define OKSIM_MAX_POOLS(name, arch, how)                                                          \
-  OKSIM_POOL(name, arch, how)                                                                     \
-  template <class T, class... Sizes>                                                              \
-  OKSIM_INLINE void name##_index(oksim::PoolIndex<T>* dst, const T* src, Sizes... sizes) {        \
-    oksim::pool({#name "_index", oksim::since<T>(arch)}, oksim::Pooling::how, {},                 \
-                oksim::vector(dst), oksim::vector(src), oksim::window_of(sizes...));              \
-  }                                                                                               \
-  template <class T, class... Dilations>                                                          \
-  OKSIM_INLINE void name##_value_index(T* dst, const T* src, unsigned c, unsigned h, unsigned w,  \
-                                       unsigned kh, unsigned kw, unsigned stride_w,               \
-                                       unsigned stride_h, unsigned value_index_stride,            \
-                                       Dilations... dilations) {                                  \
-    auto* indices = (oksim::PoolIndex<T>*)((char*)dst + value_index_stride);                      \
-    oksim::pool({#name "_value_index", oksim::since<T>(arch)}, oksim::Pooling::how,               \
-                oksim::vector(dst), oksim::vector(indices), oksim::vector(src),                   \
-                oksim::window_of(c, h, w, kh, kw, stride_w, stride_h, dilations...));             \
+#define OKSIM_MAX_POOLS(name, arch, how)                                                           \
+  OKSIM_POOL(name, arch, how)                                                                      \
+  template <class T, class... Sizes>                                                               \
+  OKSIM_INLINE void name##_index(oksim::PoolIndex<T>* dst, const T* src, Sizes... sizes) {         \
+    oksim::pool({#name "_index", oksim::since<T>(arch)}, oksim::Pooling::how, {},                  \
+                oksim::vector(dst), oksim::vector(src), oksim::window_of(sizes...));               \
+  }                                                                                                \
+  template <class T, class... Dilations>                                                           \
+  OKSIM_INLINE void name##_value_index(                                                            \
+      T* dst, const T* src, unsigned c, unsigned h, unsigned w, unsigned kh, unsigned kw,          \
+      unsigned stride_w, unsigned stride_h, unsigned value_index_stride, Dilations... dilations) { \
+    auto* indices = (oksim::PoolIndex<T>*)((char*)dst + value_index_stride);                       \
+    oksim::pool({#name "_value_index", oksim::since<T>(arch)}, oksim::Pooling::how,                \
+                oksim::vector(dst), oksim::vector(indices), oksim::vector(src),                    \
+                oksim::window_of(c, h, w, kh, kw, stride_w, stride_h, dilations...));              \
   }
 OKSIM_POOL(__bang_sumpool, 372, kSum)
 OKSIM_MAX_POOLS(__bang_maxpool, 372, kMax)
@@ -112,7 +111,8 @@ template <class D, class A, class B>
 OKSIM_INLINE void __bang_conv(D* dst, const A* src, const B* filters, unsigned ci, unsigned h,
                               unsigned w, unsigned kh, unsigned kw, unsigned stride_w,
                               unsigned stride_h, unsigned co, int fix_position = 0) {
-  __bang_conv(dst, src, filters, ci, h, w, kh, kw, stride_w, stride_h, co, 1, 1, 1, 1, fix_position);
+  __bang_conv(dst, src, filters, ci, h, w, kh, kw, stride_w, stride_h, co, 1, 1, 1, 1,
+              fix_position);
 }
 
 template <class T>

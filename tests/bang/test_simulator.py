@@ -1,0 +1,181 @@
+"""The BANG C simulator on whole programs."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import marked_findings, opkiln_command, script
+
+from opkiln import OpkilnError
+from opkiln.sim.bang import stand_in
+from opkiln.sim.staging import Program
+from opkiln.workbench.run import Settings, run_simulated
+
+PROGRAMS = Path(__file__).with_name("programs")
+EXAMPLES = Path(__file__).parents[2] / "examples" / "bang"
+CASES = marked_findings(PROGRAMS / "findings.mlu")
+
+
+def simulate(name, *arguments, arch=None, **settings):
+    return run_simulated(Program(PROGRAMS / name, arch=arch), Settings(arguments, **settings))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_findings_are_those_marked_whatever_the_order_of_tasks(name):
+    assert bool(CASES[name]) != name.startswith("right_")
+    for seed in (0, 1):
+        outcome = simulate("findings.mlu", name, seed=seed)
+        findings = outcome.report.findings
+        assert [(f.kind, f.severity) for f in findings] == [mark[:2] for mark in CASES[name]]
+        for finding, (_, _, line) in zip(findings, CASES[name], strict=True):
+            assert line == finding.line or f"line {line}" in finding.message
+        assert outcome.status == 0
+        assert outcome.ok == all(severity == "warning" for _, severity, _ in CASES[name])
+
+
+def test_a_task_count_that_misfits_is_an_error_code_too():
+    assert simulate("findings.mlu", "misfit").stdout == "100006 100006\n"
+
+
+def test_an_overflow_names_the_sizes_and_depends_on_the_architecture():
+    (finding,) = simulate("findings.mlu", "overflow").report.findings
+    assert re.search(
+        r"560000 bytes .* 524288.* large \(400000\), small \(160000\)", finding.message
+    )
+    assert not simulate("findings.mlu", "overflow", arch=372).report.findings
+    (finding,) = simulate("findings.mlu", "sum_over_the_tail", arch=372).report.findings
+    assert finding.kind == "unsupported" and "__bang_sum" in finding.message
+
+
+def test_the_language_and_the_api():
+    outcome = simulate("language.mlu")
+    assert outcome.ok and not outcome.report.findings, outcome
+    estimate = sum(kernel.estimated_us for kernel in outcome.report.kernels)
+    assert float(outcome.stdout) == pytest.approx(estimate, abs=0.1)
+
+
+def test_the_estimate_ranks_the_usual_experiments():
+    ways = ("fused", "unfused", "tiny", "one task", "skewed")
+    reports = {way: simulate("model.mlu", way).report for way in ways}
+    times = {way: sum(k.estimated_us for k in reports[way].kernels) for way in ways}
+    assert all(times[way] > 1.5 * times["fused"] for way in ways[1:])
+    assert times["one task"] > times["skewed"]
+    (fused,), (skewed,) = reports["fused"].kernels, reports["skewed"].kernels
+    assert fused.balance > 0.8 and skewed.balance < 0.1
+    assert (fused.gdram_bytes, fused.least_gdram_bytes, fused.nram_bytes) == (2**24, 2**24, 2**15)
+    load, add, _, store = reports["fused"].lines
+    assert (load.line, load.gdram_read, load.copies, store.gdram_written) == (13, 2**23, 256, 2**23)
+    assert (add.vector_calls, add.vector_elements) == (256, 2**21)
+
+
+@pytest.mark.parametrize(
+    "code, words",
+    [
+        ("__bang_maxpool(a, a, 1, 3, 8, 8, 2, 2, 2, 2, 0, 0);", "no batch and no padding"),
+        ("__bang_pow2((half*)a, (half*)a, 4);", "takes no half"),
+        ("__bang_frobnicate(a);", "the simulator does not provide it"),
+        ('asm volatile("mv.nram %0;");', "no inline assembly but sync"),
+    ],
+)
+def test_what_does_not_compile_says_why(tmp_path, code, words):
+    source = tmp_path / "k.mlu"
+    source.write_text(
+        f"__mlu_entry__ void k() {{\n__nram__ float a[64];\n{code}\n}}\nint main() {{}}"
+    )
+    problem = run_simulated(Program(source), Settings()).problem
+    assert words in problem and f"{source}:3" in problem
+
+
+def test_a_sweep_overrides_macros_and_the_task_type():
+    sweeps = ("--sweep", "TILE=8192,(1 << 18)", "--sweep", "task_type=block,Union8")
+    result = opkiln_command("run", PROGRAMS / "model.mlu", *sweeps, "--json", "--", "fused")
+    runs = json.loads(result.stdout)["runs"]
+    kinds = [[finding["kind"] for finding in run["findings"]] for run in runs]
+    assert kinds == [[], ["bad-launch"], ["nram-overflow"], ["bad-launch"]]
+    assert runs[2]["defines"] == {"TILE": "(1 << 18)", "TASK_TYPE": "block"}
+    assert result.exit_code == 1
+
+
+@pytest.mark.parametrize(
+    "arguments, words",
+    [
+        (("--sweep", "TILES=1,2"), "did you mean 'TILE'"),
+        (("--sweep", "TILE"), "NAME=A,B"),
+        (("--sweep", "TASK_TYPE=Union3"), "unknown task type"),
+        (("--arch", "mtp_270"), "mtp_592, mtp_372"),
+    ],
+)
+def test_bad_usage(arguments, words):
+    error = opkiln_command("run", PROGRAMS / "model.mlu", *arguments).exception
+    assert isinstance(error, OpkilnError) and words in str(error)
+
+
+def experiments():
+    page = (EXAMPLES.parents[1] / "docs" / "bang.md").read_text()
+    return re.findall(r"\| `run (\w+\.mlu)([^`]*)` \| (\d) \| ([^|]*)\|", page)
+
+
+@pytest.mark.parametrize("file, options, status, expected", experiments())
+def test_the_experiments_of_the_manual(file, options, status, expected):
+    result = opkiln_command("run", EXAMPLES / file, *options.split(), "--sim", "--json")
+    document = json.loads(result.stdout)
+    runs = document.get("runs", [document])
+    assert result.exit_code == int(status)
+    kinds = {finding["kind"] for run in runs for finding in run["findings"]}
+    assert kinds == set(re.findall(r"`([a-z-]+)`", expected))
+    times = {f"{k['estimated_us']:.0f}" for run in runs for k in run["kernels"]}
+    assert set(re.findall(r"(\d+) us", expected)) <= times
+
+
+def test_every_example_has_an_experiment():
+    assert {file for file, *_ in experiments()} == {path.name for path in EXAMPLES.glob("*.mlu")}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("neuware") / "it's a home"
+    assert opkiln_command("cncc", folder).exit_code == 0
+    return folder
+
+
+def test_the_stand_in_builds_a_program_that_reports_its_findings(home, tmp_path):
+    command = [home / "bin" / "cncc", PROGRAMS / "findings.mlu", "-o", tmp_path / "x"]
+    built = subprocess.run([*command, "--bang-mlu-arch=mtp_592", "-O3", "-lm"], capture_output=True)
+    assert built.returncode == 0 and b"stand-in" in built.stderr
+    right, wrong = (
+        subprocess.run([tmp_path / "x", case], capture_output=True, text=True)
+        for case in ("right_atomics", "overlapping_stores")
+    )
+    assert (right.returncode, right.stdout, right.stderr) == (0, "0 0\n", "")
+    line = CASES["overlapping_stores"][0][2]
+    assert wrong.returncode == 1 and f"findings.mlu:{line}: error: race" in wrong.stderr
+
+
+def test_the_stand_in_never_replaces_a_real_compiler(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "cncc").write_text("real")
+    with pytest.raises(OpkilnError, match="is not the stand-in"):
+        stand_in.install(tmp_path)
+    assert (tmp_path / "bin" / "cncc").read_text() == "real"
+
+
+def test_the_backend_goes_through_cncc_and_cnrt_which_doctor_does_not_take_for_hardware(home):
+    script(
+        """
+        from opkiln.backends import runtime_for
+        from opkiln.backends.checking import checking
+        from opkiln.workbench.run import why_no_mlu
+
+        assert type(runtime_for("bang", torch.device("cpu"))).__name__ == "CnrtRuntime"
+        x, wide = torch.randn(50, 70), torch.zeros(50, 80)
+        with checking() as reports:
+            ok.relu(x.T, backend="bang", out=wide[:, 3:73].T)
+        assert torch.equal(wide[:, 3:73], x.relu()) and not wide[:, 73:].any()
+        assert reports[0].measured_us > 0
+        assert ok.relu(x, backend="bang", out=x).min() == 0
+        assert "no cncc" in why_no_mlu()
+        """,
+        NEUWARE_HOME=home,
+    )
