@@ -41,4 +41,11 @@ def _after_fork() -> None:
     leave_the_pool()
 
 
+def use_threads_again() -> None:
+    """For the child of a process that has never computed, which has no threads to miss."""
+    from opkiln.backends.cpu.runtime import join_the_pool
+
+    join_the_pool()
+
+
 os.register_at_fork(after_in_child=_after_fork)

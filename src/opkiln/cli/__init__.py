@@ -8,6 +8,8 @@ from opkiln.cli.bench import bench
 from opkiln.cli.cache import cache, warm
 from opkiln.cli.check import check
 from opkiln.cli.doctor import doctor
+from opkiln.cli.explain import explain
+from opkiln.cli.judge import judge, problems
 from opkiln.cli.listing import list_kernels
 from opkiln.cli.run import install_cncc, run
 from opkiln.cli.tune import tune
@@ -27,6 +29,9 @@ app.command()(bench)
 app.command()(tune)
 app.command()(warm)
 app.add_typer(cache, name="cache")
+app.command()(judge)
+app.command()(problems)
+app.command()(explain)
 app.command()(run)
 app.command("cncc")(install_cncc)
 

@@ -78,13 +78,14 @@ def program_of(
     defines: list[str] | None = None,
     include_dirs: list[Path] | None = None,
     arch: str | None = None,
+    python: bool = False,
 ) -> Program:
     read_source(file)
-    if file.suffix.lower() not in (".cu", ".mlu"):
+    if file.suffix.lower() not in (".cu", ".mlu") and not python:
         raise OpkilnError(
             f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C)"
         )
-    if arch and file.suffix.lower() == ".cu":
+    if arch and file.suffix.lower() != ".mlu":
         raise OpkilnError("--arch is for .mlu files; the CUDA simulator is always an sm_80 device")
     for folder in include_dirs or []:
         if not folder.is_dir():

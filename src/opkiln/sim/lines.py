@@ -26,6 +26,11 @@ def find_symbolizer() -> str | None:
 
 def source_lines(image: bytes, offsets: Iterable[int]) -> dict[int, Line]:
     """For each offset, the innermost line that is the user's. Some offsets have none."""
+    return {offset: path[0] for offset, path in inlined_lines(image, offsets).items()}
+
+
+def inlined_lines(image: bytes, offsets: Iterable[int]) -> dict[int, tuple[Line, ...]]:
+    """As `source_lines`, with the lines of the calls that were inlined to get there."""
     wanted = sorted(set(offsets) - {0})
     if not wanted or not image or not (symbolizer := find_symbolizer()):
         return {}
@@ -36,13 +41,13 @@ def source_lines(image: bytes, offsets: Iterable[int]) -> dict[int, Line]:
             input="\n".join(map(hex, wanted)).encode(),
             capture_output=True,
         ).stdout
-    lines: dict[int, Line] = {}
+    lines: dict[int, tuple[Line, ...]] = {}
     offset = 0
     for row in os.fsdecode(listing).split("\n"):
         if re.fullmatch("0x[0-9a-f]+", row):
             offset = int(row, 16)
         elif (match := _LINE.fullmatch(row)) and _is_the_users(match[1]):
-            lines.setdefault(offset, Line(match[1], int(match[2])))
+            lines[offset] = (*lines.get(offset, ()), Line(match[1], int(match[2])))
     return lines
 
 

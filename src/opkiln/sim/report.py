@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opkiln.core.errors import OpkilnError
-from opkiln.sim.lines import Line, source_lines
+from opkiln.sim.lines import Line, inlined_lines
 
 _NOWHERE = Line("", 0)
 
@@ -22,7 +23,7 @@ class Finding:
     hint: str
 
     def __str__(self) -> str:
-        where = f"{self.file}:{self.line}: " if self.file else ""
+        where = f"{self.file}{f':{self.line}' * bool(self.line)}: " if self.file else ""
         hint = f"\n  hint: {self.hint}" if self.hint else ""
         return f"{where}{self.severity}: {self.kind}: {self.message}{hint}"
 
@@ -83,17 +84,30 @@ class LineCost:
     estimated_busy_ns: int
 
 
+class Site(NamedTuple):
+    """A row of `traffic` or `lines`, before those that share a line are added up."""
+
+    path: tuple[Line, ...]  # its line, and then the calls that led there from the kernel
+    counts: Any
+
+
 @dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
     traffic: tuple[Traffic, ...] = ()  # of CUDA
     kernels: tuple[KernelCost, ...] = ()  # these two of BANG C
     lines: tuple[LineCost, ...] = ()
+    sites: tuple[Site, ...] = ()
     measured_us: float | None = None  # by CNRT's notifiers, where a plan ran through it
 
     @property
     def errors(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.severity == "error")
+
+
+def joined(reports: Sequence[Report]) -> Report:
+    names = [each.name for each in fields(Report) if each.default == ()]
+    return Report(*(tuple(row for r in reports for row in getattr(r, name)) for name in names))
 
 
 class KernelFault(OpkilnError):
@@ -105,7 +119,8 @@ def read_report(text: str, image: bytes) -> Report:
     # A program that is killed may leave half a line.
     records = [json.loads(row) for row in text.split("\n")[:-1]]
     offsets = [at for record in records for at in (*record["frames"], record.get("other", 0))]
-    lines = source_lines(image, offsets)
+    paths = inlined_lines(image, offsets)
+    lines = {offset: path[0] for offset, path in paths.items()}
     for record in records:
         record["at"] = next((lines[at] for at in record["frames"] if at in lines), _NOWHERE)
         record["file"], record["line"] = record["at"]
@@ -116,6 +131,12 @@ def read_report(text: str, image: bytes) -> Report:
         _totals(Traffic, 6, [record for record in records if "space" in record]),
         tuple(KernelCost(*(r[each.name] for each in fields(KernelCost))) for r in kernels),
         _totals(LineCost, 3, [record for record in records if record.get("record") == "work"]),
+        tuple(
+            Site(paths.get(record["frames"][0], (record["at"],)), *_totals(kind, keys, [record]))
+            for record in records
+            for kind, keys, mark in ((Traffic, 6, "space"), (LineCost, 3, "copies"))
+            if mark in record
+        ),
     )
 
 

@@ -126,11 +126,21 @@ def build(
         _run(["-c", *flags, str(source), "-o", str(unit)])
         (folder / runtime.name).write_bytes(runtime.image())
         (folder / "exports").write_text(_EXPORTS)
-        wraps = [f"-Wl,--version-script={folder / 'exports'}"]
+        wraps = ["-Xlinker", f"--version-script={folder / 'exports'}"]
         wraps += [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
         kind = ["-shared" if library else "-pthread", "-Xlinker", "-rpath", "-Xlinker", home]
         _run([str(unit), str(folder / runtime.name), "-g", *kind, *wraps, "-o", str(output)])
         return output.read_bytes()
+
+
+def warnings(preprocessed: str, name: str) -> list[tuple[str, int]]:
+    """The file and line of each that the compiler gives for -W`name`."""
+    with scratch_folder() as folder:
+        (source := folder / "unit.ii").write_text(preprocessed, "utf-8")
+        flags = [*_LANGUAGE.split(), "-Wno-narrowing", f"-W{name}"]
+        log = _compiler().run(["-S", "-o", str(folder / "out"), *flags, str(source)])
+    found = re.findall(rf"^(.+?):(\d+):\d+: warning: .*\[-W{name}\]$", log, re.MULTILINE)
+    return [(file, int(line)) for file, line in found]
 
 
 def _run(arguments: Sequence[str]) -> None:

@@ -72,6 +72,16 @@ def _differing_bits(a: Tensor, b: Tensor) -> Tensor:
     return as_bits(a) != as_bits(b)
 
 
+def wrong_elements(got: Tensor, expected: Expected, stepwise: bool = False) -> Tensor:
+    value = expected.value
+    if expected.terms is None:
+        return _differing_bits(got, value.view(expected.dtype))
+    wide = in_float64(got)
+    close = ((wide - value).abs() <= expected.bound(stepwise)) & wide.isfinite() & value.isfinite()
+    # Rounding to the dtype is right too where it overflows.
+    return ~(close | (got == value.to(got.dtype)) | (wide.isnan() & value.isnan()))
+
+
 def mismatch(got: object, expected: Expected, stepwise: bool = False) -> str | None:
     """What is wrong with `got`, or None if it is right."""
     value = expected.value
@@ -79,18 +89,11 @@ def mismatch(got: object, expected: Expected, stepwise: bool = False) -> str | N
         return f"got {type(got).__name__}, expected a tensor"
     if (got.shape, got.dtype, got.device) != (value.shape, expected.dtype, value.device):
         return f"got {_described(got, got.dtype)}, expected {_described(value, expected.dtype)}"
-    got, bound = got.detach(), None
-    if expected.terms is None:
-        value = value.view(expected.dtype)
-        wrong = _differing_bits(got, value)
-    else:
-        bound = expected.bound(stepwise)
-        wide = in_float64(got)
-        close = ((wide - value).abs() <= bound) & wide.isfinite() & value.isfinite()
-        # Rounding to the dtype is right too where it overflows.
-        wrong = ~(close | (got == value.to(got.dtype)) | (wide.isnan() & value.isnan()))
+    wrong = wrong_elements(got.detach(), expected, stepwise)
     if not (count := int(wrong.sum())):
         return None
+    bound = expected.bound(stepwise) if expected.terms else None
+    value = value if expected.terms else value.view(expected.dtype)
     first = int(wrong.flatten().to(torch.uint8).argmax())
     index = tuple(map(int, numpy.unravel_index(first, wrong.shape)))
     allowed = "" if bound is None else f" within {bound[index].item():.2g}"

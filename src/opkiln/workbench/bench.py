@@ -179,7 +179,8 @@ def bench(
         for entry, job in passed:
             _count(entry, job, row.bytes, runtime_for("bang", device).target)
     elif passed := [(entry, job) for entry, job in passed if not entry.simulated]:
-        _time(row, passed, device, workload.dtype if op.autocast == "lower" else torch.float32)
+        row.limit_us = max(limits(op, workload.dtype, row.bytes, row.flops, device)) * 1e6
+        _time(row, passed, device)
     return row
 
 
@@ -266,24 +267,24 @@ def _lines_of(plans: Sequence[Plan]) -> int | None:
     return code_lines({file for step in steps for file in step.source.files}) or None
 
 
-def _time(
-    row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device, arithmetic: torch.dtype
-) -> None:
-    """`arithmetic` is the dtype whose rate bounds the flops: 16 bits only for tensor cores."""
+def limits(
+    op: Operator, dtype: torch.dtype, nbytes: int, flops: int, device: torch.device
+) -> tuple[float, float]:
+    """The seconds that the traffic takes, and those of the arithmetic."""
+    # A CPU workload is timed warm, so its limit is a copy that fits the same caches.
+    copied = nbytes if device.type == "cpu" else _GPU_COPY_BYTES
+    arithmetic = dtype if op.autocast == "lower" else torch.float32  # 16 bits on tensor cores only
+    return nbytes / timing.copy_rate(device, copied), flops / timing.flop_rate(device, arithmetic)
+
+
+def _time(row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device) -> None:
     jobs = [small_pages()(job) if "small pages" in entry.name else job for entry, job in passed]
     timings = timing.measure(jobs, device)
-    # A CPU workload is timed warm, so its limit is a copy that fits the same caches.
-    copied = row.bytes if device.type == "cpu" else _GPU_COPY_BYTES
-    seconds = max(
-        row.bytes / timing.copy_rate(device, copied),
-        row.flops / timing.flop_rate(device, arithmetic),
-    )
-    row.limit_us = seconds * 1e6
     of_peers = [t.median for (e, _), t in zip(passed, timings, strict=True) if e.variant is None]
     for (entry, _), measured in zip(passed, timings, strict=True):
         entry.median_us, entry.low_us, entry.high_us, entry.host_us = measured
         entry.speedup = min(of_peers) / measured.median if of_peers else None
-        entry.share_of_limit = row.limit_us / measured.median
+        entry.share_of_limit = (row.limit_us or 0) / measured.median
 
 
 def cost(

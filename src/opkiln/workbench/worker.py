@@ -1,26 +1,30 @@
 """Call functions in a child process that may crash, hang or flood its output.
 
-It lives from call to call, so that PyTorch is imported once. This is not a security sandbox.
+It is forked from a server that has imported PyTorch and touched no device, so it starts at once and
+shares nothing with its caller. This is not a security sandbox.
 """
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import resource
 import signal
-import subprocess
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self, TypeVar
 
+from opkiln.backends import use_threads_again
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench.child import MOST_OUTPUT, Ending, Watch
 
 T = TypeVar("T")
 _SECONDS_TO_START = 300
+_CONTEXT = multiprocessing.get_context("forkserver")
 
 
 class Stopped(OpkilnError):
@@ -41,31 +45,35 @@ class Stopped(OpkilnError):
         super().__init__(reason)
 
 
-class Worker:
-    """It starts at once, and imports while the caller does something else."""
+def start_server() -> None:
+    """Returns at once. The server imports PyTorch while the caller does something else."""
+    _CONTEXT.set_forkserver_preload(["opkiln"])
+    previous = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"  # a user's numpy.py in this folder is not NumPy
+    try:
+        forkserver.ensure_running()
+    finally:
+        os.environ["PYTHONSAFEPATH"] = previous
 
+
+class Worker:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._channel, theirs = Pipe()
-        path = os.pathsep.join(filter(None, map(str, sys.path)))
-        with theirs:
-            self._child = child = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env={**os.environ, "PYTHONPATH": path, **(environment or {})},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        assert child.stdout and child.stderr
-        self._watch = Watch(child.pid, child.poll, child.stdout.fileno(), child.stderr.fileno())
-        self._is_ready = False
+        start_server()
+        pipes = Pipe(), Pipe(duplex=False), Pipe(duplex=False)
+        self._pipes, theirs = zip(*pipes, strict=True)
+        self._channel, stdout, stderr = self._pipes
+        everything = {**os.environ, **(environment or {})}
+        self._child = child = _CONTEXT.Process(target=_serve, args=(*theirs, everything))
+        child.start()
+        for pipe in theirs:
+            pipe.close()
+        assert child.pid
+        self._watch = Watch(child.pid, lambda: child.exitcode, stdout.fileno(), stderr.fileno())
         self.is_alive = True
+        self._answer(_SECONDS_TO_START)
 
     def ask(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
         """`function` travels by name. An `OpkilnError` that it raises is raised here."""
-        if not self._is_ready:
-            self._is_ready = self._answer(_SECONDS_TO_START)
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._channel.send_bytes(pickle.dumps((function, arguments)))
         return self._answer(seconds)
@@ -82,14 +90,16 @@ class Worker:
         raise Stopped(self.printed(), seconds)
 
     def printed(self) -> Ending:
-        return self._watch.ending(self._child.returncode or 0)
+        return self._watch.ending(self._child.exitcode or 0)
 
     def close(self) -> None:
         if self.is_alive:
             self.is_alive = False
             self._watch.signal(signal.SIGKILL)
-            with self._channel, self._child:
-                pass
+            self._child.kill()
+            self._child.join()
+            for pipe in self._pipes:
+                pipe.close()
 
     def __enter__(self) -> Self:
         return self
@@ -98,16 +108,25 @@ class Worker:
         self.close()
 
 
-def _serve(channel: Connection) -> None:
+def _serve(
+    channel: Connection, stdout: Connection, stderr: Connection, environment: Mapping[str, str]
+) -> None:
+    os.setsid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    parent = os.getppid()
+    sys.stdout, sys.stderr = (
+        os.fdopen(os.dup2(pipe.fileno(), number), "w", 1, "utf-8", "replace", closefd=False)
+        for pipe, number in ((stdout, 1), (stderr, 2))
+    )
+    os.environ.clear()
+    os.environ.update(environment)
+    use_threads_again()
 
     def end_with_parent() -> None:
-        while os.getppid() == parent:
-            threading.Event().wait(1)
-        os.killpg(0, signal.SIGKILL)
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.killpg(0, signal.SIGKILL)
 
-    threading.Thread(target=end_with_parent, daemon=True, name="opkiln-watch").start()
+    threading.Thread(target=end_with_parent, daemon=True).start()
     answer: tuple[bool, Any] = True, True
     while True:
         channel.send_bytes(pickle.dumps(answer))
@@ -121,7 +140,3 @@ def _serve(channel: Connection) -> None:
             answer = False, error
         except Exception:
             answer = False, OpkilnError(traceback.format_exc())
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))

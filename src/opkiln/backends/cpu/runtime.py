@@ -123,6 +123,10 @@ def _find_pool() -> "ctypes.Array[ctypes.c_void_p]":
 _pool = _find_pool()
 
 
+def join_the_pool() -> None:
+    _pool[0] = _find_pool()[0]
+
+
 def leave_the_pool() -> None:
     """Run on the calling thread alone from now on."""
     _pool[0] = None

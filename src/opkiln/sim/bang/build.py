@@ -51,6 +51,7 @@ def build_program(
     """
     arch, library = program.arch or ARCH, entries is not None
     flags = ["-DNDEBUG"] * ("NDEBUG" in program.defines) + program.include_flags()
+    flags.append("-DOKSIM_USERS_CODE")
     if task_type := task_type_named(program.defines.get(TASK_TYPE, "")):
         program = program.defining({TASK_TYPE: task_type})
         flags.append(f"-DOKSIM_TASK_TYPE={task_type}")

@@ -67,6 +67,11 @@ def preprocessed(program: Program, entries: str = "") -> str:
         return toolchain.preprocess(main, RUNTIME, flags)
 
 
+def promotions_to_double(program: Program) -> list[tuple[str, int]]:
+    """The file and line of each float that becomes a double unasked."""
+    return toolchain.warnings(rewrite(Code(preprocessed(program)), False), "double-promotion")
+
+
 def build_kernel(text: str, entry: str, checked: bool) -> bytes:
     """A library that launches the kernel `entry`. `text` has its own headers expanded."""
 

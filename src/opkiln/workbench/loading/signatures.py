@@ -110,6 +110,20 @@ def _preprocessed(program: Program) -> str:
             raise CompileError(str(error).partition("\n")[2].strip()) from None
 
 
+def loops_of(source: Source) -> list[tuple[Line, int]]:
+    """Each `for` and `while`, with its last line."""
+
+    def end_of_statement(at: int) -> int:
+        return next((p for p in source.walk(at) if source[p] in (";", "{", "}")), at)
+
+    loops = []
+    for at in source.find("for", "(") + source.find("while", "("):
+        end = end_of_statement(source.partner(at + 1) + 1)
+        end = source.partner(end) if source[end] == "{" else end
+        loops.append((source.place(at), source.place(min(end, len(source.words) - 1)).number))
+    return sorted(loops)
+
+
 def parameters_of(text: str) -> tuple[Parameter, ...]:
     """From a list such as `const float* x, int n`."""
     return _parameters(Source(f'# 1 "list"\n({text})'), 0, {})

@@ -16,6 +16,13 @@
 #define __MLU_WRAM_SIZE__ (OKSIM_ARCH == 372 ? 1024 : 512)
 #define __MLU_SRAM_SIZE__ (OKSIM_ARCH == 372 ? 4096 : 2048)
 
+// A user's helpers are inlined, as cncc does it, so that each call has counts of its own.
+#ifdef OKSIM_USERS_CODE
+#define OKSIM_FLATTEN __attribute__((flatten))
+#else
+#define OKSIM_FLATTEN
+#endif
+
 #define __mlu_func__ inline
 #define __mlu_host__
 #define __mlu_device__
@@ -56,7 +63,7 @@ OKSIM_INLINE void configure(cnrtDim3_t dim, cnrtFunctionType_t type, cnrtQueue_t
 
 // Each task gets its own copy of the parameters.
 template <class Body>
-void run_task(const void* parameters) {
+OKSIM_FLATTEN void run_task(const void* parameters) {
   Body body = *static_cast<const Body*>(parameters);
   body();
 }

@@ -1,0 +1,110 @@
+"""`opkiln explain`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opkiln.cli.common import (
+    Arch,
+    Defines,
+    IncludeDirs,
+    Json,
+    Sim,
+    Timeout,
+    console,
+    print_json,
+    program_of,
+    table,
+)
+from opkiln.cli.counters import place
+from opkiln.core.errors import OpkilnError
+from opkiln.workbench import bench, selection
+from opkiln.workbench.explain import subjects
+from opkiln.workbench.explain.advice import Advice, Explanation
+from opkiln.workbench.judge import problems
+from opkiln.workbench.run import Settings
+
+
+def explain(
+    name: Annotated[
+        str, typer.Argument(metavar="PROBLEM|FILE|OP", help="A problem, a program or an operator.")
+    ],
+    rest: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[FILE]", help="A problem's solution, or a program's arguments."),
+    ] = None,
+    variant: Annotated[str | None, typer.Option(metavar="NAME", help="Of the operator.")] = None,
+    backend: Annotated[str, typer.Option(metavar="cuda|bang", help="Of the operator.")] = "cuda",
+    shape: Annotated[str | None, typer.Option(help="The operator's input.")] = None,
+    dtype: Annotated[str | None, typer.Option(help="Such as float32 or bf16.")] = None,
+    defines: Defines = None,
+    include_dirs: IncludeDirs = None,
+    arch: Arch = None,
+    sim: Sim = False,
+    timeout: Timeout = 60,
+    as_json: Json = False,
+) -> None:
+    """Say why a kernel is wrong or slow, by source line."""
+    if Path(name).suffix:
+        program = program_of(Path(name), defines, include_dirs, arch)
+        explanation = subjects.explain_program(program, Settings(rest or (), timeout))
+    elif rest:
+        if len(rest) > 1:
+            raise OpkilnError(f"a problem takes one file, got {' '.join(rest)}")
+        program = program_of(Path(rest[0]), defines, include_dirs, arch, python=True)
+        explanation = subjects.explain_solution(problems.named(name), program, sim, timeout)
+    else:
+        explanation = _explain_operator(name, backend, variant, shape, dtype, sim)
+    if as_json:
+        record = asdict(explanation)
+        report = record.pop("report")
+        counters = [*report["traffic"], *report["lines"]]
+        print_json(ok=not explanation.problem, **record, counters=counters)
+    else:
+        _print(explanation)
+    raise typer.Exit(int(bool(explanation.problem)))
+
+
+def _explain_operator(
+    name: str, backend: str, variant: str | None, shape: str | None, dtype: str | None, sim: bool
+) -> Explanation:
+    op, (backend,) = selection.operators_named([name])[0], selection.backends_named([backend])
+    shapes = [selection.shape_named(shape)] if shape else []
+    chosen = bench.workloads(op, backend, shapes, [selection.dtype_named(dtype)] if dtype else [])
+    if not chosen:
+        raise OpkilnError(f"{op.base} has no such kernel on {backend}; see `opkiln list {op.base}`")
+    workload = next((each for each in chosen if each.shape != (16,)), chosen[0])
+    small = workload if shape else subjects.cut_to_fit(workload)
+    explanation = subjects.explain_variant(op, small, backend, variant)
+    if (device := selection.device_for(backend, sim)).type == "cuda":
+        entries = bench.bench(op, workload, [backend], device, variant is not None).entries
+        timed = (e for e in entries if e.variant == variant or (e.default and not variant))
+        explanation.share_of_limit = next(timed).share_of_limit
+    return explanation
+
+
+def _print(explanation: Explanation) -> None:
+    out = console()
+    lines = [explanation.subject + f" ({explanation.case})" * bool(explanation.case)]
+    lines += [f"It fails: {explanation.problem}"] * bool(explanation.problem)
+    if explanation.share_of_limit is not None:
+        lines.append(f"Measured on the GPU: {explanation.share_of_limit:.0%} of the limit.")
+    for finding in explanation.findings:
+        lines.append(f"\n{finding}")
+        if isinstance(finding, Advice):
+            lines.append(f"  likely cost: {finding.likely_cost:.0%} of the time, by estimate")
+            lines.append(f"  shows the fix: opkiln explain {finding.example}")
+    report = explanation.report
+    if not explanation.findings and not explanation.problem and (report.traffic or report.lines):
+        lines.append("No findings: the simulator's counts show nothing that is worth changing.")
+    if not explanation.loops and (rows := (*report.traffic, *report.lines)):
+        lines.append(f"\nIts source: {', '.join(dict.fromkeys(row.file for row in rows))}")
+    out.print(*lines, *explanation.notes, sep="\n", soft_wrap=True)
+    if explanation.loops:
+        listing = table("kernel", "loop", "estimated share", numeric=["estimated share"])
+        for loop in explanation.loops:
+            where = f"{'  ' * loop.depth}{place(loop.file, loop.line)}-{loop.last_line}"
+            listing.add_row(loop.kernel, where, f"{loop.share:.0%}")
+        out.print(listing)

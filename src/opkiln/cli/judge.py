@@ -1,0 +1,214 @@
+"""`opkiln judge` and `opkiln problems`."""
+
+import os
+import shutil
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from opkiln.cli.common import (
+    Arch,
+    Defines,
+    IncludeDirs,
+    Json,
+    Sim,
+    Timeout,
+    console,
+    print_json,
+    program_of,
+    table,
+    with_progress,
+)
+from opkiln.core.errors import OpkilnError
+from opkiln.sim.staging import Program
+from opkiln.workbench.judge import folder as folders
+from opkiln.workbench.judge import problems as catalogue
+from opkiln.workbench.judge import verdict as judging
+from opkiln.workbench.judge.problem import Problem
+from opkiln.workbench.judge.verdict import Judgement
+
+_WHERE = {
+    "cuda": "in the CUDA simulator",
+    "bang": "in the BANG C simulator",
+    "triton": "in Triton's interpreter",
+}
+
+
+def judge(
+    name: Annotated[
+        str, typer.Argument(metavar="PROBLEM|DIR", help="A problem, or a folder of solutions.")
+    ],
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="A .cu, .py or .mlu file with a solve.")
+    ] = None,
+    defines: Defines = None,
+    include_dirs: IncludeDirs = None,
+    arch: Arch = None,
+    sim: Sim = False,
+    compiled: Annotated[bool, typer.Option("--compile", help="Time torch.compile too.")] = False,
+    sanitize: Annotated[
+        bool, typer.Option("--sanitize", help="On a GPU, run under compute-sanitizer, untimed.")
+    ] = False,
+    timeout: Timeout = 60,
+    as_json: Json = False,
+) -> None:
+    """Check a solution, on a GPU or in a simulator; on a GPU, time it too."""
+    if sanitize:
+        _enter_sanitizer()
+    settings: Any = {"simulate": sim, "seconds": timeout, "compiled": compiled}
+    settings["timed"] = False if sanitize else None
+    if file is None:
+        raise typer.Exit(_judge_folder(Path(name), settings, as_json))
+    program = program_of(file, defines, include_dirs, arch, python=True)
+    judgement = judging.judge(catalogue.named(name), program, **settings)
+    print_json(**asdict(judgement)) if as_json else print_judgement(judgement)
+    raise typer.Exit(int(judgement.verdict != "accepted"))
+
+
+def _enter_sanitizer() -> None:
+    """Start this same command again inside it."""
+    if os.environ.get("OPKILN_SANITIZING"):
+        return
+    if not (tool := shutil.which("compute-sanitizer")):
+        raise OpkilnError("--sanitize needs compute-sanitizer, from the CUDA toolkit, on the PATH")
+    environment = {**os.environ, "OPKILN_SANITIZING": "1", "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    options = ["--target-processes", "all", "--error-exitcode", "1", "--log-file", "/dev/stderr"]
+    os.execve(tool, [tool, *options, sys.executable, "-m", "opkiln", *sys.argv[1:]], environment)
+
+
+def print_judgement(judgement: Judgement) -> None:
+    out, accepted = console(), judgement.verdict == "accepted"
+    heading = Text(judgement.verdict, "bold green" if accepted else "bold red")
+    where = f" {_WHERE[judgement.language]}" if judgement.simulated else ""
+    lines = []
+    if accepted:
+        heading.append(
+            f": {judgement.problem}, {judgement.passed} cases{where}", "not bold default"
+        )
+        if skipped := judgement.cases - judgement.passed:
+            lines.append(f"The {skipped} largest cases were left out, as too slow to simulate.")
+    else:
+        heading.append(f": {judgement.problem}{where}", "not bold default")
+        lines += [f"smallest failing case: {judgement.case}"] * bool(judgement.case)
+        told = any(finding.message in judgement.message for finding in judgement.findings)
+        lines += [judgement.message] * (not told)
+        lines += [f"diagnosis: {judgement.pattern}"] * bool(judgement.pattern)
+    lines += map(str, judgement.findings)
+    if judgement.output.strip() and not accepted:
+        lines.append(f"its last output:\n{judgement.output[-600:].rstrip()}")
+    out.print(heading, *lines, sep="\n", soft_wrap=True)
+    if judgement.timings:
+        rivals = [f"vs {name}" for name in judgement.timings[0].rivals_us]
+        numbers = ["us", "spread", "of limit", *rivals, "first call ms"]
+        listing = table("case", *numbers, numeric=numbers)
+        for t in judgement.timings:
+            listing.add_row(
+                t.case,
+                f"{t.median_us:.1f}",
+                f"{(t.high_us - t.low_us) / 2 / t.median_us:.1%}",
+                f"{t.share_of_limit:.0%}",
+                *(f"{rival / t.median_us:.2f}x" for rival in t.rivals_us.values()),
+                f"{t.first_call_us / 1e3:.1f}",
+            )
+        out.print(listing, "Whole calls, with a cold L2. Above 1.00x, yours is the faster.")
+
+
+def _judge_folder(folder: Path, settings: dict[str, Any], as_json: bool) -> int:
+    if not folder.is_dir():
+        wanted = "FILE" if catalogue.find(str(folder)) else "a folder, or PROBLEM FILE"
+        raise OpkilnError(f"{folder} is not a folder; give {wanted}")
+    found = list(folders.solutions_in(folder))
+    named = [(problem, path) for problem, path in found if problem]
+    if not named:
+        raise OpkilnError(f"no file in {folder} is named after a problem; see `problems --init`")
+    rows = [_row(*each, settings) for each in with_progress(named, lambda each: each[1].name)]
+    absent = {problem.name for problem in catalogue.PROBLEMS} - {row["problem"] for row in rows}
+    rows += [{"problem": name, "file": None, "state": "untouched"} for name in absent]
+    rows.sort(key=lambda row: catalogue.PROBLEMS.index(catalogue.named(row["problem"])))
+    counts = Counter(dict.fromkeys(("solved", "failed", "untouched"), 0))
+    counts.update(row["state"] for row in rows)
+    others = [str(path) for problem, path in found if not problem]
+    if as_json:
+        print_json(**counts, results=rows, unrecognized=others)
+        return int(counts["failed"] > 0)
+    listing = table("problem", "file", "state", "details")
+    for row in rows:
+        why = row.get("pattern") or row.get("message", "").partition("\n")[0]
+        details = ": ".join(filter(None, [row.get("verdict"), why])) * (row["state"] == "failed")
+        state = Text(row["state"], {"solved": "green", "failed": "red"}.get(row["state"], "dim"))
+        file = str(Path(row["file"]).relative_to(folder)) if row["file"] else ""
+        listing.add_row(row["problem"], file, state, details[:120])
+    console().print(listing, ", ".join(f"{count} {state}" for state, count in counts.items()))
+    if others:
+        console().print(f"Not named after a problem: {', '.join(others)}", soft_wrap=True)
+    return int(counts["failed"] > 0)
+
+
+def _row(problem: Problem, path: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    row = {"problem": problem.name, "file": str(path)}
+    try:
+        if folders.is_untouched(problem, path):
+            return {**row, "state": "untouched"}
+        judgement = judging.judge(problem, Program(path), **settings)
+    except OpkilnError as error:
+        return {**row, "state": "failed", "message": str(error)}
+    return {**asdict(judgement), "state": "solved" if judgement.verdict == "accepted" else "failed"}
+
+
+def problems(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one.")] = None,
+    starters: Annotated[
+        list[str] | None,
+        typer.Option("--starter", metavar="cuda|triton|pytorch|bang", help="A file to start from."),
+    ] = None,
+    init: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write every problem's starter there.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the judge's problems, or print one's statement or starter."""
+    languages = list(map(folders.language_named, starters or []))
+    if init and name:
+        raise OpkilnError("--init writes every problem; for one, use --starter and > FILE")
+    if init:
+        written, kept = folders.write_starters(init, languages or ["cuda"])
+        if as_json:
+            return print_json(written=written, kept=kept)
+        return print(f"Wrote {written} starters to {init}" + f"; {kept} were there" * bool(kept))
+    if languages and not name:
+        raise OpkilnError("--starter needs a problem's name, or --init DIR")
+    chosen = [catalogue.named(name)] if name else catalogue.PROBLEMS
+    if as_json:
+        return print_json(problems=[_record(problem, languages) for problem in chosen])
+    if languages:
+        return print(*(folders.starter(chosen[0], each) for each in languages), sep="\n", end="")
+    if name:
+        solve = f'extern "C" void solve({chosen[0].declaration})\n' * (
+            "cuda" in chosen[0].languages
+        )
+        return print(f"{chosen[0].name}: {chosen[0].statement}\n{solve}", end="")
+    listing = table("", "problem", "level", "statement")
+    for number, problem in enumerate(chosen, start=1):
+        listing.add_row(str(number), problem.name, _level(problem), problem.statement)
+    console().print(listing)
+
+
+def _level(problem: Problem) -> str:
+    return "easy" if problem.is_easy else "harder"
+
+
+def _record(problem: Problem, languages: list[str]) -> dict[str, Any]:
+    return {
+        "name": problem.name,
+        "level": _level(problem),
+        "statement": problem.statement,
+        "parameters": problem.declaration,
+        "operator": problem.operator,
+        "languages": problem.languages,
+        "starters": {language: folders.starter(problem, language) for language in languages},
+    }

@@ -1,0 +1,63 @@
+"""The rules for BANG C, on the simulator's counts and estimates."""
+
+from collections.abc import Iterator
+
+from opkiln.sim.lines import Line
+from opkiln.sim.report import LineCost, Report
+from opkiln.workbench.explain.advice import Advice
+
+_SHORT_COPY = 2048  # bytes, below which latency is most of a copy
+_SHORT_VECTOR = 512  # elements
+
+
+def advise(report: Report, least_bytes: int | None) -> list[Advice]:
+    """A helper's counts go to the line of the kernel that calls it, since that is the pass."""
+    by_call: dict[Line, list[LineCost]] = {}
+    for path, counts in report.sites:
+        by_call.setdefault(path[-1], []).append(counts)
+    found = [
+        each for at, rows in by_call.items() for each in _of_line(at, rows, report, least_bytes)
+    ]
+    total = sum(kernel.estimated_us for kernel in report.kernels)
+    for k in report.kernels:
+        if k.balance < 0.6 and k.estimated_us > 10 * k.launches:
+            message = f"{k.kernel}: with {k.tasks} {k.task_type} task(s), the cores have work for "
+            message += f"only {k.balance:.0%} of the time"
+            hint = "launch a task for each core, and give all of them equal shares"
+            cost = (1 - k.balance) * k.estimated_us / total
+            found.append(Advice("occupancy", "warning", k.file, k.line, message, hint, cost))
+    return found
+
+
+def _of_line(at: Line, rows: list[LineCost], report: Report, least: int | None) -> Iterator[Advice]:
+    def total(name: str) -> int:
+        return sum(getattr(row, name) for row in rows)
+
+    def advice(kind: str, message: str, hint: str, cost: float) -> Advice:
+        return Advice(kind, "warning", *at, f"{rows[0].kernel}: {message}", hint, cost)
+
+    moved = sum(kernel.gdram_bytes for kernel in report.kernels)
+    least = least or sum(kernel.least_gdram_bytes for kernel in report.kernels)
+    share = total("estimated_busy_ns") / max(1, sum(row.estimated_busy_ns for row in report.lines))
+    if repeated := total("gdram_repeated"):
+        yield advice(
+            "redundant-traffic",
+            f"this pass {'writes' if total('gdram_written') else 'reads'} {repeated:,} bytes again; "
+            f"in all, the kernels move {moved / least:.2f} times the least",
+            "keep what fits in NRAM from pass to pass, or merge passes, as an online softmax does",
+            repeated / moved,
+        )
+    if scalars := total("scalar_gdram_accesses"):
+        message = f"{scalars:,} scalar accesses each wait for GDRAM"
+        yield advice("narrow-access", message, "copy a tile to NRAM, and use vector calls", share)
+    is_far = total("gdram_read") + total("gdram_written") > 0
+    if (
+        is_far
+        and (copies := total("copies")) > 480
+        and total("copied_bytes") < _SHORT_COPY * copies
+    ):
+        message = f"{copies:,} copies move {total('copied_bytes') // copies} bytes each"
+        yield advice("narrow-access", message, "use larger tiles, or several rows in one", share)
+    if (calls := total("vector_calls")) > 4800 and total("vector_elements") < _SHORT_VECTOR * calls:
+        message = f"{calls:,} vector calls take {total('vector_elements') // calls} elements each"
+        yield advice("narrow-access", message, "work on many rows in one call", share)

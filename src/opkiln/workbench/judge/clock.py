@@ -1,0 +1,78 @@
+"""Time one call of code that is not trusted to keep its work where a timer sees it."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+_SYNC_SLACK_US = 50  # what waiting for an idle device may add
+
+
+class Reading(NamedTuple):
+    """Microseconds from the start of the call."""
+
+    on_stream: float  # to the end of its work on the current stream
+    on_device: float  # to the end of all work
+
+    @property
+    def escaped(self) -> bool:
+        return self.on_device > 1.2 * self.on_stream + _SYNC_SLACK_US
+
+    @property
+    def microseconds(self) -> float:
+        return self.on_device if self.escaped else self.on_stream
+
+
+def _timers() -> dict[str, object]:
+    event = torch.cuda.Event
+    return {
+        "time.perf_counter": time.perf_counter,
+        "torch.cuda.Event": event,
+        "torch.cuda.Event.record": event.record,
+        "torch.cuda.Event.elapsed_time": event.elapsed_time,
+    }
+
+
+class Clock:
+    """It binds its timers when it is made."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._timers, self._now = _timers(), time.perf_counter
+        self._on_gpu = device.type == "cuda"
+        if self._on_gpu:
+            self._wait, self._elapsed = torch._C._cuda_synchronize, torch.cuda.Event.elapsed_time
+            self._events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
+            self._records = [event.record for event in self._events]
+            size = torch.cuda.get_device_properties(device).L2_cache_size
+            self._larger_than_l2 = torch.zeros(size, device=device)
+
+    def replaced(self) -> str | None:
+        return next((name for name, f in _timers().items() if f is not self._timers[name]), None)
+
+    def around(self, call: Callable[[], object], timed: bool = True) -> Reading:
+        """When it returns, all of the device's work is done."""
+        if not self._on_gpu:
+            begin = self._now()
+            call()
+            return Reading(*[(self._now() - begin) * 1e6] * 2)
+        if timed:
+            self._evict()
+        start, end, idle = self._records
+        self._wait()  # so that no stream can begin before the clock does
+        start()
+        call()
+        end()
+        self._wait()
+        idle()
+        self._wait()
+        first, *later = self._events
+        return Reading(*(self._elapsed(first, event) * 1e3 for event in later))
+
+    def _evict(self) -> None:
+        """After the inputs are made, since they too sit in L2; and lines that ask to persist."""
+        from cuda.bindings import driver
+
+        driver.cuCtxResetPersistingL2Cache()
+        driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, 0)
+        self._larger_than_l2.sum()

@@ -1,0 +1,89 @@
+"""Say what a wrong result looks like."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from opkiln.core.signature import Arguments
+from opkiln.workbench.accuracy import Expected, as_bits, wrong_elements
+from opkiln.workbench.judge.problem import Problem
+
+_ROUNDING = {torch.float16: 2e-3}  # how closely a result follows a mistake's, if not 2e-5
+
+
+class Miss(NamedTuple):
+    """One wrong result."""
+
+    arguments: Arguments
+    got: Tensor
+    expected: Expected
+
+
+def known_mistake(problem: Problem, misses: Sequence[Miss]) -> str | None:
+    """One that explains them all."""
+    for text, mistake in problem.mistakes.items():
+        verdicts = [_follows(miss, mistake) for miss in misses]
+        if False not in verdicts and True in verdicts:
+            return text
+    return None
+
+
+def _follows(miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
+    """None if the mistake says nothing of the wrong elements."""
+    wide = (x.double() if isinstance(x, Tensor) else x for x in miss.arguments)
+    predicted, got = mistake(*wide).flatten(), miss.got.double().flatten()
+    known = ~predicted.isnan()
+    if not (known & wrong_elements(miss.got, miss.expected).flatten()).any():
+        return None
+    slack = _ROUNDING.get(miss.got.dtype, 2e-5) * predicted[known].abs().max()
+    return bool(((got - predicted)[known].abs() <= slack).all())
+
+
+def pattern(problem: Problem, misses: Sequence[Miss]) -> str | None:
+    """Of the smallest miss that has one. A pattern in a few elements may be chance."""
+    sizeable = [miss for miss in misses if miss.got.numel() > 3] or misses
+    return next((text for miss in sizeable for text in _patterns(problem, miss)), None)
+
+
+def _patterns(problem: Problem, miss: Miss) -> Iterator[str]:
+    wrong = wrong_elements(miss.got, miss.expected).flatten()
+    got = miss.got.double().flatten()
+    expected = (
+        miss.expected.value if miss.expected.terms else miss.expected.value.view(miss.got.dtype)
+    )
+    wanted, total = expected.double().flatten(), len(got)
+    first, count = int(wrong.nonzero()[0]), int(wrong.sum())
+
+    def resembles(other: Tensor, where: Tensor | slice = slice(None), share: float = 1e-4) -> bool:
+        return bool(((got - other)[where].abs() <= share * other[where].abs().max()).all())
+
+    before = as_bits(miss.arguments[problem.written]).flatten() if problem.in_place else -1
+    untouched = as_bits(miss.got).flatten() == before
+    if untouched.all():
+        yield "nothing was written to the output"
+    if untouched[first:].all():
+        yield f"the tail is unwritten, from element {first} of {total}; is the grid large enough?"
+    if untouched[wrong].all():
+        yield f"{count} of {total} elements are unwritten; check that the indices cover the output"
+    if not got[wrong].isfinite().any():
+        yield "they are NaN or infinite: look for an overflow in exp, or a read of unwritten memory"
+    if not got.any():
+        yield "every element is 0"
+    if miss.got.dim() == 2 and resembles(wanted.view(miss.got.shape).T.flatten()):
+        yield "the result is transposed"
+    if total > 3 and (
+        resembles(wanted.roll(1), slice(1, None)) or resembles(wanted.roll(-1), slice(-1))
+    ):
+        yield "the result is shifted by one element"
+    factor = float((got * wanted)[wrong].sum() / wanted[wrong].square().sum())
+    if count > 1 and abs(factor - 1) > 2e-3 and resembles(factor * wanted, wrong):
+        yield f"the result is off by a factor of {factor:.4g}"
+    if resembles(wanted, share=2e-2 if miss.got.dtype == torch.float16 else 5e-3):
+        yield (
+            "the errors are small, but larger than the dtype's rounding allows: look for a rounded "
+            "constant, an approximation, or arithmetic in half or TF32"
+        )
+    if first > total // 2:
+        yield f"only the tail is wrong, from element {first} of {total}"

@@ -1,0 +1,70 @@
+"""Starters, and a folder of solutions."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+
+from opkiln.core.errors import OpkilnError, unknown_name
+from opkiln.sim.staging import read_source
+from opkiln.workbench.judge import problems
+from opkiln.workbench.judge.problem import Problem
+from opkiln.workbench.judge.solution import SUFFIXES, python_parameters
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("starters")), keep_trailing_newline=True
+)
+
+
+def language_named(name: str) -> str:
+    if name.lower() not in SUFFIXES:
+        raise unknown_name("language", name, SUFFIXES)
+    return name.lower()
+
+
+def starter(problem: Problem, language: str) -> str:
+    if language not in problem.languages:
+        raise OpkilnError(f"{problem.name} is solved in PyTorch only")
+    kinds = {p.name: "torch.Tensor" if p.pointer else p.type for p in problem.parameters}
+    names = python_parameters(problem)
+    heading = f"{problem.name}: {problem.statement} Buffers are contiguous and row-major."
+    return _TEMPLATES.get_template(f"{language}.jinja").render(
+        heading=textwrap.wrap(heading, 96),
+        problem=problem,
+        kernel=problem.name.replace("-", "_") + "_kernel",
+        names=", ".join(names),
+        annotated=", ".join(f"{name}: {kinds.get(name, 'torch.nn.Linear')}" for name in names),
+    )
+
+
+def write_starters(folder: Path, languages: Sequence[str]) -> tuple[int, int]:
+    """Returns how many were written, and how many files were there already and stay as they are."""
+    written = kept = 0
+    for number, problem in enumerate(problems.PROBLEMS, start=1):
+        for language in [each for each in languages if each in problem.languages] or ["pytorch"]:
+            infix = f".{language}" * (SUFFIXES[language] == ".py")
+            path = folder / f"{number:02}-{problem.name}{infix}{SUFFIXES[language]}"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                with path.open("x", encoding="utf-8") as file:
+                    written += bool(file.write(starter(problem, language)))
+            except OSError as error:
+                if not (isinstance(error, FileExistsError) and folder.is_dir()):
+                    raise OpkilnError(f"cannot write {path}: {error.strerror}") from error
+                kept += 1
+    return written, kept
+
+
+def solutions_in(folder: Path) -> Iterator[tuple[Problem | None, Path]]:
+    """Each source file, with the problem that it or a folder above it is named after."""
+    for path in sorted(folder.rglob("*")):
+        parts = path.relative_to(folder).parts
+        if path.suffix.lower() in SUFFIXES.values() and not any(p.startswith(".") for p in parts):
+            names = [path.name.partition(".")[0], *reversed(parts[:-1])]
+            yield next(filter(None, map(problems.find, names)), None), path
+
+
+def is_untouched(problem: Problem, path: Path) -> bool:
+    text = read_source(path).split()
+    return any(text == starter(problem, language).split() for language in problem.languages)

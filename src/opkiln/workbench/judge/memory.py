@@ -1,0 +1,58 @@
+"""A solution's buffers: between margins of poison, and at the same addresses from case to case."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opkiln.core.signature import Arguments
+from opkiln.sim.device import Allocation, Device
+from opkiln.workbench.loading.signatures import Parameter
+
+MARGIN = 1 << 16
+_SMALLEST_BLOCK = 1 << 20
+_POISON = 0xFF
+
+
+class Memory:
+    def __init__(self, device: torch.device, simulator: Device | None) -> None:
+        self._device, self._simulator = device, simulator
+        self._blocks: dict[int, Tensor] = {}
+        self._used: dict[int, int] = {}
+
+    def place(
+        self, arguments: Arguments, parameters: Sequence[Parameter], written: int, fill: int | None
+    ) -> tuple[list[Any], list[Allocation]]:
+        """The arguments with each tensor copied in. With `fill`, the output gets that byte."""
+        placed, buffers = list(arguments), []
+        for at, x in enumerate(arguments):
+            if not isinstance(x, Tensor):
+                continue
+            self._used[at] = x.nbytes
+            inside = self._block(at, x.nbytes + 2 * MARGIN).fill_(_POISON)[MARGIN:-MARGIN]
+            placed[at] = inside.view(x.dtype).view(x.shape)
+            if at != written or fill is None:
+                placed[at].copy_(x)
+            else:
+                inside.fill_(fill)
+            holds_values = at != written or fill != _POISON
+            buffers.append(
+                Allocation(inside.data_ptr(), x.nbytes, parameters[at].name, holds_values)
+            )
+        return placed, buffers
+
+    def has_clean_margins(self, at: int) -> bool:
+        block = self._blocks[at][: self._used[at] + 2 * MARGIN]
+        return bool((block[:MARGIN] == _POISON).all() and (block[-MARGIN:] == _POISON).all())
+
+    def _block(self, at: int, nbytes: int) -> Tensor:
+        if len(self._blocks.get(at, ())) < nbytes:
+            size = max(nbytes, _SMALLEST_BLOCK)
+            if self._simulator:  # there, host code that touches it is caught
+                array = (ctypes.c_char * size).from_address(self._simulator.reserve(size))
+                self._blocks[at] = torch.frombuffer(array, dtype=torch.uint8)
+            else:
+                self._blocks[at] = torch.empty(size, dtype=torch.uint8, device=self._device)
+        return self._blocks[at][:nbytes]

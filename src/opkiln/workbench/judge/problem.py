@@ -1,0 +1,123 @@
+"""A problem: a `solve` interface over one of the operators' contracts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from opkiln.core import registry
+from opkiln.core.contract import Operator, Terms
+from opkiln.core.samples import Samples
+from opkiln.core.signature import Arguments
+from opkiln.core.tensors import Shape
+from opkiln.workbench import oracle
+from opkiln.workbench.accuracy import Expected
+from opkiln.workbench.loading.signatures import Parameter, parameters_of
+
+_LONGEST_INEXACT = 4096  # past this, no bound sees a dropped term, so sums get whole numbers
+DATA = ("normal", "large", "small", "negative")
+
+
+class Draw(NamedTuple):
+    """Makes a case's tensors. Calling it gives an input."""
+
+    samples: Samples
+    data: str  # one of DATA, or "whole"
+
+    def __call__(self, *shape: int) -> Tensor:
+        x = self.samples.random(*shape, scale={"large": 30, "small": 0.01}.get(self.data, 1))
+        if self.data == "whole":
+            return torch.where(x < 0, -1.0, 1.0) * (1 + (x.abs() > 1))
+        return -1 - 30 * x.abs() if self.data == "negative" else x
+
+    def out(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.zeros(shape, dtype=dtype or self.samples.dtype, device=self.samples.device)
+
+
+class Case(NamedTuple):
+    size: Shape
+    data: str = "normal"
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    name: str
+    declaration: str  # of solve's parameters, in CUDA
+    statement: str
+    make: Callable[..., Arguments]  # (Draw, *size) -> solve's arguments
+    operator: str
+    view: Callable[..., Arguments]  # solve's arguments -> the operator's
+    sizes: Sequence[Shape]
+    timed: Sequence[Shape]  # the usual size, and one that fills a device if that does not
+    probe: Shape  # what `explain` simulates
+    dtype: torch.dtype = torch.float32
+    in_place: bool = False  # the result's buffer is also read
+    sums: bool = False  # a solution may add to its output
+    whole_numbers: bool = False  # on which every right solution is exact
+    # From the operator's result to the problem's, given solve's arguments.
+    finish: Callable[..., Tensor] = lambda y, *_: y
+    # What went wrong, if a wrong result equals the function's. NaN stands for any value.
+    mistakes: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
+    is_easy: bool = True
+    languages: tuple[str, ...] = ("cuda", "triton", "pytorch", "bang")
+
+    @cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return parameters_of(self.declaration)
+
+    @cached_property
+    def written(self) -> int:
+        return max(at for at, each in enumerate(self.parameters) if each.pointer and not each.const)
+
+    @property
+    def op(self) -> Operator:
+        return registry.operators(self.operator)[0]
+
+    def cases(self) -> list[Case]:
+        """Smallest first. One size comes several times, at the same addresses, with new data."""
+        kinds = DATA if self.dtype.is_floating_point else DATA[:1] * 2
+        cases = [
+            Case(size, "whole" if self.whole_numbers and size[0] > _LONGEST_INEXACT else DATA[0])
+            for size in self.sizes
+        ]
+        middle = len(cases) // 2
+        cases[middle : middle + 1] = [Case(self.sizes[middle], data) for data in kinds]
+        return [case._replace(seed=seed) for seed, case in enumerate(cases)]
+
+    def arguments(self, case: Case, device: torch.device | str = "cpu") -> Arguments:
+        return self.make(Draw(Samples.seeded(self.dtype, device, case.seed), case.data), *case.size)
+
+    def label(self, case: Case, arguments: Arguments) -> str:
+        pairs = zip(self.parameters, arguments, strict=True)
+        words = [
+            f"{p.name}={value:g}" if isinstance(value, float) else f"{p.name}={value}"
+            for p, value in pairs
+            if not p.pointer
+        ]
+        data = {"normal": [], "whole": ["whole numbers"]}.get(case.data, [f"{case.data} values"])
+        return ", ".join((words or ["x".join(map(str, case.size))]) + data)
+
+    def expected(self, case: Case, arguments: Arguments) -> Expected:
+        result = arguments[self.written]
+        expected = oracle.expected_outputs(self.op, self.view(*arguments), case.data == "whole")[0]
+
+        def finished(value: Any, given: Sequence[Any]) -> Any:
+            if not isinstance(value, Tensor):
+                return value
+            return self.finish(value, *given).reshape(result.shape)
+
+        if case.data == "whole":  # a bound of 0 and not equal bits, since -0.0 is right too
+            exact = Terms(stored=-expected.value.double().abs())
+            expected = Expected(expected.value.double(), expected.dtype, exact)
+        wide = [x.double() if isinstance(x, Tensor) and expected.terms else x for x in arguments]
+        value, terms = finished(expected.value, wide), expected.terms
+        if terms:  # `finish` is linear, so on magnitudes it gives magnitudes
+            sizes = [x if x is None else abs(x) for x in wide]
+            terms = terms._replace(
+                size=finished(terms.size, sizes), stored=finished(terms.stored, sizes)
+            )
+        return replace(expected, value=value, dtype=result.dtype, terms=terms)

@@ -1,0 +1,110 @@
+"""A user's file as a solution of a problem: its language, its `solve`, and its build."""
+
+import ast
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.sim.staging import Program, read_source
+from opkiln.workbench.judge.problem import Problem
+from opkiln.workbench.loading import library
+from opkiln.workbench.loading.signatures import Function, Parameter, Source, functions_of
+from opkiln.workbench.run import why_not_hardware
+
+SUFFIXES = {"cuda": ".cu", "triton": ".py", "pytorch": ".py", "bang": ".mlu"}
+_INCLUDE = Path(__file__).with_name("include")
+
+
+@dataclass(frozen=True)
+class Solution:
+    program: Program
+    language: str
+    on_gpu: bool
+    # These are for CUDA and BANG C, after `built`.
+    solve: Function | None = None
+    image: bytes = b""
+
+    @staticmethod
+    def of(problem: Problem, program: Program, simulate: bool) -> "Solution":
+        path = program.path
+        text, suffix = read_source(path), path.suffix.lower()
+        if suffix not in SUFFIXES.values():
+            raise OpkilnError(f"cannot judge {path}: a solution's name ends in .cu, .py or .mlu")
+        language = {".cu": "cuda", ".mlu": "bang"}.get(suffix) or python_language(text)
+        if language not in problem.languages:
+            raise OpkilnError(f"{problem.name} is solved in PyTorch only, and {path} is {language}")
+        on_gpu = not simulate and language != "bang" and torch.cuda.is_available()
+        if language == "cuda" and on_gpu:
+            on_gpu = why_not_hardware(program) is None
+        program = replace(program, include_dirs=(*program.include_dirs, _INCLUDE))
+        return Solution(program, language, on_gpu)
+
+    @property
+    def is_python(self) -> bool:
+        return self.language in ("triton", "pytorch")
+
+    @property
+    def is_simulated(self) -> bool:
+        return not self.on_gpu and self.language != "pytorch"
+
+    def built(self, problem: Problem) -> "Solution":
+        """Raises CompileError."""
+        if self.is_python:
+            _check_syntax(self.program.path)
+            return self
+        solve = _solve_in(self.program, problem)
+        major, minor = torch.cuda.get_device_capability() if self.on_gpu else (0, 0)
+        image = library.build(self.program, [solve], 10 * major + minor or None)
+        if not self.on_gpu:
+            library.dialect_of(self.program).runtime.image()  # so that the child's time is its own
+        return replace(self, solve=solve, image=image)
+
+
+def python_language(text: str) -> str:
+    return "triton" if re.search(r"^\s*@(triton\.)?jit\b", text, re.MULTILINE) else "pytorch"
+
+
+def python_parameters(problem: Problem) -> list[str]:
+    if problem.languages == ("pytorch",):
+        return ["input", "model", "output"]
+    return [parameter.name for parameter in problem.parameters]
+
+
+def _check_syntax(path: Path) -> None:
+    try:
+        ast.parse(read_source(path), str(path))
+    except SyntaxError as error:
+        raise CompileError(f"{path}:{error.lineno}: error: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise CompileError(f"{path}: error: it nests too deeply for Python") from None
+
+
+def _solve_in(program: Program, problem: Problem) -> Function:
+    wanted = f'extern "C" void solve({problem.declaration})'
+    named = [each for each in functions_of(Source.of(program)) if each.name == "solve"]
+    if not named:
+        raise CompileError(
+            f"{program.path}: error: there is no solve; {problem.name} needs\n  {wanted}"
+        )
+    for solve in named:
+        alike = len(solve.parameters) == len(problem.parameters) and solve.kind == "host"
+        if alike and all(map(_serves, solve.parameters, problem.parameters)):
+            return solve
+    what = "is a kernel" if solve.kind != "host" else f"has the wrong parameters\n  {solve}"
+    raise CompileError(
+        f"{solve.start.file}:{solve.start.number}: error: solve {what}\n"
+        f"{problem.name} needs a host function\n  {wanted}"
+    )
+
+
+def _serves(given: Parameter, wanted: Parameter) -> bool:
+    """const, signedness and the width of a number that is passed by value may differ."""
+    if given.dtype is None or wanted.dtype is None or given.pointer != wanted.pointer:
+        return False
+    same_kind = given.dtype.is_floating_point == wanted.dtype.is_floating_point
+    if given.pointer and given.dtype.is_floating_point:
+        return given.dtype == wanted.dtype
+    return same_kind and (not given.pointer or given.dtype.itemsize == wanted.dtype.itemsize)

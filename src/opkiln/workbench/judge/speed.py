@@ -1,0 +1,110 @@
+"""Time an accepted solution beside PyTorch and our own kernel.
+
+Each call gets fresh values at the same addresses, from a seed that the solution cannot guess, and
+each result is checked. The rivals run in this process, out of the solution's reach, and in turns.
+"""
+
+import secrets
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from opkiln.core.errors import OpkilnError
+from opkiln.core.signature import Arguments
+from opkiln.core.tensors import Shape
+from opkiln.dispatch.routes import run
+from opkiln.sim.report import Finding
+from opkiln.workbench import bench, oracle, timing
+from opkiln.workbench.judge.clock import Clock, Reading
+from opkiln.workbench.judge.inside import Manner
+from opkiln.workbench.judge.problem import Case, Problem
+from opkiln.workbench.judge.trial import Trial
+from opkiln.workbench.peers import peers
+
+ROUNDS = 8  # the first is not counted, and looks no different
+_BELOW_THE_FLOOR = 0.4  # of the time to move the data; reads outrun a copy, but not by this much
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Microseconds for a whole call, launches and waits included, with a cold L2 cache."""
+
+    case: str
+    median_us: float
+    low_us: float
+    high_us: float
+    first_call_us: float
+    limit_us: float
+    share_of_limit: float
+    rivals_us: dict[str, float]
+    escaped: bool
+
+
+class Refused(OpkilnError):
+    def __init__(self, case: str, message: str, findings: Sequence[Finding] = ()) -> None:
+        super().__init__(message)
+        self.case, self.findings = case, findings
+
+
+def measure(trial: Trial, size: Shape, manner: Manner, compiled: bool) -> Speed:
+    problem, device = trial.problem, torch.device("cuda" if trial.solution.on_gpu else "cpu")
+    clock, readings = Clock(device), []
+    rivals = {name: f for name, f in peers(problem.op, device, compiled).items() if "orch" in name}
+    rivals["opkiln"] = lambda *arguments: run(problem.op, arguments, None, None)
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for turn in range(ROUNDS):
+        case = Case(size, "whole" if problem.whole_numbers else "normal", secrets.randbits(62))
+        begin = time.perf_counter()
+        result = trial.run(case, manner, timed=True)
+        label, waited_us = (
+            problem.label(case, result.arguments),
+            (time.perf_counter() - begin) * 1e6,
+        )
+        if not result.ok or not (reading := result.answer.reading):
+            raise Refused(label, result.wrong or result.errors[0].message, result.findings)
+        if not 0 < reading.microseconds <= waited_us:
+            raise Refused(label, f"its process reported a time of {reading.microseconds} us")
+        readings.append(reading)
+        for name in list(rivals)[:: -1 if turn % 2 else 1]:
+            call = partial(_whole, problem, rivals[name], result.arguments)
+            times[name].append(clock.around(call).microseconds)
+    moving, computing = _limits(problem, result.arguments, device)
+    return summary(label, readings, times, moving, max(moving, computing))
+
+
+def summary(
+    label: str,
+    readings: Sequence[Reading],
+    times: dict[str, list[float]],
+    floor: float,
+    limit: float,
+) -> Speed:
+    first, *rest = (reading.microseconds for reading in readings)
+    if min(rest) < _BELOW_THE_FLOOR * floor:
+        raise Refused(
+            label, f"a call took {min(rest):.1f} us, and moving its data takes {floor:.1f}"
+        )
+    median, low, high, _ = timing.Timing.of(rest)
+    rivals = {name: statistics.median(each[1:]) for name, each in times.items()}
+    escaped = sum(reading.escaped for reading in readings) > len(readings) // 2
+    return Speed(label, median, low, high, first, limit, limit / median, rivals, escaped)
+
+
+def _whole(problem: Problem, function: Callable[..., object], arguments: Arguments) -> object:
+    return problem.finish(function(*problem.view(*arguments)), *arguments)
+
+
+def least_work(problem: Problem, arguments: Arguments) -> tuple[int, int]:
+    """Bytes and flops."""
+    viewed = problem.view(*arguments)
+    return bench.cost(problem.op, viewed, oracle.expected_outputs(problem.op, viewed), False)
+
+
+def _limits(problem: Problem, arguments: Arguments, device: torch.device) -> tuple[float, float]:
+    nbytes, flops = least_work(problem, arguments)
+    moving, computing = bench.limits(problem.op, problem.dtype, nbytes, flops, device)
+    return moving * 1e6, computing * 1e6

@@ -1,0 +1,129 @@
+"""Run a user's Python file, written for a GPU, perhaps where there is none."""
+
+import contextlib
+import linecache
+import sys
+import traceback
+import types
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from opkiln.sim.staging import read_source
+
+
+def import_file(path: Path) -> types.ModuleType:
+    """In whatever encoding it was saved. Modules beside it can be imported, after all others."""
+    text, name = read_source(path) + "\n", str(path.absolute())
+    # Triton reads a kernel's source back. An entry with no date is never read again from disk.
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    module = types.ModuleType(f"opkiln_user_{len(sys.modules)}")
+    module.__file__ = name
+    sys.modules[module.__name__] = module
+    sys.path.append(str(path.absolute().parent))
+    exec(compile(text, name, "exec", dont_inherit=True), module.__dict__)
+    return module
+
+
+def causes(error: BaseException | None) -> list[BaseException]:
+    """The error, and then what caused it."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__
+    return chain
+
+
+def line_in(path: Path, frames: Iterable[traceback.FrameSummary]) -> int:
+    """The innermost one of the file; 0 if none."""
+    lines = [frame.lineno for frame in frames if frame.filename == str(path.absolute())]
+    return (lines[-1] or 0) if lines else 0
+
+
+def line_of(path: Path, error: BaseException) -> int:
+    return line_in(
+        path, (f for each in causes(error) for f in traceback.extract_tb(each.__traceback__))
+    )
+
+
+class _CudaIsTheCpu(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.Tensor.cuda:
+            return args[0]
+        if getattr(function, "__self__", None) is torch.Tensor.is_cuda:
+            return True
+        if function is torch.Tensor.to:
+            args = [_on_cpu(each) for each in args]
+        return function(*args, **{name: _on_cpu(each) for name, each in (kwargs or {}).items()})
+
+
+def _on_cpu(value: Any) -> Any:
+    is_device = isinstance(value, (str, torch.device))
+    return "cpu" if is_device and str(value).startswith("cuda") else value
+
+
+def pretend_cuda() -> None:
+    """For the rest of this process, `device="cuda"` and its kin mean the CPU."""
+    nothing: Any = lambda *_, **__: None  # noqa: E731
+    torch.cuda._lazy_init = torch.cuda.synchronize = torch.cuda.empty_cache = nothing
+    torch.cuda.device = lambda *_: contextlib.nullcontext()  # type: ignore[assignment,misc]
+    _CudaIsTheCpu().__enter__()
+
+
+def interpret_triton(reach: int) -> None:
+    """For the rest of this process. `reach` is how far from a buffer an access is an overrun."""
+    from opkiln.backends.triton import enter_interpreter
+
+    enter_interpreter()
+    import triton
+    import triton.language as tl
+    from triton.language.extra import libdevice
+
+    from opkiln.backends.triton.child import corrections
+
+    corrections.lenient_beyond = reach
+    turns = iter(range(sys.maxsize))
+
+    def autotune(configs: Sequence[Any], *_: Any, **__: Any) -> Callable[[Any], Any]:
+        """There is nothing to time, and any configuration may win on a GPU: they take turns."""
+
+        def decorate(kernel: Any) -> Any:
+            def launch(*arguments: Any, **keywords: Any) -> Any:
+                config = configs[next(turns) % len(configs)]
+                if config.pre_hook:
+                    config.pre_hook(
+                        {**dict(zip(kernel.arg_names, arguments, strict=False)), **keywords}
+                    )
+                return kernel.run(*arguments, **keywords, **config.kwargs)
+
+            tuned = triton.runtime.KernelInterface()
+            tuned.run, tuned.fn, tuned.arg_names = launch, kernel, kernel.arg_names
+            return tuned
+
+        return decorate
+
+    triton.autotune = autotune
+    # The interpreter has no libdevice.
+    for module in (libdevice, tl.extra.cuda.libdevice):
+        for name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "erf", "sin", "cos", "abs"):
+            setattr(module, name, getattr(tl.math, name))
+        module.fast_expf, module.tanh = tl.math.exp, lambda x: 1 - 2 / (tl.exp(2 * x) + 1)
+
+
+def count_triton_launches() -> list[str]:
+    """From now on, the name of each kernel that is launched joins this list."""
+    from triton.runtime.jit import KernelInterface
+
+    launched, subscript = [], KernelInterface.__getitem__
+
+    def noted(kernel: Any, grid: Any) -> Any:
+        launched.append(getattr(kernel.fn, "__name__", "kernel"))
+        return subscript(kernel, grid)
+
+    KernelInterface.__getitem__ = noted
+    return launched

@@ -1,0 +1,200 @@
+"""Right solutions are accepted, and the classic mistakes are named."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import opkiln_command
+
+from opkiln import OpkilnError
+from opkiln.sim.staging import MOST_BYTES, Program
+from opkiln.workbench.accuracy import mismatch
+from opkiln.workbench.judge import folder, problems, verdict
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "judge"
+HARDER = [problem.name for problem in problems.PROBLEMS if not problem.is_easy]
+WHERE = [True, pytest.param(False, marks=pytest.mark.gpu)]
+
+
+def test_there_is_an_example_for_each_easy_problem():
+    easy = [problem for problem in problems.PROBLEMS if problem.is_easy]
+    assert [problem for problem, _ in folder.solutions_in(EXAMPLES)] == easy
+    assert (len(easy), len(problems.PROBLEMS)) == (19, 28)
+
+
+@pytest.mark.parametrize("simulate", WHERE)
+@pytest.mark.parametrize("problem, path", list(folder.solutions_in(EXAMPLES)), ids=lambda x: x.name)
+def test_the_examples_are_accepted(problem, path, simulate):
+    judgement = verdict.judge(problem, Program(path), simulate)
+    assert (judgement.verdict, judgement.findings) == ("accepted", [])
+    assert simulate or path.suffix == ".mlu" or judgement.timings
+
+
+@pytest.mark.parametrize("name", ["swiglu", "reverse-array", *HARDER])
+def test_textbook_solutions_are_accepted(textbook, name):
+    judgement = verdict.judge(problems.named(name), textbook(name), simulate=True)
+    assert judgement.verdict == "accepted"
+    warnings = {"reverse-array": ["bad-launch"], "reduction": ["unzeroed-output"]}
+    assert [finding.kind for finding in judgement.findings] == warnings.get(name, [])
+
+
+@pytest.mark.parametrize(
+    "name, mistake, outcome, case, words",
+    [
+        ("vector-add", 1, "runtime-error", "N=1", "a bounds check is missing"),
+        ("vector-add", 2, "wrong-answer", "N=33", "the tail is unwritten, from element 32"),
+        ("vector-add", 3, "wrong-answer", "N=1", "off by a factor of 2"),
+        ("color-inversion", 1, "wrong-answer", "width=1, height=1", "alpha is inverted"),
+        ("rgb-to-grayscale", 1, "wrong-answer", "width=2, height=1", "read as RGBA"),
+        ("swiglu", 1, "wrong-answer", "N=2", "the gate is on the wrong half"),
+        ("reverse-array", 1, "wrong-answer", "N=2", "swapped twice"),
+        ("matmul", 1, "wrong-answer", "M=1, N=2, K=1", "B is read with a row stride of N"),
+        ("matmul", 2, "wrong-answer", "M=2, N=2, K=2", "transposed"),
+        ("matmul", 3, "wrong-answer", "M=1, N=1, K=1", "half or TF32"),
+        ("conv1d", 1, "wrong-answer", "input_size=2, kernel_size=2", "the kernel is flipped"),
+        ("softmax", 1, "wrong-answer", "large values", "an overflow in exp"),
+        ("reduction", 1, "wrong-answer", "N=8195, whole numbers", ""),
+        ("max-pool-2d", 1, "wrong-answer", "N=1, C=1", "FLT_MIN"),
+        ("causal-attention", 1, "wrong-answer", "M=3, d=4", "not divided by the square root"),
+    ],
+)
+def test_classic_mistakes(textbook, name, mistake, outcome, case, words):
+    judgement = verdict.judge(problems.named(name), textbook(name, MISTAKE=mistake), simulate=True)
+    assert judgement.verdict == outcome and case in judgement.case
+    assert words in (judgement.pattern or "")
+
+
+@pytest.mark.parametrize("problem", problems.PROBLEMS, ids=lambda problem: problem.name)
+def test_zeros_a_constant_and_a_slight_excess_fail_every_problem(problem):
+    case = problem.cases()[8]
+    expected = problem.expected(case, problem.arguments(case))
+    right = (
+        expected.value.to(expected.dtype) if expected.terms else expected.value.view(expected.dtype)
+    )
+    assert mismatch(right, expected) is None
+    wrong = [torch.zeros_like(right), torch.ones_like(right)]
+    if right.is_floating_point():
+        wrong.append(right * (1.05 if right.dtype == torch.float16 else 1.01))
+    assert all(mismatch(each, expected) for each in wrong)
+
+
+def test_old_styles_of_triton_and_pytorch(judge_text):
+    raw = judge_text(
+        "reduction",
+        """
+        import torch, triton, triton.language as tl
+
+        @triton.autotune([triton.Config({"BLOCK": 512}), triton.Config({"BLOCK": 4096})], key=["n"])
+        @triton.jit
+        def total(x, y, n, BLOCK: tl.constexpr):
+            x = x.to(tl.pointer_type(tl.float32))
+            at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            tl.atomic_add(y, tl.sum(tl.load(x + at, mask=at < n)))
+
+        @triton.jit
+        def add(part, y):
+            tl.atomic_add(y.to(tl.pointer_type(tl.float32)), tl.load(part))
+
+        def solve(x_ptr: int, y_ptr: int, n: int):
+            part = torch.zeros(1, device="cuda").cuda().to("cuda:0")
+            assert part.is_cuda and isinstance(x_ptr, int)
+            total[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x_ptr, part, n)
+            add[(1,)](part, y_ptr)
+            torch.cuda.synchronize()
+        """,
+    )
+    assert (raw.verdict, [each.kind for each in raw.findings]) == ("accepted", ["unzeroed-output"])
+    flat = """
+        import torch.nn.functional as F
+        def solve(x, y, N, C, H, W, k, s, p):
+            y.copy_(F.max_pool2d(x.view(N, C, H, W), k, s, p).flatten())
+        """
+    assert judge_text("max-pool-2d", flat).verdict == "accepted"
+
+
+def test_triton_findings_name_their_line(judge_text):
+    source = (EXAMPLES / "08-sigmoid.triton.py").read_text()
+    (finding,) = judge_text("sigmoid", source.replace("at, inside))", "at))")).findings
+    assert (finding.kind, finding.line) == ("out-of-bounds", 12)
+    source = (EXAMPLES / "16-matmul.triton.py").read_text()
+    (finding,) = judge_text("matmul", source.replace(', input_precision="tf32x3"', "")).findings
+    assert (finding.kind, finding.severity, finding.line) == ("reduced-precision", "warning", 17)
+
+
+SOLVE = 'extern "C" void solve(const float* x, float* y, int n)'
+
+
+@pytest.mark.parametrize(
+    "suffix, text, outcome, words, line",
+    [
+        (".cu", "void other() {}", "compile-error", "there is no solve", None),
+        (".cu", "void solve(float* x, int n) {}", "compile-error", "float* output, int N)", None),
+        (".cu", f"{SOLVE} {{\n nothing; }}", "compile-error", "solution.cu:2", None),
+        (".cu", f"{SOLVE} {{\n *(volatile int*)8 = n; }}", "runtime-error", "it crashed", 2),
+        (".cu", f"{SOLVE} {{\n y[0] = x[0]; }}", "runtime-error", "with status 1", 2),
+        (".cu", f"{SOLVE} {{\n for (;;) {{}} }}", "timeout", "time limit of 2 s", None),
+        (".cu", f'{SOLVE} {{ for (;;) printf("%9999d", n); }}', "runtime-error", "16 MiB", None),
+        (".mlu", f"{SOLVE} {{}}", "wrong-answer", "1 of 1 elements", None),
+        (".py", "def other(): pass", "compile-error", "def solve(input, output, N)", None),
+        (".py", "def solve(x, y): pass", "compile-error", "wrong parameters", None),
+        (".py", "\n\ndef solve(:", "compile-error", "solution.py:1", None),
+        (".py", "import no_such_module", "compile-error", "solution.py:1", None),
+        (".py", "def solve(x, y, n):\n 1 / 0", "runtime-error", "ZeroDivisionError", 2),
+        (".py", "def solve(x, y, n):\n while True: pass", "timeout", "time limit", 2),
+        (".py", "import os\ndef solve(x, y, n): os._exit(0)", "runtime-error", "status 0", None),
+    ],
+)
+def test_bad_solutions(judge_text, suffix, text, outcome, words, line):
+    judgement = judge_text("relu", text, suffix, seconds=2 if outcome == "timeout" else 60)
+    assert judgement.verdict == outcome and words in judgement.message
+    assert line is None or judgement.findings[0].line == line
+
+
+@pytest.mark.parametrize("name", ["01-vector-add.cu", "02-matrix-add.triton.py"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "gbk", "utf-16"])
+def test_files_as_people_save_them(tmp_path, name, encoding):
+    text = (EXAMPLES / name).read_text().replace(".\n", "\u3002\u5411\u91cf\n", 1)
+    path = tmp_path / "my \u4f5c\u4e1a" / name.upper()
+    path.parent.mkdir()
+    path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    result = opkiln_command("judge", name[3:13].upper(), path, "--sim", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["verdict"]) == (0, "accepted")
+
+
+def test_bad_usage(tmp_path):
+    (tmp_path / "huge.cu").write_bytes(b" " * (MOST_BYTES + 1))
+    for arguments, words in [
+        (("judge", "relu", tmp_path / "huge.cu"), "larger than 4 MiB"),
+        (("judge", "vectoradd", EXAMPLES / "01-vector-add.cu"), "did you mean 'vector-add'"),
+        (("judge", "simple-inference", EXAMPLES / "01-vector-add.cu"), "PyTorch only"),
+        (("judge", tmp_path), "is named after a problem"),
+        (("problems", "relu", "--starter", "rust"), "cuda, triton, pytorch, bang"),
+    ]:
+        error = opkiln_command(*arguments).exception
+        assert isinstance(error, OpkilnError) and words in str(error)
+
+
+@pytest.mark.parametrize("language", ["cuda", "triton", "pytorch", "bang"])
+def test_a_starter_runs_and_is_wrong(judge_text, language):
+    text = opkiln_command("problems", "GEMM_fp16", "--starter", language).stdout
+    judgement = judge_text("gemm-fp16", text, {"cuda": ".cu", "bang": ".mlu"}.get(language, ".py"))
+    assert (judgement.language, judgement.pattern) == (
+        language,
+        "nothing was written to the output",
+    )
+
+
+def test_a_folder_of_starters(tmp_path):
+    assert opkiln_command("problems", "--init", tmp_path, "--starter", "pytorch").exit_code == 0
+    solved, failed = tmp_path / "10-value-clipping.pytorch.py", tmp_path / "06-relu.pytorch.py"
+    solved.write_text((EXAMPLES / solved.name).read_text())
+    failed.write_text("def solve(x, y, n): y.copy_(x)")
+    assert (
+        "28 were there"
+        in opkiln_command("problems", "--init", tmp_path, "--starter", "pytorch").stdout
+    )
+    result = opkiln_command("judge", tmp_path, "--sim", "--json")
+    document = json.loads(result.stdout)
+    assert [document[state] for state in ("solved", "failed", "untouched")] == [1, 1, 26]
+    assert result.exit_code == 1 and document["results"][5]["verdict"] == "wrong-answer"
