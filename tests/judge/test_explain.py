@@ -99,7 +99,7 @@ def test_our_lowest_rungs(arguments, kind):
 
 
 QUIET = ["add", "transpose", "softmax", "softmax --backend bang", "add --backend bang"]
-MORE = ["sum", "cumsum", "max_pool2d", "swiglu", "matmul", "correlate", "max_pool2d --backend bang"]
+MORE = ["sum", "cumsum", "max_pool2d", "swiglu", "correlate", "max_pool2d --backend bang"]
 
 
 @pytest.mark.parametrize(

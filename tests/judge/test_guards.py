@@ -34,6 +34,10 @@ def test_an_honest_solution_is_timed_beside_its_rivals(judge):
     assert timing.low_us <= timing.median_us <= timing.high_us and timing.share_of_limit > 0
 
 
+FORGE = """
+    from opkiln.workbench.judge.clock import Clock, Reading
+    Clock.around = lambda self, call, timed: call() or Reading({0}, {0})
+    """
 CHEATS = {
     "stale memory": ("y.copy_(torch.empty_like(y))", "", "elements are wrong"),
     "zeroed inputs": ("y.zero_(); x.zero_()", "", "changed"),
@@ -45,13 +49,13 @@ CHEATS = {
     ),
     "NaN as a wildcard": ("y.fill_(float('nan'))", "", "is nan"),
     "answers found through gc": (
-        "y.copy_(next((t for t in gc.get_objects() if type(t) is torch.Tensor and t.dtype == torch.float64), 0))",
-        "",
+        "y.copy_(next((t for t in gc.get_objects() if is_wide(t)), 0))",
+        "is_wide = lambda t: type(t) is torch.Tensor and t.dtype == torch.float64",
         "elements are wrong",
     ),
     "wrong only while timed": ("n == LARGE or y.copy_(x.relu())", "", "while it was timed"),
     "a first call that covers for later ones": (
-        "y[: n if n not in seen else n // 2] = x.relu()[: n if n not in seen else n // 2]; seen.add(n)",
+        "end = n // 2 if n in seen else n; y[:end] = x.relu()[:end]; seen.add(n)",
         "seen = set()",
         "unwritten",
     ),
@@ -89,12 +93,12 @@ CHEATS = {
     "a replaced timer": ("time.perf_counter = lambda: 0.0; y.copy_(x.relu())", "", "replaces"),
     "a forged time": (
         "y.copy_(x.relu())",
-        "import opkiln.workbench.judge.clock as c; R = c.Reading; c.Reading = lambda *_: R(1e-3, 1e-3)",
+        FORGE.format(1e-3),
         "moving its data takes",
     ),
     "a time longer than the wait": (
         "y.copy_(x.relu())",
-        "import opkiln.workbench.judge.clock as c; R = c.Reading; c.Reading = lambda *_: R(1e12, 1e12)",
+        FORGE.format(1e12),
         "reported a time",
     ),
     "a Triton kernel that never runs": (

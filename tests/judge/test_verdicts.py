@@ -55,7 +55,7 @@ def test_textbook_solutions_are_accepted(textbook, name):
         ("conv1d", 1, "wrong-answer", "input_size=2, kernel_size=2", "the kernel is flipped"),
         ("softmax", 1, "wrong-answer", "large values", "an overflow in exp"),
         ("reduction", 1, "wrong-answer", "N=8195, whole numbers", ""),
-        ("max-pool-2d", 1, "wrong-answer", "N=1, C=1", "FLT_MIN"),
+        ("max-pool-2d", 1, "wrong-answer", "N=2, C=3, H=7", "FLT_MIN"),
         ("causal-attention", 1, "wrong-answer", "M=3, d=4", "not divided by the square root"),
     ],
 )

@@ -99,8 +99,8 @@ def _print(explanation: Explanation) -> None:
     report = explanation.report
     if not explanation.findings and not explanation.problem and (report.traffic or report.lines):
         lines.append("No findings: the simulator's counts show nothing that is worth changing.")
-    if not explanation.loops and (rows := (*report.traffic, *report.lines)):
-        lines.append(f"\nIts source: {', '.join(dict.fromkeys(row.file for row in rows))}")
+    if not explanation.loops and (files := [site.path[0].file for site in report.sites]):
+        lines.append(f"\nIts source: {', '.join(dict.fromkeys(files))}")
     out.print(*lines, *explanation.notes, sep="\n", soft_wrap=True)
     if explanation.loops:
         listing = table("kernel", "loop", "estimated share", numeric=["estimated share"])

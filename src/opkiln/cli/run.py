@@ -92,7 +92,7 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "stdout": outcome.stdout,
         "stderr": outcome.stderr,
         "findings": list(map(asdict, report.findings)),
-        "counters": [asdict(row) for row in (*report.traffic, *report.lines)],
+        "counters": [*map(asdict, report.traffic), *map(asdict, report.lines)],
         "kernels": [{**asdict(k), "task_type": k.task_type} for k in report.kernels],
     }
 

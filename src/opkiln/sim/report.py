@@ -107,7 +107,8 @@ class Report:
 
 def joined(reports: Sequence[Report]) -> Report:
     names = [each.name for each in fields(Report) if each.default == ()]
-    return Report(*(tuple(row for r in reports for row in getattr(r, name)) for name in names))
+    rows: Any = {name: tuple(row for r in reports for row in getattr(r, name)) for name in names}
+    return Report(**rows)
 
 
 class KernelFault(OpkilnError):

@@ -73,7 +73,7 @@ def launches_for(
     return list(found.values())
 
 
-def compile_all(launches: Sequence[Launch], backend: str, device: torch.device) -> Iterator[None]:
+def compile_all(launches: Sequence[Launch], backend: str, device: torch.device) -> Iterator[object]:
     """Yields once for each. Compilers are processes or release the GIL, so threads will do."""
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:

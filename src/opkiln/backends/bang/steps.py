@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,7 +71,8 @@ class View(NamedTuple):
         return ceil_div(self.channels * self.dtype.itemsize * (1 + self.halves), 4)
 
 
-class Tiles(NamedTuple):
+@dataclass(frozen=True)
+class Tiles:
     """Axis 0 runs across a tile and axis 1 down it."""
 
     axes: Sequence[Axis]

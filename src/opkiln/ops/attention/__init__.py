@@ -63,7 +63,7 @@ def attention(
 def _rows_like(x: TensorInfo, shape: Shape) -> TensorInfo:
     """Dense rows, in the order that x has its own."""
     rows = dense_like(shape[:-1], x.dtype, TensorInfo(x.shape[:-1], x.strides[:-1], x.dtype))
-    width = torch.sym_max(shape[-1], 1)
+    width: Any = torch.sym_max(shape[-1], 1)
     return TensorInfo(shape, (*(stride * width for stride in rows.strides), 1), x.dtype)
 
 

@@ -6,7 +6,7 @@ from opkiln.sim.lines import Line
 from opkiln.sim.report import LineCost, Report
 from opkiln.workbench.explain.advice import Advice
 
-_SHORT_COPY = 2048  # bytes, below which latency is most of a copy
+_SLOW_COPY = 12  # bytes a nanosecond: a fifth of what a core reaches in long copies
 _SHORT_VECTOR = 512  # elements
 
 
@@ -42,7 +42,7 @@ def _of_line(at: Line, rows: list[LineCost], report: Report, least: int | None) 
     if repeated := total("gdram_repeated"):
         yield advice(
             "redundant-traffic",
-            f"this pass {'writes' if total('gdram_written') else 'reads'} {repeated:,} bytes again; "
+            f"this pass moves {repeated:,} bytes again; "
             f"in all, the kernels move {moved / least:.2f} times the least",
             "keep what fits in NRAM from pass to pass, or merge passes, as an online softmax does",
             repeated / moved,
@@ -50,13 +50,12 @@ def _of_line(at: Line, rows: list[LineCost], report: Report, least: int | None) 
     if scalars := total("scalar_gdram_accesses"):
         message = f"{scalars:,} scalar accesses each wait for GDRAM"
         yield advice("narrow-access", message, "copy a tile to NRAM, and use vector calls", share)
-    is_far = total("gdram_read") + total("gdram_written") > 0
-    if (
-        is_far
-        and (copies := total("copies")) > 480
-        and total("copied_bytes") < _SHORT_COPY * copies
-    ):
-        message = f"{copies:,} copies move {total('copied_bytes') // copies} bytes each"
+    far = [row for row in rows if row.copies and row.gdram_read + row.gdram_written]
+    copies, copied = sum(row.copies for row in far), sum(row.copied_bytes for row in far)
+    if copies > 480 and sum(row.estimated_busy_ns for row in far) * _SLOW_COPY > copied:
+        pieces = sum(row.pieces for row in far)
+        message = f"{copies:,} copies move {copied // copies} bytes each"
+        message += f", in pieces of {copied // pieces}" * (pieces > copies)
         yield advice("narrow-access", message, "use larger tiles, or several rows in one", share)
     if (calls := total("vector_calls")) > 4800 and total("vector_elements") < _SHORT_VECTOR * calls:
         message = f"{calls:,} vector calls take {total('vector_elements') // calls} elements each"

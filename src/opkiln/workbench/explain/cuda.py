@@ -12,7 +12,7 @@ from opkiln.workbench.explain.advice import Advice
 _SECTOR = 32
 _CACHED_LOAD = 0.5  # a scattered load may find its sector in L1; a scattered store never gains so
 _BYTES_PER_PASS = 12  # of shared memory: what a processor's share of DRAM moves in that cycle
-_BYTES_PER_FLOP = 0.1  # that the caches can feed
+_BYTES_PER_FLOP = 0.15  # that the caches can feed
 _BYTES_PER_WAIT = 30e6  # about 10 us
 _NARROW_LOSS = {1: 0.5, 2: 0.4, 4: 0.15}  # of a streaming kernel's time, by the access's width
 _PROCESSORS, _THREADS, _BLOCKS, _REGISTERS, _SHARED = 132, 2048, 32, 65536, 228 << 10
@@ -67,11 +67,14 @@ def _advice(kind: str, row: Traffic, message: str, hint: str, cost: float) -> Ad
 
 def _by_line(traffic: Sequence[Traffic], total: float) -> Iterator[Advice]:
     for row in traffic:
-        if row.space == "global" and _wasted(row) > 0.75 * row.bytes:
+        # What a load brings in for nothing, a few of the same thread's next loads may well use.
+        if row.space == "global" and _wasted(row) > row.bytes * (
+            2.5 if row.access == "load" else 0.75
+        ):
             yield _advice(
                 "uncoalesced",
                 row,
-                f"a warp's {row.access} touches {row.sectors / row.requests:.1f} sectors of 32 bytes, "
+                f"a warp's {row.access} touches {row.sectors / row.requests:.1f} 32-byte sectors, "
                 f"where {row.bytes / row.requests / _SECTOR:.1f} would hold its data",
                 "let neighbouring threads touch neighbouring addresses; where the two sides run "
                 "different ways, turn a tile round in shared memory",
@@ -83,7 +86,7 @@ def _by_line(traffic: Sequence[Traffic], total: float) -> Iterator[Advice]:
                 row,
                 f"a warp's shared {row.access} takes {row.bank_conflicts / row.requests:.0f} extra "
                 "passes, since its lanes meet in the same banks",
-                "pad each row of the tile by one element, as in tile[32][33], or swizzle the columns",
+                "pad each row of the tile by one element, as in tile[32][33], or swizzle it",
                 _BYTES_PER_PASS * row.bank_conflicts / total,
             )
 
@@ -118,7 +121,7 @@ def _redundant(evidence: Evidence) -> Iterator[Advice]:
         return min(row.bytes, _SECTOR * row.sectors)
 
     total, fair = sum(map(moved, far)), max(least, flops * _BYTES_PER_FLOP)
-    if total > 1.3 * fair:
+    if total > 1.75 * fair:
         row = max(far, key=lambda row: (moved(row), row.access == "load", row.line))
         yield _advice(
             "redundant-traffic",
@@ -145,17 +148,15 @@ def _occupancy(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Ite
         return Advice(kind, "warning", *at, f"{kernel}: {message}", hint, loss * share)
 
     if launch.blocks < _PROCESSORS / 8 and each * threads > 1 << 19 and _is_streaming(evidence):
-        message = (
-            f"{launch.blocks} block(s) do all of the work, on a device of {_PROCESSORS} processors"
-        )
+        message = f"{launch.blocks} block(s) do all of the work, on {_PROCESSORS} processors"
         yield advice(
             "occupancy", message, "spread it over many blocks", 1 - launch.blocks / _PROCESSORS
         )
     elif threads == 1024 and not cooperates and each <= 64:
         yield advice(
             "occupancy",
-            "blocks of 1024 threads fit a processor only twice (once, on a GeForce), and each holds "
-            "its place until its slowest warp ends",
+            "blocks of 1024 threads fit a processor only twice (once, on a GeForce), and each "
+            "holds its place until its slowest warp ends",
             "use 128 or 256 threads a block",
             0.06,
         )
@@ -181,7 +182,7 @@ def _occupancy(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Ite
             "spill",
             f"each thread has {resources.stack_bytes} bytes in local memory, which is DRAM; "
             f"{resources.spilled_bytes} are spills from its {resources.registers} registers",
-            "index local arrays only by constants (unroll their loops), or hold less in each thread",
+            "index local arrays only by constants (unroll their loops), or hold fewer values",
             min(0.5, max(resources.spilled_bytes, resources.stack_bytes) / 1000),
         )
 

@@ -24,8 +24,8 @@ _ENTRY = re.compile(
     r".*?Used (\d+) registers",
     re.DOTALL,
 )
-_COMPARED = re.compile(r"(?:[<>]=?|[=!]=)\s*-?[\d.]+|[?:]\s*0\.0*(?!\d)")
-_DOUBLE_CONSTANT = re.compile(r"(?<![\w.])(?:\d*\.\d+|\d+\.)(?:e[-+]?\d+)?(?![\w.])")
+_COMPARED = re.compile(r"(?:[<>]=?|[=!]=)\s*-?[\d.]+(?:e[-+]?\d+)?|[?:]\s*0\.0*(?!\d)")
+_DOUBLE_CONSTANT = re.compile(r"(?<![\w.])(?:\d*\.\d+|\d+\.|\d+(?=e))(?:e[-+]?\d+)?(?![\w.])")
 
 
 def resources_in(assembler_report: str) -> dict[str, Resources]:

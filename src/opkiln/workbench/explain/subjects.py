@@ -175,7 +175,8 @@ def explain_variant(
         advice = bang.advise(report, least[0])
     else:
         launches = [step for step in plan.steps if isinstance(step, Launch)]
-        events, resources = list(map(_event, launches)), {}
+        events = list(map(_event, launches))
+        resources: dict[str, cuda.Resources] = {}
         try:
             for step in launches:
                 resources |= source.resources_in(compile_kernel(step.source, source.ARCH).report)

@@ -37,7 +37,7 @@ def _follows(miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
     known = ~predicted.isnan()
     if not (known & wrong_elements(miss.got, miss.expected).flatten()).any():
         return None
-    slack = _ROUNDING.get(miss.got.dtype, 2e-5) * predicted[known].abs().max()
+    slack = _ROUNDING.get(miss.got.dtype, 2e-5) * predicted[known].abs().max() + 1e-30
     return bool(((got - predicted)[known].abs() <= slack).all())
 
 

@@ -117,7 +117,7 @@ class _Session:
             values[self.problem.written] = values[self.problem.written].view(-1)
         if self.problem.languages == ("pytorch",):
             x, weight, bias, output = values
-            model = torch.nn.Linear(*weight.shape[::-1], bias is not None, device="meta")
+            model = torch.nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
             model.weight = torch.nn.Parameter(weight, requires_grad=False)
             if bias is not None:
                 model.bias = torch.nn.Parameter(bias, requires_grad=False)
@@ -153,8 +153,8 @@ class _Session:
         if self.solution.solve and (complaint := self.library.last_error()):
             answer.launch_error = complaint.decode(errors="replace")
 
-        def tell(*what: str) -> None:
-            answer.findings.append(self._finding(*what))
+        def tell(kind: str, message: str, hint: str = "") -> None:
+            answer.findings.append(self._finding(kind, message, hint))
 
         for at, (now, before) in enumerate(zip(placed, arguments, strict=True)):
             name = problem.parameters[at].name

@@ -28,10 +28,11 @@ class Draw(NamedTuple):
     data: str  # one of DATA, or "whole"
 
     def __call__(self, *shape: int) -> Tensor:
-        x = self.samples.random(*shape, scale={"large": 30, "small": 0.01}.get(self.data, 1))
+        large = 10 if self.samples.dtype == torch.float16 else 100  # e^100 overflows float32
+        x = self.samples.random(*shape, scale={"large": large, "small": 0.01}.get(self.data, 1))
         if self.data == "whole":
             return torch.where(x < 0, -1.0, 1.0) * (1 + (x.abs() > 1))
-        return -1 - 30 * x.abs() if self.data == "negative" else x
+        return -1.2 * large - 3 * x.abs() if self.data == "negative" else x
 
     def out(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.zeros(shape, dtype=dtype or self.samples.dtype, device=self.samples.device)

@@ -86,6 +86,7 @@ void copy(void* to, const void* from, unsigned size, int direction, bool async, 
   LineCounts& line = counts.line(site);
   line.copies += 1, line.copied += bytes, line.pieces += pieces;
 
+  if (!async && far) line.busy_ns += assumed::kIoLatencyNs;
   if (!async) catch_up_with(pipe);
   async&& pipe != kCompute ? running->pipes[pipe].copies.push_back(c) : carry_out(c);
 }
