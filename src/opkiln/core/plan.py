@@ -44,14 +44,13 @@ class Struct:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A recipe for a slot's TMA descriptor; dimensions fastest first."""
+    """A recipe for a slot's TMA descriptor with the 128-byte swizzle; dimensions fastest first."""
 
     slot: int
     itemsize: int
     sizes: tuple[int, ...]
     byte_strides: tuple[int, ...]  # of all dimensions but the first
     box: tuple[int, ...]
-    swizzle: int = 3  # a CUtensorMapSwizzle: none, or 32, 64 or 128 bytes
 
 
 Argument = Buffer | Scalar | Constant | Struct | TensorMap

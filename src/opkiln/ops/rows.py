@@ -10,6 +10,7 @@ from opkiln.core.tensors import ALIGNMENT, TensorInfo
 from opkiln.ops.arguments import at_least_1d
 
 _LINE_BYTES = 128
+TRITON_SPACE = {"block": (1024, 2048, 4096, 8192, 16384), "warps": (2, 4, 8, 16, 32)}
 
 
 class CutAcross(NamedTuple):
@@ -25,6 +26,20 @@ class CutAcross(NamedTuple):
     @property
     def partial_results(self) -> int:
         return self.blocks * self.parts * self.across * self.width
+
+
+class TritonCut(NamedTuple):
+    """How Triton's programs share rows: each takes one part of some rows, a block at a time."""
+
+    rows: int
+    block: int
+    programs: int  # for each part
+    part: int
+    parts: int
+
+    @property
+    def room(self) -> int:
+        return power_of_two_from(self.parts)
 
 
 @dataclass(frozen=True)
@@ -85,6 +100,17 @@ class Rows:
         chunks = ceil_div(self.length, threads // across * held)
         parts = ceil_div(chunks, ceil_div(chunks, max(1, wanted_blocks // blocks)))
         return CutAcross(width, space, across, held, blocks, parts)
+
+    def cut_for_triton(self, call: Call, elements: int) -> TritonCut:
+        """Into tiles of so many elements."""
+        most = power_of_two_from(self.space.count)
+        rows = min(most, 2 * _LINE_BYTES // self.itemsize) if self.lie_side_by_side else 1
+        block = min(power_of_two_from(self.length), max(1, elements // rows))
+        rows = min(most, elements // block)
+        programs = ceil_div(self.space.count, rows)
+        wanted = max(1, min(4 * call.target.processors // programs, elements // rows))
+        part = ceil_div(self.length, block * wanted) * block
+        return TritonCut(rows, block, programs, part, ceil_div(self.length, part))
 
     def encode(self, index: Index, space: Space | None = None) -> tuple[str, Struct]:
         """The space's C++ type, and a struct of pointers, space, length and steps."""

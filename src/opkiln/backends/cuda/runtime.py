@@ -140,8 +140,8 @@ class CudaRuntime:
         data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]
         sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))
         box, steps = ((ctypes.c_uint32 * rank)(*v) for v in (recipe.box, (1,) * rank))
-        # No interleave, the swizzle, 256-byte L2 fetches, zeros outside the tensor.
-        settings = (sizes, strides, box, steps, 0, recipe.swizzle, 3, 0)
+        # No interleave, the 128-byte swizzle, 256-byte L2 fetches, zeros outside the tensor.
+        settings = (sizes, strides, box, steps, 0, 3, 3, 0)
 
         @functools.lru_cache(maxsize=_REMEMBERED_MAPS)
         def encode(address: int) -> bytes:

@@ -10,7 +10,7 @@ from opkiln.backends.triton.steps import Specialization
 from opkiln.backends.triton.workers import WorkerFailed, ask, triton_version
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
-from opkiln.core.plan import NULL, Launch, Source, TensorMap
+from opkiln.core.plan import NULL, Launch, Source
 
 OLDEST_ARCH = 80
 _PACKAGE = Path(__file__).parents[2]
@@ -23,7 +23,6 @@ class Binary:
     symbol: str
     warps: int
     shared_bytes: int
-    maps: list[tuple[int, list[int]]]  # for each descriptor, the swizzle and the box Triton chose
     ptx: str
     cubin: bytes
 
@@ -46,17 +45,10 @@ def compile_kernel(source: Source, arch: int) -> Binary:
 
 def for_the_driver(step: Launch, binary: Binary) -> Launch:
     """The launch with all that only the compiler could decide."""
-    chosen = iter(binary.maps)
-
-    def tiled(recipe: TensorMap) -> TensorMap:
-        swizzle, box = next(chosen)
-        return replace(recipe, swizzle=swizzle, box=tuple(reversed(box)))
-
-    arguments = [tiled(each) if isinstance(each, TensorMap) else each for each in step.arguments]
     # Every kernel ends with two pointers, to scratch of Triton's own and of its profiler's.
     return replace(
         step,
-        arguments=(*arguments, NULL, NULL),
+        arguments=(*step.arguments, NULL, NULL),
         block=(32 * binary.warps, 1, 1),
         shared_bytes=binary.shared_bytes,
     )

@@ -12,7 +12,7 @@ from opkiln.backends.triton.steps import Specialization
 from opkiln.backends.triton.workers import WorkerFailed, ask
 from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import convert
-from opkiln.core.plan import Buffer, Constant, Fill, Launch, Plan, Scalar, Step, TensorMap
+from opkiln.core.plan import Buffer, Constant, Fill, Launch, Plan, Scalar, Step
 from opkiln.core.registry import Target
 from opkiln.core.tensors import TensorInfo
 from opkiln.sim.report import KernelFault
@@ -60,7 +60,7 @@ def _request(step: Step, scalars: Sequence[Any]) -> tuple[Any, ...]:
 def _values(step: Launch, scalars: Sequence[Any]) -> Iterator[int | float]:
     """The run-time arguments, with its slot for each pointer."""
     for argument in step.arguments:
-        if isinstance(argument, Buffer | TensorMap):
+        if isinstance(argument, Buffer):
             yield argument.slot
         elif isinstance(argument, Scalar):
             yield convert(argument, scalars[argument.index])

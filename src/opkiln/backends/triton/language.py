@@ -33,3 +33,40 @@ def locate(position: tl.tensor, walk: tl.tuple) -> tl.tensor:
 def exact(value: tl.constexpr, like: tl.tensor) -> tl.tensor:
     """A constant in the dtype of `like`, without passing through float32."""
     return tl.full((), value, like.dtype)
+
+
+@triton.jit
+def largest(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    """`tl.max` drops NaN, and this keeps it."""
+    top = tl.max(x, axis)
+    if x.dtype.is_floating():
+        top = tl.where(tl.max((x != x).to(tl.int32), axis) > 0, float("nan"), top)
+    return top
+
+
+@triton.jit
+def or_zero(top: tl.tensor) -> tl.tensor:
+    """What to subtract before an exponential: the maximum, unless everything is masked."""
+    return tl.where(top == -float("inf"), 0.0, top)
+
+
+@triton.jit
+def sigmoid(x: tl.tensor) -> tl.tensor:
+    return 1 / (1 + tl.exp(-x))
+
+
+@triton.jit
+def silu_slope(x: tl.tensor) -> tl.tensor:
+    s = sigmoid(x)
+    return s * (1 + x * (1 - s))
+
+
+@triton.jit
+def normal(x: tl.tensor) -> tl.tensor:
+    """The probability below x."""
+    return 0.5 + 0.5 * tl.erf(x * exact(0.7071067811865476, x))
+
+
+@triton.jit
+def gelu_slope(x: tl.tensor) -> tl.tensor:
+    return normal(x) + x * exact(0.3989422804014327, x) * tl.exp(-0.5 * x * x)

@@ -27,7 +27,6 @@ def launch(
     views: Sequence[Operand],
     scalars: tuple[Any, ...] = (),
     bits: bool = False,
-    tuned: bool = True,
 ) -> None:
     """`formula` takes a value of each input and then `scalars`, and returns one for each output.
 
@@ -52,13 +51,12 @@ def launch(
         sizes = tuple(Fixed(size) if size == channels else size for size in path["sizes"])
         return {"data": data, "start": parts * view.start, **path, "sizes": sizes}
 
-    choice = steps.call.tuned if tuned else {}
     narrowest = min(view.info.dtype.itemsize for view in views)
-    block = choice.get("block", max(1024, 128 * ALIGNMENT // narrowest))
+    block = steps.choice("block", max(1024, 128 * ALIGNMENT // narrowest))
     steps.launch(
         Function(_FILE, "pointwise"),
         max(1, ceil_div(space.count, block)),
-        choice.get("warps", 4),
+        steps.choice("warps", 4),
         loop={
             "outputs": tuple(encode(i) for i, view in enumerate(views) if view.is_output),
             "inputs": tuple(encode(i) for i, view in enumerate(views) if not view.is_output),
@@ -81,6 +79,11 @@ def in_parts(view: Operand) -> Operand:
 
 def variants(plan: Callable[[Steps], None]) -> list[Variant]:
     return [variant("pointwise", plan, space=SPACE)]
+
+
+def copy(steps: Steps, loop: Loop) -> None:
+    """Launch a loop that `moving` made."""
+    launch(steps, IDENTITY, loop.shape, loop.operands, bits=True)
 
 
 def over(describe: Callable[[Call], Loop], formula: Function, bits: bool = False) -> list[Variant]:

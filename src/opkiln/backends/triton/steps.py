@@ -21,7 +21,6 @@ from opkiln.core.plan import (
     Scalar,
     Source,
     Step,
-    TensorMap,
     Work,
     constant,
 )
@@ -64,16 +63,6 @@ def functions_beside(module_file: str) -> Callable[[str], Function]:
 class Pointer:
     slot: int
     dtype: torch.dtype
-
-
-@dataclass(frozen=True)
-class Descriptor:
-    """Blocks of a tensor, for the copy engine. Dimensions are slowest first, and the last dense."""
-
-    data: Pointer
-    shape: Shape
-    strides: Shape
-    block: Shape
 
 
 @dataclass(frozen=True)
@@ -129,9 +118,17 @@ class Steps:
         dtype = self._slots[slot].dtype
         return Pointer(slot, dtype.to_real() if dtype.is_complex else dtype)
 
+    def tensor(self, slot: int | Pointer, space: Space, at: int = 0, **more: Any) -> dict[str, Any]:
+        """Its `data`, how to `locate` its elements in `space`, and more fields."""
+        data = slot if isinstance(slot, Pointer) else self.pointer(slot)
+        return {"data": data, **walk(space, at), **more}
+
     def scratch(self, count: int, dtype: torch.dtype) -> Pointer:
         self._slots.append(dense((count,), dtype))
         return self.pointer(len(self._slots) - 1)
+
+    def choice(self, name: str, rule: int) -> int:
+        return self.call.tuned.get(name, rule)
 
     def zero(self, slot: int) -> None:
         self._steps.append(Fill(slot, self._slots[slot].nbytes))
@@ -208,20 +205,12 @@ class _Encoder:
                 self.arguments.append(Buffer(slot))
                 multiple = common_power_of_two(ALIGNMENT, self.slots[slot].misalignment)
                 return {"type": f"*{_TYPES[dtype]}", "multiple": multiple}
-            case Descriptor(data, shape, strides, block):
-                size = data.dtype.itemsize
-                byte_strides = tuple(size * stride for stride in strides[-2::-1])
-                self.arguments.append(
-                    TensorMap(data.slot, size, shape[::-1], byte_strides, block[::-1])
-                )
-                self.arguments.extend((constant("i", *shape), constant("q", *strides)))
-                return {"descriptor": _TYPES[data.dtype], "block": block}
             case Scalar():
                 self.arguments.append(value)
                 return {"type": _SCALAR_TYPES[value.code]}
             case float() if not fixed:
-                self.arguments.append(constant("d", value))
-                return {"type": "fp64"}
+                self.arguments.append(constant("f", value))
+                return {"type": "fp32"}
             case Plain(number):
                 return self._integer(number)
             case int() if not fixed and abs(value) > 1:

@@ -26,8 +26,6 @@ def serve(text: str, arch: int) -> tuple[dict[str, Any], bytes]:
         if is_constant(leaf):
             constants[at] = constant_of(leaf)
             return "constexpr"
-        if "descriptor" in leaf:
-            return f"tensordesc<{leaf['descriptor']}{leaf['block']}>"
         if leaf.get("multiple", 1) > 1:
             attributes[at] = [["tt.divisibility", leaf["multiple"]]]
         return leaf["type"]
@@ -40,11 +38,9 @@ def serve(text: str, arch: int) -> tuple[dict[str, Any], bytes]:
     facts = compiled.metadata
     if facts.global_scratch_size or facts.profile_scratch_size:
         raise RuntimeError("it needs scratch memory of Triton's own, which a plan does not have")
-    maps = [(each["swizzle"], each["block_size"]) for each in facts.tensordesc_meta or ()]
     return {
         "symbol": facts.name,
         "warps": facts.num_warps,
         "shared_bytes": facts.shared,
-        "maps": maps,
         "ptx": compiled.asm["ptx"],
     }, compiled.asm["cubin"]

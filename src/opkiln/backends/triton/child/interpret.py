@@ -66,22 +66,12 @@ def _launch(addresses: list[int], text: str, grid: tuple[int, ...], values: list
 
 
 def _value(leaf: Node, values: Iterator[Any], addresses: list[int]) -> Any:
-    def scalar(kind: str) -> Any:
-        dtype, value = tl.str_to_ty(kind, None), next(values)
-        data = numpy.array([addresses[value] if dtype.is_ptr() else value])
-        handle = interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype)
-        return tl.tensor(handle, dtype)
-
     if is_constant(leaf):
         return constant_of(leaf)
-    if "type" in leaf:
-        return scalar(leaf["type"])
-    base = scalar("*" + leaf["descriptor"])
-    shape, strides = ([scalar(kind) for _ in leaf["block"]] for kind in ("i32", "i64"))
-    block = list(map(tl.constexpr, leaf["block"]))
-    return interpreter.interpreter_semantic.make_tensor_descriptor(
-        base, shape, [*strides[:-1], tl.constexpr(1)], block, "zero"
-    )
+    dtype, value = tl.str_to_ty(leaf["type"], None), next(values)
+    data = numpy.array([addresses[value] if dtype.is_ptr() else value])
+    handle = interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype)
+    return tl.tensor(handle, dtype)
 
 
 def _whereabouts(error: Exception) -> str:

@@ -31,7 +31,7 @@ def kernel_of(request: Node) -> Any:
 
 
 def is_constant(leaf: Node) -> bool:
-    return not {"type", "descriptor"} & set(leaf)
+    return "type" not in leaf
 
 
 def constant_of(leaf: Node) -> Any:

@@ -1,0 +1,80 @@
+"""The Triton variant of attention and its gradients."""
+
+import math
+from typing import Any
+
+import torch
+
+from opkiln.backends.indexing import ceil_div, power_of_two_from
+from opkiln.backends.triton.steps import Plain, Steps, functions_beside, variant, walk
+from opkiln.core.registry import register_named
+from opkiln.ops.attention.problem import NAMES, Problem
+
+_SPACE = {"queries": (32, 64, 128), "keys": (32, 64, 128), "warps": (4, 8), "stages": (1, 2, 3, 4)}
+
+
+def _encoded(steps: Steps, problem: Problem) -> dict[str, Any]:
+    outer, inner = problem.spaces
+    fields: dict[str, Any] = {}
+    for name, view in problem.views.items():
+        at, (row, column) = NAMES.index(name), view.info.strides[-2:]
+        where = {"outer": walk(outer, at), "inner": walk(inner, at), "row": row, "column": column}
+        fields[name] = {"data": steps.pointer(view.slot), **where}
+        if "mask" not in name:
+            width = view.info.shape[-1]
+            fields[name] |= {"WIDTH": width, "PADDED": max(16, power_of_two_from(width))}
+    mask = problem.views.get("mask")
+    return fields | {
+        "members": inner.count,
+        "queries": Plain(problem.queries),
+        "keys": Plain(problem.keys),
+        "scale": float(problem.scale),
+        "CAUSAL": problem.is_causal,
+        "RAW": problem.scoring == "Raw",
+        "STATS": "stats" in fields,
+        "MASK": "" if not mask else "bool" if mask.info.dtype == torch.bool else "bias",
+    }
+
+
+def _plan(steps: Steps) -> None:
+    problem = Problem.of(steps.call)
+    if notes := problem.views.get("notes"):
+        steps.scratch(problem.notes_bytes // 4, notes.info.dtype)
+    p, heads, groups = _encoded(steps, problem), math.prod(problem.heads), problem.spaces[0].count
+    # Tiles shrink as rows grow, and on cards with less shared memory than sm_90.
+    row_bytes = power_of_two_from(problem.head_size) * problem.dtype.itemsize
+    room = 4 if steps.call.target.arch == 90 else 2
+    streamed = max(16, min(64, room * 4096 // row_bytes // (1 + (problem.dtype.itemsize > 2))))
+    kept = 2 * streamed
+
+    def launch(name: str, programs: Any, queries: int, keys: int, stages: int, **more: Any) -> None:
+        queries = min(steps.choice("queries", queries), max(16, power_of_two_from(problem.queries)))
+        keys = steps.choice("keys", keys)
+        warps = steps.choice("warps", 8 if max(queries, keys) >= 128 else 4)
+        if count := programs(queries, keys):
+            kernel, stages = functions_beside(__file__)(name), steps.choice("stages", stages)
+            steps.launch(kernel, count, warps, stages, p=p | more, QUERIES=queries, KEYS=keys)
+
+    def by_queries(queries: int, _: int) -> int:
+        return heads * ceil_div(problem.queries, queries)
+
+    if not notes:
+        is_plain = room == 4 and problem.scoring == "Raw"
+        return launch("forward", by_queries, kept, kept if is_plain else streamed, 2 + is_plain)
+    launch("note_means", by_queries, streamed, streamed, 1)
+    if dmask := problem.views.get("dmask"):
+        sums = [stride == 0 for stride in dmask.info.strides[-2:]]
+        rows, columns = (1 if s else n for s, n in zip(sums, dmask.info.shape[-2:], strict=True))
+        more = {"mask_rows": rows, "mask_columns": columns}
+        more |= {"SUMS_ROWS": sums[0], "SUMS_COLUMNS": sums[1]}
+        tiles = lambda q, k: groups * ceil_div(rows, q) * ceil_div(columns, k)  # noqa: E731
+        return launch("mask_gradient", tiles, streamed, streamed, 1, **more)
+    launch("query_gradient", by_queries, kept, streamed, 2)
+    launch("key_gradients", lambda _, k: groups * ceil_div(problem.keys, k), streamed, kept, 2)
+
+
+_FLASH = variant(
+    "flash", _plan, dtypes=(torch.float32, torch.float16, torch.bfloat16), space=_SPACE
+)
+for _op in ("attention", "attention.stats", "attention_grad", "attention_grad.mask"):
+    register_named(_op, triton=[_FLASH])

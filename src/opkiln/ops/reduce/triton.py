@@ -1,0 +1,92 @@
+"""The Triton variants of sum, amax and amax's gradient."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from opkiln.backends.indexing import Axis, Space, ceil_div, power_of_two_from
+from opkiln.backends.triton.pointwise import elementwise
+from opkiln.backends.triton.steps import Pointer, Steps, functions_beside, variant, walk
+from opkiln.core.dtypes import widened
+from opkiln.core.registry import register_named
+from opkiln.ops.reduce.reduction import Reduction
+
+_kernel = functions_beside(__file__)
+SPACE = {"block": (1024, 2048, 4096, 8192), "warps": (4, 8, 16), "waves": (2, 4, 8, 16)}
+_ACROSS = 128  # results in a tile, where they lie side by side
+
+
+def reduce(
+    steps: Steps, combiner: str, slots: Sequence[int], kept: Space, terms: Space, start: int = 0
+) -> None:
+    """`slots` are y, x and perhaps the peaks. `kept` has their strides, and `terms` x's."""
+    if steps.call.inputs[0].dtype.is_complex:  # the two parts are two results
+        kept, terms = (
+            Space(tuple(Axis(size, tuple(2 * s for s in strides)) for size, strides in space.axes))
+            for space in (kept, terms)
+        )
+        kept, start = Space((Axis(2, (1,) * len(kept.inner.strides)), *kept.axes)), 2 * start
+    _launch(steps, combiner, [steps.pointer(slot) for slot in slots], kept, terms, start)
+
+
+def _launch(
+    steps: Steps,
+    combiner: str,
+    data: Sequence[Pointer],
+    kept: Space,
+    terms: Space,
+    start: int,
+    may_split: bool = True,
+) -> None:
+    block, length = steps.choice("block", 4096), terms.count
+    side_by_side = 0 < kept.inner.strides[1] < terms.inner.strides[0]
+    across = min(power_of_two_from(kept.count), _ACROSS) if side_by_side else 1
+    along = min(power_of_two_from(length), block // across)
+    across = min(power_of_two_from(kept.count), block // along)
+    programs = ceil_div(kept.count, across)
+    wanted = steps.choice("waves", 8) * steps.call.target.processors // programs
+    part = (
+        ceil_div(max(length, 1), along * max(1, min(wanted * may_split, length // (8 * along))))
+        * along
+    )
+    parts = max(1, ceil_div(length, part))
+    wide = torch.uint8 if data[0].dtype == torch.bool else widened(data[0].dtype)
+    lowest = -math.inf if wide.is_floating_point else torch.iinfo(wide).min
+    dense = Space((Axis(kept.count, (1,)),))
+    y = steps.scratch(parts * kept.count, wide) if parts > 1 else data[0]
+    steps.launch(
+        _kernel("reduce"),
+        (programs, parts),
+        steps.choice("warps", 8),
+        y=steps.tensor(y, dense if parts > 1 else kept, part=kept.count * (parts > 1)),
+        x=steps.tensor(data[1], kept, 1, start=start),
+        peaks=steps.tensor(data[2], kept, 2) if combiner == "Ties" else (),
+        terms=walk(terms),
+        count=kept.count,
+        length=length,
+        part=part,
+        COMBINER=combiner,
+        WIDE=wide,
+        START=lowest if combiner == "Max" else 0,
+        RESULTS=across,
+        TERMS=along,
+    )
+    if parts > 1:
+        axes, count = [], 1
+        for size, strides in kept.axes:
+            axes.append(Axis(size, (strides[0], count)))
+            count *= size
+        spaces = Space(tuple(axes)), Space((Axis(parts, (count,)),))
+        _launch(steps, "Max" if combiner == "Max" else "Sum", (data[0], y), *spaces, 0, False)
+
+
+def _plan(combiner: str, steps: Steps) -> None:
+    reduction, inputs = Reduction.of(steps.call, combiner), len(steps.call.inputs)
+    reduce(steps, combiner, (inputs, *range(inputs)), reduction.kept, reduction.reduced)
+
+
+for _op, _combiner in {"sum": "Sum", "amax": "Max", "amax_grad.ties": "Ties"}.items():
+    register_named(_op, triton=[variant("tiled", partial(_plan, _combiner), space=SPACE)])
+register_named("amax_grad", triton=elementwise(_kernel("amax_grad")))
