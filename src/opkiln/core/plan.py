@@ -83,7 +83,7 @@ def instance(name: str, *parameters: object) -> str:
 
 @dataclass(frozen=True)
 class Launch:
-    """Run a function. The CPU backend reads only `source` and `arguments`."""
+    """Run a function. For BANG C, the grid counts tasks, and `cluster` those of one Union."""
 
     source: Source
     arguments: tuple[Argument, ...]
@@ -91,6 +91,7 @@ class Launch:
     block: tuple[int, int, int] = (1, 1, 1)
     cluster: int = 1  # blocks per cluster, along x
     shared_bytes: int = 0  # dynamic shared memory
+    most_threads: int | None = None  # all that the CPU reads, beside the source and the arguments
 
 
 @dataclass(frozen=True)

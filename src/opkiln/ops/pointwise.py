@@ -21,16 +21,22 @@ SHAPES: tuple[Shape, ...] = ((), (0,), (3, 0, 5), (1,), (7,), (4096,), (9, 1031)
 
 
 def variant(
-    name: str, launch: Callable[[Loop], Launch], describe: Callable[[Call], Loop], **rest: Any
+    name: str, launch: Callable[..., Launch], describe: Callable[[Call], Loop], **rest: Any
 ) -> Variant:
-    return Variant(name, lambda call: Work((launch(describe(call)),)), **rest)
+    """The names in a `space` are keywords of `launch`."""
+
+    def plan(call: Call) -> Work:
+        tuned = {name: call.tuned[name] for name in rest.get("space", ()) if name in call.tuned}
+        return Work((launch(describe(call), **tuned),))
+
+    return Variant(name, plan, **rest)
 
 
 def variants(describe: Callable[[Call], Loop]) -> dict[str, list[Variant]]:
     """Every backend's ladder for the loop that `describe` makes of a call."""
     return {
         "cuda": [
-            variant("vectorized", cuda.vectorized, describe),
+            variant("vectorized", cuda.vectorized, describe, space=cuda.SPACE),
             variant("naive", cuda.naive, describe),
         ],
         "cpu": [variant("simd", cpu.simd, describe), variant("naive", cpu.naive, describe)],

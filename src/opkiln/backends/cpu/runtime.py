@@ -68,7 +68,8 @@ class CpuRuntime:
         function, expected = _load(step.source)
         if size != expected:
             raise OpkilnError(f"{step.source.entry} takes {expected} bytes, its plan gives {size}")
-        threads = torch.get_num_threads
+        most = step.most_threads
+        threads = (lambda: min(most, torch.get_num_threads())) if most else torch.get_num_threads
 
         def run(addresses: list[int], scalars: Sequence[Any]) -> None:
             function(pack(addresses, scalars), threads())

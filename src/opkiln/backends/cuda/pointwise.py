@@ -9,6 +9,7 @@ from opkiln.core.tensors import ALIGNMENT
 
 _INCLUDE = Path(__file__).with_name("include")
 THREADS = 128
+SPACE = {"threads": (64, 128, 256, 512, 1024), "vectors_each": (1, 2, 4)}
 
 
 def naive(loop: Loop) -> Launch:
@@ -24,7 +25,7 @@ def naive(loop: Loop) -> Launch:
     )
 
 
-def vectorized(loop: Loop) -> Launch:
+def vectorized(loop: Loop, threads: int = THREADS, vectors_each: int = 1) -> Launch:
     space = loop.space
     sizes = [operand.channels * operand.info.dtype.itemsize for operand in loop.operands]
     widest = ALIGNMENT // max(common_power_of_two(ALIGNMENT, size) for size in sizes)
@@ -35,7 +36,7 @@ def vectorized(loop: Loop) -> Launch:
         if width == 1 or (whole_rows and "Scattered" not in accesses):
             break
         width //= 2
-    repeat = min(widest // width, 8)
+    repeat = min(vectors_each * widest // width, 8)
 
     tail = space.inner.size % width
     inner = Axis(space.inner.size // width, tuple(width * s for s in space.inner.strides))
@@ -43,13 +44,13 @@ def vectorized(loop: Loop) -> Launch:
     space_type, space_argument = vectors.encode(_index(loop))
     kinds, operands = loop.encode_operands(space, accesses)
     entry = instance(
-        "pointwise_vectorized", THREADS, width, repeat, loop.functor, space_type, *kinds
+        "pointwise_vectorized", threads, width, repeat, loop.functor, space_type, *kinds
     )
     return Launch(
         Source((_INCLUDE / "pointwise_vectorized.cuh", loop.file), entry),
         (loop.members, space_argument, constant("i", tail), *operands),
-        grid=(max(1, ceil_div(vectors.count, THREADS * repeat)), 1, 1),
-        block=(THREADS, 1, 1),
+        grid=(max(1, ceil_div(vectors.count, threads * repeat)), 1, 1),
+        block=(threads, 1, 1),
     )
 
 

@@ -45,7 +45,7 @@ def _plan(steps: Steps) -> None:
     row_bytes = power_of_two_from(problem.head_size) * problem.dtype.itemsize
     room = 4 if steps.call.target.arch == 90 else 2
     streamed = max(16, min(64, room * 4096 // row_bytes // (1 + (problem.dtype.itemsize > 2))))
-    kept = 2 * streamed
+    kept = streamed if row_bytes > 256 * room else 2 * streamed
 
     def launch(name: str, programs: Any, queries: int, keys: int, stages: int, **more: Any) -> None:
         queries = min(steps.choice("queries", queries), max(16, power_of_two_from(problem.queries)))
@@ -60,7 +60,7 @@ def _plan(steps: Steps) -> None:
 
     if not notes:
         is_plain = room == 4 and problem.scoring == "Raw"
-        return launch("forward", by_queries, kept, kept if is_plain else streamed, 2 + is_plain)
+        return launch("forward", by_queries, kept, kept if is_plain else streamed, 2 + is_plain - (kept == streamed))
     launch("note_means", by_queries, streamed, streamed, 1)
     if dmask := problem.views.get("dmask"):
         sums = [stride == 0 for stride in dmask.info.strides[-2:]]
@@ -69,8 +69,8 @@ def _plan(steps: Steps) -> None:
         more |= {"SUMS_ROWS": sums[0], "SUMS_COLUMNS": sums[1]}
         tiles = lambda q, k: groups * ceil_div(rows, q) * ceil_div(columns, k)  # noqa: E731
         return launch("mask_gradient", tiles, streamed, streamed, 1, **more)
-    launch("query_gradient", by_queries, kept, streamed, 2)
-    launch("key_gradients", lambda _, k: groups * ceil_div(problem.keys, k), streamed, kept, 2)
+    launch("query_gradient", by_queries, kept, streamed, kept // streamed)
+    launch("key_gradients", lambda _, k: groups * ceil_div(problem.keys, k), streamed, kept, kept // streamed)
 
 
 _FLASH = variant(

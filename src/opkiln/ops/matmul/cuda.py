@@ -91,7 +91,15 @@ def _skinny_suits(call: Call) -> bool:
 
 VARIANTS = (
     Variant("skinny", _skinny, few_rows, _skinny_suits),
-    Variant("hopper", hopper.plan, needs=hopper.needs, dtypes=_NARROW, min_arch=90, max_arch=90),
+    Variant(
+        "hopper",
+        hopper.plan,
+        needs=hopper.needs,
+        dtypes=_NARROW,
+        min_arch=90,
+        max_arch=90,
+        space=hopper.SPACE,
+    ),
     Variant(
         "split",
         hopper.plan_split,

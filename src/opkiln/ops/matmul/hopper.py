@@ -32,10 +32,15 @@ _STEP_TIMES = {(2, 256): 0.65, (2, 192): 0.49, (2, 128): 0.345, (1, 128): 0.18, 
 _SPLIT_STEP_TIME = 2.1
 _L2_SQUARES_PER_MICROSECOND = 1300
 _MOST_SPLITS = 16
+SPACE = {"groups": (1, 2), "width": (64, 128, 192, 256), "cluster": (1, 2), "splits": (1, 2, 4, 8)}
 
 
 def needs(call: Call) -> str | None:
     product = Product.of(call)
+    if call.tuned and (
+        set(call.tuned) != set(SPACE) or Tiling(**call.tuned) not in _choices(product)
+    ):
+        return "one of the tiles in _STEP_TIMES, clusters only of wide ones, and 256 terms a split"
     return (
         None if product.sizes[2] and max(product.sizes) < 2**31 - 1024 else "sizes from 1 to 2^31"
     )
@@ -59,13 +64,17 @@ def _splits(product: Product) -> range:
     return range(1, max(1, min(_MOST_SPLITS, product.sizes[2] // (4 * _SQUARE))) + 1)
 
 
-def _tiling(product: Product, processors: int) -> Tiling:
-    choices = (
+def _choices(product: Product) -> list[Tiling]:
+    return [
         Tiling(groups, width, cluster, splits)
         for groups, width in _STEP_TIMES
         for cluster in ((2, 1) if groups == 2 and width % 128 == 0 else (1,))
         for splits in _splits(product)
-    )
+    ]
+
+
+def _tiling(product: Product, processors: int) -> Tiling:
+    choices = _choices(product)
     return min(choices, key=lambda t: _estimate(product, processors, t, _STEP_TIMES[t[:2]]))
 
 
@@ -85,7 +94,7 @@ def plan(call: Call) -> Work:
     staging = Staging(call)
     staging.align_operands()
     product, processors = staging.product, call.target.processors
-    tiling = _tiling(product, processors)
+    tiling = Tiling(**call.tuned) if call.tuned else _tiling(product, processors)
     groups, width, cluster, _ = tiling
     layouts = product.a.runs_along_inner, product.b.runs_along_inner
     by_tma = is_aligned(product.c, along_inner=True)

@@ -66,11 +66,12 @@ def _block(call: Call) -> Work:
     vectors = _Vectors.of(rows)
     # Half of the most keeps the processor full of warps. float64 gains more from fewer merges.
     wanted = vectors.most_held if rows.itemsize == 8 else vectors.most_held // 2
+    wanted = min(call.tuned.get("held", wanted), vectors.most_held)
     lanes = min(1024, power_of_two_from(ceil_div(vectors.in_row, wanted)))
     # Enough lanes to cover whole sectors together, and to take a ragged row's ends.
     lanes = max(lanes, min(8, power_of_two_from(vectors.in_row + 1) // 2))
     lanes = max(lanes, 2 * vectors.width * vectors.ragged)
-    threads = max(lanes, _SMALLEST_BLOCK)
+    threads = max(lanes, call.tuned.get("threads", _SMALLEST_BLOCK))
     parameters = (threads, lanes, vectors.width, vectors.held(lanes), vectors.ragged)
     grid = (ceil_div(rows.space.count, threads // lanes), 1)
     return Work((_launch("block.cu", "softmax_block", parameters, rows, grid, threads),))
@@ -159,7 +160,12 @@ _TUNED = (
         suits=_cluster_suits,
         min_arch=90,
     ),
-    Variant("block", _block, needs=_row_fits(lambda call: 1024)),
+    Variant(
+        "block",
+        _block,
+        space={"held": (1, 2, 4, 8), "threads": (64, 128, 256, 512)},
+        needs=_row_fits(lambda call: 1024),
+    ),
     Variant("split", _split),
 )
 FORWARD = (
