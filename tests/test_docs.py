@@ -9,8 +9,11 @@ import opkiln as ok
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/operators.md", "docs/bang.md"])
-def test_the_snippets_run(page):
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/operators.md", "docs/bang.md", "docs/writing-operators.md"]
+)
+def test_the_snippets_run(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets
     for snippet in snippets:

@@ -2,14 +2,17 @@
 
 Every operator takes three keywords:
 
-- `backend`: "cuda" or "cpu". By default it follows the tensors' device. "cuda" with CPU tensors
-  runs in the simulator.
+- `backend`: "cuda", "triton", "bang" or "cpu". By default it follows the tensors' device. One of
+  the first three with CPU tensors runs in its simulator.
 - `variant`: a kernel's name, as `kernels()` lists them. By default a rule picks the fastest.
 - `out`: a tensor of the result's shape and dtype to write to. It is refused when a gradient is
   needed.
 
 The names in `__all__` are the public interface; the subpackages are private.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import kernels
@@ -31,6 +34,20 @@ from opkiln.ops.softmax import softmax
 from opkiln.ops.trace import trace
 from opkiln.ops.transpose import transpose
 
+if TYPE_CHECKING:
+    from opkiln.workbench.comparison import bench
+    from opkiln.workbench.loading import load
+
+# These bring much of the workbench with them, so they are imported when they are first used.
+_LATER = {"bench": "opkiln.workbench.comparison", "load": "opkiln.workbench.loading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LATER:
+        raise AttributeError(f"module 'opkiln' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LATER[name]), name)
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -38,6 +55,7 @@ __all__ = [
     "add",
     "amax",
     "attention",
+    "bench",
     "clip",
     "copy",
     "correlate",
@@ -49,6 +67,7 @@ __all__ = [
     "kernels",
     "leaky_relu",
     "linear",
+    "load",
     "matmul",
     "max_pool2d",
     "relu",

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from opkiln.cli.authoring import export, new
 from opkiln.cli.bench import bench
 from opkiln.cli.cache import cache, warm
 from opkiln.cli.check import check
@@ -13,7 +14,8 @@ from opkiln.cli.judge import judge, problems
 from opkiln.cli.listing import list_kernels
 from opkiln.cli.run import install_cncc, run
 from opkiln.cli.tune import tune
-from opkiln.core.errors import OpkilnError
+from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.workbench.worker import Stopped
 
 app = typer.Typer(
     help="Check and time tensor operators. Exit status: 0 fine, 1 a kernel failed, 2 bad usage.",
@@ -33,12 +35,20 @@ app.command()(judge)
 app.command()(problems)
 app.command()(explain)
 app.command()(run)
+app.command()(new)
+app.command()(export)
 app.command("cncc")(install_cncc)
 
 
 def main() -> None:
     try:
         app(prog_name="opkiln")
+    except Stopped as error:
+        print(
+            f"opkiln: your code was stopped: {error}\n{error.ending.stderr[-2000:]}",
+            file=sys.stderr,
+        )
+        sys.exit(1)
     except OpkilnError as error:
         print(f"opkiln: {error}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, CompileError) else 2)

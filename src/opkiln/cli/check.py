@@ -1,28 +1,32 @@
 """`opkiln check`."""
 
-from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
+import torch
 import typer
 from rich.text import Text
 
 from opkiln.cli.common import (
     Backends,
     Dtypes,
+    Guests,
     Json,
     Ops,
     Sim,
+    Timeout,
     console,
+    one_operator,
     print_json,
     table,
     with_progress,
 )
-from opkiln.core.dtypes import dtype_name, dtype_names
+from opkiln.core.dtypes import dtype_names
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench import check as checking
 from opkiln.workbench import selection
-from opkiln.workbench.check import Subject, Verdict
+from opkiln.workbench.guests import jobs
+from opkiln.workbench.worker import Worker
 
 _FAILURES_SHOWN = 20
 _SIMULATED = {
@@ -35,79 +39,74 @@ _SIMULATED = {
 def check(
     ops: Ops = None,
     backends: Backends = None,
+    guests: Guests = None,
     dtypes: Dtypes = None,
     sim: Sim = False,
+    timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Check every variant against the float64 reference, forward and backward."""
-    operators = selection.operators_named(ops or [])
+    """Check every variant, or your own, against the float64 reference, forward and backward."""
     wanted = [selection.dtype_named(name) for name in dtypes or []]
-    subjects = [
-        subject
-        for backend in selection.backends_named(backends or ["cuda"] * sim)
-        for subject in checking.subjects(
-            operators, backend, selection.device_for(backend, sim), wanted
-        )
-    ]
-    if not subjects:
-        raise OpkilnError(f"nothing to check: no such operator takes {dtype_names(wanted)}")
-    steps = zip(with_progress(subjects, _label), checking.check(subjects), strict=True)
-    verdicts = [verdict for _, verdict in steps]
-    failed = any(verdict.failures for verdict in verdicts)
-    if as_json:
-        print_json(ok=not failed, results=list(map(_record, verdicts)))
-    else:
-        _print(verdicts)
+    records = []
+    for what in guests or []:
+        with Worker() as worker:
+            records += worker.ask(timeout, jobs.checked, one_operator(ops), what, wanted, sim)
+    if backends or not guests:
+        records += _check_ours(ops or [], backends or ["cuda"] * sim, wanted, sim)
+    failed = any(record["failures"] for record in records)
+    print_json(ok=not failed, results=records) if as_json else _print(records)
     raise typer.Exit(int(failed))
 
 
-def _label(subject: Subject) -> str:
-    variant = subject.variant or "default"
-    return f"{subject.op.name} {subject.backend} {variant} {dtype_name(subject.dtype)}"
+def _check_ours(
+    ops: list[str], backends: list[str], dtypes: list[torch.dtype], sim: bool
+) -> list[dict[str, Any]]:
+    operators = selection.operators_named(ops)
+    subjects = [
+        subject
+        for backend in selection.backends_named(backends)
+        for subject in checking.subjects(
+            operators, backend, selection.device_for(backend, sim), dtypes
+        )
+    ]
+    if not subjects:
+        raise OpkilnError(
+            f"nothing to check: no such operator takes {dtype_names(dtypes) or 'that backend'}"
+        )
+    shown = with_progress(subjects, lambda s: f"{s.op.name} {s.backend} {s.variant or 'default'}")
+    return [verdict.record() for _, verdict in zip(shown, checking.check(subjects), strict=True)]
 
 
-def _record(verdict: Verdict) -> dict[str, Any]:
-    subject = verdict.subject
-    return {
-        "op": subject.op.base,
-        "overload": subject.op.overload,
-        "backend": subject.backend,
-        "variant": subject.variant or "default",
-        "dtype": dtype_name(subject.dtype),
-        "device": str(subject.device),
-        "simulated": subject.simulated,
-        "passed": verdict.passed,
-        "skipped": verdict.skipped,
-        "failures": list(map(asdict, verdict.failures)),
-    }
+def _kernel(record: dict[str, Any]) -> tuple[str, str, str]:
+    name = f"{record['op']}.{record['overload']}".removesuffix(".default")
+    return name, record["backend"], record["variant"]
 
 
-def _print(verdicts: list[Verdict]) -> None:
+def _print(records: list[dict[str, Any]]) -> None:
     counts = ("dtypes", "passed", "skipped", "failed")
     report = table("operator", "backend", "variant", *counts, "result", numeric=counts)
     notes = []
-    for (name, backend, variant), grouped in groupby(
-        verdicts, lambda v: (v.subject.op.name, v.subject.backend, v.subject.variant)
-    ):
+    for kernel, grouped in groupby(records, _kernel):
         group = list(grouped)
-        passed, skipped = sum(v.passed for v in group), sum(v.skipped for v in group)
-        failed = sum(len(v.failures) for v in group)
+        passed, skipped = sum(r["passed"] for r in group), sum(r["skipped"] for r in group)
+        failed = sum(len(r["failures"]) for r in group)
         result = Text("FAILED", "bold red") if failed else Text("ok", "green")
-        if skipped:
-            notes.append(f"skipped, for example: {next(v.skip_reason for v in group if v.skipped)}")
-        numbers = map(str, (len(group), passed, skipped, failed))
-        report.add_row(name, backend, variant or "default", *numbers, result)
+        notes += [f"skipped, for example: {r['skip_reason']}" for r in group if r["skipped"]][:1]
+        report.add_row(*kernel, *map(str, (len(group), passed, skipped, failed)), result)
     failures = [
-        f"{_label(verdict.subject)}, {failure.case}, {failure.direction}: {failure.message}"
-        for verdict in verdicts
-        for failure in verdict.failures
+        f"{' '.join(_kernel(r))} {r['dtype']}, {f['case']}, {f['direction']}: {f['message']}"
+        for r in records
+        for f in r["failures"]
     ]
-    simulated = (verdict.subject.backend for verdict in verdicts if verdict.subject.simulated)
-    notes += [_SIMULATED[backend] for backend in dict.fromkeys(simulated)]
+    notes += dict.fromkeys(_SIMULATED[r["backend"]] for r in records if r["simulated"])
+    if any(record["backend"] == "phi" for record in records):
+        notes.append(
+            "Only the CPU kernels ran. Those in gpu/ are built only against a GPU build of Paddle."
+        )
     out = console()
     out.print(report)
     for line in notes + failures[:_FAILURES_SHOWN]:
         out.print(line, soft_wrap=True)
     if len(failures) > _FAILURES_SHOWN:
         out.print(f"... and {len(failures) - _FAILURES_SHOWN} more, which --json lists")
-    out.print(f"{sum(v.passed for v in verdicts)} cases passed, {len(failures)} failed")
+    out.print(f"{sum(r['passed'] for r in records)} cases passed, {len(failures)} failed")

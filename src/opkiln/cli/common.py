@@ -3,20 +3,20 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
-from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
-from rich.table import Table
 
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.bang.build import arch_named
 from opkiln.sim.staging import Program, definitions, read_source
+from opkiln.workbench.printing import console, table
 
+__all__ = ["console", "table"]
 T = TypeVar("T")
 
 Ops = Annotated[
@@ -45,6 +45,14 @@ IncludeDirs = Annotated[
 ]
 Arch = Annotated[
     str | None, typer.Option(metavar="mtp_592|mtp_372", help="The MLU, for a .mlu file.")
+]
+Guests = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--with",
+        metavar="FILE[:FUNCTION]",
+        help="Your own version of the operator; repeatable. Commas join an extension's files.",
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -94,20 +102,10 @@ def program_of(
     return Program(file, definitions(defines or []), include_dirs or [], chosen)
 
 
-def console() -> Console:
-    """Text is printed as it is, never read as markup. In a file or a pipe, rows stay whole."""
-    width = None if sys.stdout.isatty() else 200
-    return Console(markup=False, highlight=False, emoji=False, width=width)
-
-
-def table(*headings: str, numeric: Iterable[str] = (), title: str | None = None) -> Table:
-    result = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in headings:
-        is_number = heading in numeric
-        result.add_column(
-            heading, justify="right" if is_number else "left", no_wrap=is_number, overflow="fold"
-        )
-    return result
+def one_operator(ops: list[str] | None) -> str:
+    if len(ops or []) != 1:
+        raise OpkilnError("--with needs one operator, as in: opkiln check add --with add.cu")
+    return (ops or [])[0]
 
 
 def print_json(**fields: Any) -> None:

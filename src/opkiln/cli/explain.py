@@ -1,6 +1,6 @@
 """`opkiln explain`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +9,7 @@ import typer
 from opkiln.cli.common import (
     Arch,
     Defines,
+    Guests,
     IncludeDirs,
     Json,
     Sim,
@@ -20,11 +21,15 @@ from opkiln.cli.common import (
 )
 from opkiln.cli.counters import place
 from opkiln.core.errors import OpkilnError
+from opkiln.sim.report import Report
+from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench import bench, selection
 from opkiln.workbench.explain import subjects
 from opkiln.workbench.explain.advice import Advice, Explanation
+from opkiln.workbench.guests import jobs
 from opkiln.workbench.judge import problems
 from opkiln.workbench.run import Settings
+from opkiln.workbench.worker import Worker
 
 
 def explain(
@@ -39,6 +44,7 @@ def explain(
     backend: Annotated[str, typer.Option(metavar="cuda|bang", help="Of the operator.")] = "cuda",
     shape: Annotated[str | None, typer.Option(help="The operator's input.")] = None,
     dtype: Annotated[str | None, typer.Option(help="Such as float32 or bf16.")] = None,
+    guests: Guests = None,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
     arch: Arch = None,
@@ -47,7 +53,9 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say why a kernel is wrong or slow, by source line."""
-    if Path(name).suffix:
+    if guests:
+        explanation = _explain_guest(name, guests, shape, timeout)
+    elif Path(name).suffix:
         program = program_of(Path(name), defines, include_dirs, arch)
         explanation = subjects.explain_program(program, Settings(rest or (), timeout))
     elif rest:
@@ -58,13 +66,21 @@ def explain(
     else:
         explanation = _explain_operator(name, backend, variant, shape, dtype, sim)
     if as_json:
-        record = asdict(explanation)
-        report = record.pop("report")
-        counters = [*report["traffic"], *report["lines"]]
+        record, report = asdict(replace(explanation, report=Report())), explanation.report
+        del record["report"]
+        counters = [*map(asdict, report.traffic), *map(asdict, report.lines)]
         print_json(ok=not explanation.problem, **record, counters=counters)
     else:
         _print(explanation)
     raise typer.Exit(int(bool(explanation.problem)))
+
+
+def _explain_guest(name: str, guests: list[str], shape: str | None, seconds: float) -> Explanation:
+    if len(guests) > 1:
+        raise OpkilnError("explain takes one --with")
+    shapes = [selection.shape_named(shape)] if shape else []
+    with scratch_folder() as folder, Worker({"OPKILN_SIM_JOURNAL": str(folder / "log")}) as worker:
+        return worker.ask(seconds, jobs.explained, name, guests[0], shapes, folder / "log")
 
 
 def _explain_operator(

@@ -1,6 +1,8 @@
 """The registry: (operator, backend, layout, dtype) to variants, best first."""
 
+import functools
 import importlib
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -115,12 +117,27 @@ def _read(*backends: str) -> None:
         _unread.pop(backend, None)
 
 
+@functools.cache
+def _read_packages() -> None:
+    """Import the installed packages that declare operators of their own."""
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="opkiln.operators"):
+        try:
+            entry.load()
+        except Exception as error:
+            warnings.warn(
+                f"opkiln cannot load the operators of {entry.value}: {error!r}", stacklevel=2
+            )
+
+
 def unregister(op: Operator) -> None:
     del _variants[op]
 
 
 def operators(base: str | None = None) -> list[Operator]:
     """Every operator, or the overloads of the one named `base`."""
+    _read_packages()
     found = [op for op in _variants if base in (None, op.base)]
     if not found:
         raise unknown_name("operator", base, sorted(op.base for op in _variants))

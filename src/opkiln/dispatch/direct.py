@@ -194,6 +194,11 @@ def _bind(
     return ready_without_loops
 
 
+def allocate(info: TensorInfo, device: torch.device) -> torch.Tensor:
+    """An output for a kernel that has no plan, from wherever a plan would get it."""
+    return (_allocator_override or allocate_on)(device)(info.shape, info.strides, info.dtype)
+
+
 def forget_plans() -> None:
     """Call this when something changes what a call would plan."""
     _plans.clear()

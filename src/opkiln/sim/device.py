@@ -24,6 +24,7 @@ class Allocation(NamedTuple):
 class Device:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._lent: list[int] = []
         self._lock = lock = threading.RLock()
         # A fork waits for the running launch, so that the child finds the device in one piece.
         os.register_at_fork(
@@ -60,15 +61,20 @@ class Device:
     ) -> Iterator[None]:
         """Hold the device for some launches. When checking, they may touch only `allocations`."""
         with self._lock:
-            native, lent = self._native, merged(allocations)
-            native.oksim_set_options(check, count, seed)
+            self._native.oksim_set_options(check, count, seed)
             try:
-                for address, nbytes, name, initialized in lent:
-                    native.oksim_lend(address, nbytes, name.encode(), initialized)
+                for allocation in merged(allocations):
+                    self.lend(allocation)
                 yield
             finally:
-                for allocation in lent:
-                    native.oksim_take_back(allocation.address)
+                while self._lent:
+                    self._native.oksim_take_back(self._lent.pop())
+
+    def lend(self, allocation: Allocation) -> None:
+        """One more, until the session ends."""
+        address, nbytes, name, initialized = allocation
+        self._native.oksim_lend(address, nbytes, name.encode(), initialized)
+        self._lent.append(address)
 
     def fill(self, address: int, byte: int, nbytes: int) -> None:
         """Call it inside `session`."""

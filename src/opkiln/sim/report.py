@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,6 +98,7 @@ class Report:
     kernels: tuple[KernelCost, ...] = ()  # these two of BANG C
     lines: tuple[LineCost, ...] = ()
     sites: tuple[Site, ...] = ()
+    image: bytes = field(default=b"", repr=False, compare=False)  # what ran, if its lines were read
     measured_us: float | None = None  # by CNRT's notifiers, where a plan ran through it
 
     @property
@@ -108,7 +109,7 @@ class Report:
 def joined(reports: Sequence[Report]) -> Report:
     names = [each.name for each in fields(Report) if each.default == ()]
     rows: Any = {name: tuple(row for r in reports for row in getattr(r, name)) for name in names}
-    return Report(**rows)
+    return Report(**rows, image=reports[-1].image if reports else b"")
 
 
 class KernelFault(OpkilnError):
@@ -138,6 +139,7 @@ def read_report(text: str, image: bytes) -> Report:
             for kind, keys, mark in ((Traffic, 6, "space"), (LineCost, 3, "copies"))
             if mark in record
         ),
+        image,
     )
 
 

@@ -34,6 +34,8 @@ class Program:
     defines: Mapping[str, str] = field(default_factory=dict)  # they override the file's own
     include_dirs: Sequence[Path] = ()
     arch: int | None = None  # for BANG C, such as 372
+    companions: Sequence[Path] = ()  # more files, which are compiled as if they followed it
+    prefix: str = ""  # a header under this folder is also looked for without it
 
     @property
     def is_bang(self) -> bool:
@@ -109,12 +111,45 @@ def stage(
         return match[0] + "_OVERRIDDEN" * (match[1] in program.defines)
 
     def include(match: re.Match[str], includer: Path) -> str:
-        name = (match[1] or match[2]).replace("\\", "/")
-        for parent in ([includer.parent] if match[1] else []) + list(program.include_dirs):
-            if (parent / name).is_file():
-                return f'#include "{copy(parent / name).name}"'
-        replacement = substitute(name)
+        if header := _own_header(program, match, includer):
+            return f'#include "{copy(header).name}"'
+        replacement = substitute((match[1] or match[2]).replace("\\", "/"))
         return match[0] if replacement is None else replacement
 
     defines = "".join(f"#define {name} {value}\n" for name, value in program.defines.items())
-    return copy(program.path, f'#line 1 "<-D>"\n{defines}')
+    main = copy(program.path, f'#line 1 "<-D>"\n{defines}')
+    with main.open("a", encoding="utf-8") as file:
+        file.writelines(f'#include "{copy(each).name}"\n' for each in program.companions)
+    return main
+
+
+def _own_header(program: Program, include: re.Match[str], includer: Path) -> Path | None:
+    name = (include[1] or include[2]).replace("\\", "/")
+    folders = [includer.parent] * bool(include[1]) + list(program.include_dirs)
+    names = dict.fromkeys([name, name.removeprefix(program.prefix)])
+    return next((f / each for each in names for f in folders if (f / each).is_file()), None)
+
+
+def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
+    """One of the program's files as one text, with each of the user's headers in it once."""
+    seen: set[Path] = set()
+
+    def mark(number: int, path: Path) -> str:
+        return f"{line_directive(number, path.absolute())}\n" * marks_lines
+
+    def text_of(path: Path) -> str:
+        def expand(match: re.Match[str]) -> str:
+            if not (header := _own_header(program, match, path)):
+                return match[0]
+            return f"{text_of(header)}\n{mark(match.string.count(chr(10), 0, match.start()) + 1, path)}"
+
+        if path.resolve() in seen:
+            return ""
+        seen.add(path.resolve())
+        text = _DEFINE.sub(
+            lambda m: m[0] + "_OVERRIDDEN" * (m[1] in program.defines), read_source(path)
+        )
+        return mark(1, path) + _INCLUDE.sub(expand, text.replace("#pragma once", ""))
+
+    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines.items())
+    return f"{defines}{text_of(file)}\n"

@@ -32,7 +32,7 @@ from opkiln.dispatch.direct import allocating_with, infos
 from opkiln.dispatch.planning import make_plan, recording
 from opkiln.dispatch.routes import run
 from opkiln.sim.report import KernelFault, Report
-from opkiln.workbench import oracle, timing
+from opkiln.workbench import oracle, selection, timing
 from opkiln.workbench.accuracy import Expected
 from opkiln.workbench.check import first_mismatch, takes
 from opkiln.workbench.guards import Guards
@@ -111,7 +111,7 @@ def workloads(
     device = "bang" if backend == "bang" else HARDWARE[backend]
     chosen = [each for each in op.workloads if each.device == device]
     if backend == "bang":
-        chosen = chosen or [each for each in op.workloads if each.device == "cpu"]
+        chosen = chosen or [replace(w, device="bang") for w in op.workloads if w.device == "cpu"]
     if shapes:
         chosen = [replace(each, shape=shape) for each in chosen[:1] for shape in shapes]
     if dtypes:
@@ -121,13 +121,22 @@ def workloads(
     return [each for each in dict.fromkeys(chosen) if takes(op, backend, each.dtype)]
 
 
-def workloads_of(op: Operator, backends: Sequence[str], *choice: Any) -> dict[Workload, list[str]]:
-    """`workloads` for several backends of one device, each with those that take it."""
-    found: dict[Workload, list[str]] = {}
-    for backend in backends:
-        for workload in workloads(op, backend, *choice):
-            found.setdefault(workload, []).append(backend)
-    return found
+def work(
+    names: Sequence[str], backends: Sequence[str], *choice: Any
+) -> list[tuple[Operator, Workload, list[str], torch.device]]:
+    """The arguments of `bench` for each row. Backends that share a device share their rows."""
+    found: dict[tuple[Operator, Workload, torch.device], list[str]] = {}
+    for group in selection.by_hardware(backends):
+        for op in sorted(selection.operators_named(names), key=lambda op: op.name):
+            for backend in group:
+                for workload in workloads(op, backend, *choice):
+                    key = (op, workload, selection.hardware_for(backend))
+                    found.setdefault(key, []).append(backend)
+    if not found:
+        raise OpkilnError(
+            "nothing to time: see `opkiln list` for each operator's dtypes and gradient"
+        )
+    return [(op, workload, able, device) for (op, workload, device), able in found.items()]
 
 
 def bench(
@@ -141,7 +150,8 @@ def bench(
 ) -> Row:
     """`backends` share the device. "bang" stands alone, and is counted where others are timed."""
     dtype = dtype_name(workload.dtype)
-    row = Row(op.base, backends[0], workload.shape, dtype, workload.note, workload.backward, [])
+    kind = backends[0] if backends else device.type
+    row = Row(op.base, kind, workload.shape, dtype, workload.note, workload.backward, [])
     if shortage := _memory_shortage(workload, device):
         row.entries.append(Entry("opkiln", "", True, "skipped", shortage))
         return row
@@ -161,11 +171,11 @@ def bench(
 
     rivals = [r for each in backends for r in _ours(op, arguments, each, device, all_variants)]
     largest = max(e.value.numel() * e.dtype.itemsize for e in expected)
-    if backends[0] == "cpu" and largest >= HUGE_PAGES_FROM:
+    if backends == ["cpu"] and largest >= HUGE_PAGES_FROM:
         entry, function = rivals[0]
         rivals.insert(1, Rival(replace(entry, name="opkiln, small pages", default=False), function))
     rivals = [Rival(replace(entry), function) for entry, function in guests] + rivals
-    if backends[0] != "bang":
+    if kind != "bang":
         rivals += [Rival(Entry(name), each) for name, each in peers(op, device, compiled).items()]
     row.entries = [entry for entry, _ in rivals]
     with contextlib.redirect_stdout(sys.stderr):
@@ -175,8 +185,8 @@ def bench(
             if _verify(entry, functools.partial(job_of, function), expected)
         ]
     del expected
-    if backends[0] == "bang":
-        for entry, job in passed:
+    if kind == "bang":
+        for entry, job in (each for each in passed if each[0].backend == "bang"):
             _count(entry, job, row.bytes, runtime_for("bang", device).target)
     elif passed := [(entry, job) for entry, job in passed if not entry.simulated]:
         row.limit_us = max(limits(op, workload.dtype, row.bytes, row.flops, device)) * 1e6
@@ -191,7 +201,7 @@ def _ours(
     tensors, scalars, options = op.signature.split(arguments)
     target = runtime_for(backend, device).target
     default = make_plan(op, target, infos(tensors), scalars, options).variant
-    function = op.public or getattr(opkiln, op.base, None) or functools.partial(_called, op)
+    function = op.public or getattr(opkiln, op.base, functools.partial(_called, op))
     usual = function if backend == device.type else functools.partial(function, backend=backend)
     names = dict.fromkeys(variant.name for variant in registry.variants(op, backend))
     others = [name for name in names if all_variants and name != default]
@@ -240,7 +250,7 @@ def _count(entry: Entry, job: timing.Job, least_bytes: int, target: Target) -> N
 
 def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Expected]) -> bool:
     """Fill in the entry's status. A peer that raises is recorded; it must not end the run."""
-    is_peer, guards = entry.variant is None, Guards()
+    guards = Guards()
     try:
         with allocating_with(guards.allocator), recording() as planned:
             start = time.perf_counter()
@@ -251,7 +261,9 @@ def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Exp
         plans = [each.plan for each in planned]
         entry.tuned = next((dict(plan.tuned) for plan in plans if plan.tuned), None)
         entry.kernel_lines = entry.kernel_lines or _lines_of(plans)
-        if problem := guards.damage() or first_mismatch(got, expected, stepwise=is_peer):
+        if problem := guards.damage() or first_mismatch(
+            got, expected, stepwise=entry.name != "opkiln"
+        ):
             entry.status, entry.message = "wrong", problem
     except NoKernelError as error:
         entry.status, entry.message = "skipped", str(error)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
+from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import CompileError, NoKernelError
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
@@ -21,8 +22,9 @@ from opkiln.dispatch.direct import allocating_with
 from opkiln.dispatch.routes import call, run
 from opkiln.sim.report import KernelFault
 from opkiln.workbench import oracle
-from opkiln.workbench.accuracy import Expected, mismatch, same_bits, worse_than_pytorch
+from opkiln.workbench.accuracy import Expected, is_inexact, mismatch, same_bits, worse_than_pytorch
 from opkiln.workbench.guards import Guards
+from opkiln.workbench.guests.guest import Guest
 
 _MOST_WORKERS = 8
 
@@ -34,12 +36,17 @@ class Subject:
     variant: str | None  # None: whichever the rules pick, which must also meet the second bar
     dtype: torch.dtype
     device: torch.device
+    guest: Guest | None = None  # a user's function, which then stands for the variant
 
     def __call__(self, *arguments: Any) -> Any:
+        if self.guest:
+            return self.guest.function(*arguments)
         return run(self.op, arguments, self.backend, self.variant)
 
     @property
     def simulated(self) -> bool:
+        if self.guest:
+            return self.guest.simulated
         return not isinstance(runtime_for(self.backend, self.device).target, Hardware)
 
     @property
@@ -62,6 +69,22 @@ class Verdict:
     skipped: int  # cases that the variant does not cover
     failures: tuple[Failure, ...]
     skip_reason: str = ""
+
+    def record(self) -> dict[str, Any]:
+        subject = self.subject
+        return {
+            "op": subject.op.base,
+            "overload": subject.op.overload,
+            "backend": subject.backend,
+            "variant": subject.variant or "default",
+            "dtype": dtype_name(subject.dtype),
+            "device": str(subject.device),
+            "simulated": subject.simulated,
+            "passed": self.passed,
+            "skipped": self.skipped,
+            "skip_reason": self.skip_reason,
+            "failures": list(map(asdict, self.failures)),
+        }
 
 
 def subjects(
@@ -97,6 +120,8 @@ def _check_subject(subject: Subject, guards: Guards) -> Verdict:
     assert subject.op.cases is not None
     passed, skipped, reason, failures = 0, 0, "", []
     for case in subject.op.cases(Samples.seeded(subject.dtype)):
+        if subject.guest and subject.guest.small_integers and not is_inexact(subject.dtype):
+            case = case._replace(arguments=oracle.map_tensors(subject.op, case.arguments, _small))
         try:
             # The guards belong to this thread, so the backward pass must stay on it.
             with torch.autograd.set_multithreading_enabled(False), checking():
@@ -113,6 +138,10 @@ def _check_subject(subject: Subject, guards: Guards) -> Verdict:
             failures.append(failure)
         passed += failure is None
     return Verdict(subject, passed, skipped, tuple(failures), reason)
+
+
+def _small(x: Tensor) -> Tensor:
+    return x if x.dtype == torch.bool or x.itemsize == 1 else x % 100
 
 
 def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
@@ -149,12 +178,14 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
     tensors, scalars, options = op.signature.split(fresh(writable=True))
     x = tensors[0]
     fits = (x.shape, x.dtype) == (outputs[0].value.shape, outputs[0].dtype)
-    if op.in_place and fits and x.is_contiguous():
+    if op.in_place and fits and not subject.guest and x.is_contiguous():
         call(op, tensors, scalars, options, subject.backend, subject.variant, x)
         if problem := guards.damage() or mismatch(x, outputs[0]):
             return Failure(case.label, "forward", f"in place, {problem}")
 
-    if oracle.is_differentiable(op, case.arguments):
+    if oracle.is_differentiable(op, case.arguments) and (
+        not subject.guest or subject.guest.has_gradient
+    ):
         grads = oracle.incoming_gradients(outputs)
         gradients = oracle.expected_gradients(op, fresh(), grads)
         guarded = [guards.copy_of(grad, subject.device) for grad in grads]

@@ -34,6 +34,7 @@ def enter_interpreter() -> None:
     if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
         raise OpkilnError("Triton's interpreter must be entered before Triton is imported")
     os.environ["TRITON_INTERPRET"] = "1"
-    from opkiln.backends.triton.child import corrections
+    if "opkiln.backends.triton.child.corrections" not in sys.modules:
+        from opkiln.backends.triton.child import corrections
 
-    corrections.install()
+        corrections.install()

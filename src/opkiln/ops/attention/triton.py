@@ -60,7 +60,13 @@ def _plan(steps: Steps) -> None:
 
     if not notes:
         is_plain = room == 4 and problem.scoring == "Raw"
-        return launch("forward", by_queries, kept, kept if is_plain else streamed, 2 + is_plain - (kept == streamed))
+        return launch(
+            "forward",
+            by_queries,
+            kept,
+            kept if is_plain else streamed,
+            2 + is_plain - (kept == streamed),
+        )
     launch("note_means", by_queries, streamed, streamed, 1)
     if dmask := problem.views.get("dmask"):
         sums = [stride == 0 for stride in dmask.info.strides[-2:]]
@@ -70,7 +76,13 @@ def _plan(steps: Steps) -> None:
         tiles = lambda q, k: groups * ceil_div(rows, q) * ceil_div(columns, k)  # noqa: E731
         return launch("mask_gradient", tiles, streamed, streamed, 1, **more)
     launch("query_gradient", by_queries, kept, streamed, kept // streamed)
-    launch("key_gradients", lambda _, k: groups * ceil_div(problem.keys, k), streamed, kept, kept // streamed)
+    launch(
+        "key_gradients",
+        lambda _, k: groups * ceil_div(problem.keys, k),
+        streamed,
+        kept,
+        kept // streamed,
+    )
 
 
 _FLASH = variant(

@@ -26,6 +26,7 @@ _SAME_AS = {
     r"cuda(_runtime_api|_profiler_api|_device_runtime_api)?\.h|(vector|builtin|driver)_types\.h"
     r"|(device|vector|math|device_atomic)_functions\.h"
     r"|device_launch_parameters\.h": "cuda_runtime.h",
+    r"torch/\w+\.h|(ATen|c10|pybind11)/.*": "torch/extension.h",
     r"cooperative_groups/(reduce|scan)\.h": "cooperative_groups.h",
 }
 _LIBRARIES = {
@@ -112,5 +113,8 @@ def _explained(log: str, program: Program) -> str:
     if re.search(r"undefined (reference to .|symbol: )main\b", log):
         return f"{program.path}: error: there is no main(), so there is nothing to run"
     if names := sorted({first or second for first, second in _MISSING_NAME.findall(log)}):
-        return f"{log}\nnote: if CUDA has {', '.join(names)}, the simulator does not provide it"
+        return (
+            f"{log}\nnote: nothing defines {', '.join(names)}. If it is a helper, define it or include "
+            "its header; if CUDA has it, the simulator does not provide it"
+        )
     return log

@@ -71,7 +71,8 @@ class _Session:
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
         if not self.solution.on_gpu:
-            python.pretend_cuda()
+            self._for_good = python.cuda_on_cpu()
+            self._for_good.__enter__()
         if self.solution.language == "triton":
             if not self.solution.on_gpu:
                 python.interpret_triton(MARGIN)

@@ -1,7 +1,6 @@
 """A user's file as a solution of a problem: its language, its `solve`, and its build."""
 
 import ast
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import torch
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.judge.problem import Problem
-from opkiln.workbench.loading import library
+from opkiln.workbench.loading import library, python
 from opkiln.workbench.loading.signatures import Function, Parameter, Source, functions_of
 from opkiln.workbench.run import why_not_hardware
 
@@ -33,7 +32,7 @@ class Solution:
         text, suffix = read_source(path), path.suffix.lower()
         if suffix not in SUFFIXES.values():
             raise OpkilnError(f"cannot judge {path}: a solution's name ends in .cu, .py or .mlu")
-        language = {".cu": "cuda", ".mlu": "bang"}.get(suffix) or python_language(text)
+        language = {".cu": "cuda", ".mlu": "bang"}.get(suffix) or python.language_of(text)
         if language not in problem.languages:
             raise OpkilnError(f"{problem.name} is solved in PyTorch only, and {path} is {language}")
         on_gpu = not simulate and language != "bang" and torch.cuda.is_available()
@@ -61,10 +60,6 @@ class Solution:
         if not self.on_gpu:
             library.dialect_of(self.program).runtime.image()  # so that the child's time is its own
         return replace(self, solve=solve, image=image)
-
-
-def python_language(text: str) -> str:
-    return "triton" if re.search(r"^\s*@(triton\.)?jit\b", text, re.MULTILINE) else "pytorch"
 
 
 def python_parameters(problem: Problem) -> list[str]:

@@ -6,7 +6,7 @@ So the function itself may have any linkage, and lie in any namespace.
 
 import ctypes
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -133,20 +133,28 @@ def _result(function: Function) -> Any:
     return dtype and (ctypes.c_double if dtype.is_floating_point else ctypes.c_longlong)
 
 
+def load_checked(
+    program: Program, image: bytes, load: Callable[[bytes], ctypes.CDLL]
+) -> ctypes.CDLL:
+    try:
+        return load(image)
+    except OpkilnError as error:
+        if not (missing := re.search(r"undefined symbol: (\w+)", str(error))):
+            raise
+        raise CompileError(
+            f"{program.path}: error: {plain_name(missing[1])} is declared and used, but defined "
+            "nowhere with those parameters; define it, or give the file that does"
+        ) from None
+
+
 class Library:
     """What `build` gave, loaded into this process."""
 
     def __init__(self, program: Program, image: bytes, simulated: bool) -> None:
         self._image, self._simulator = image, dialect_of(program).simulator
-        try:
-            self._library = (self._simulator.load if simulated else load_library)(image)
-        except OpkilnError as error:
-            if not (missing := re.search(r"undefined symbol: (\w+)", str(error))):
-                raise
-            raise CompileError(
-                f"{program.path}: error: {plain_name(missing[1])} is declared and used, but "
-                "defined nowhere; define it in this file or in a header that it includes"
-            ) from None
+        self._library = load_checked(
+            program, image, self._simulator.load if simulated else load_library
+        )
         # The runtime's complaint about the calls so far, which it then forgets; or None.
         self.last_error = self._library.opkiln_last_error
         self.last_error.restype = ctypes.c_char_p

@@ -2,13 +2,16 @@
 
 import contextlib
 import linecache
+import re
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy
 import torch
 from torch.overrides import TorchFunctionMode
 
@@ -67,15 +70,32 @@ def _on_cpu(value: Any) -> Any:
     return "cpu" if is_device and str(value).startswith("cuda") else value
 
 
-def pretend_cuda() -> None:
-    """For the rest of this process, `device="cuda"` and its kin mean the CPU."""
-    nothing: Any = lambda *_, **__: None  # noqa: E731
-    torch.cuda._lazy_init = torch.cuda.synchronize = torch.cuda.empty_cache = nothing
-    torch.cuda.device = lambda *_: contextlib.nullcontext()  # type: ignore[assignment,misc]
-    _CudaIsTheCpu().__enter__()
+@contextlib.contextmanager
+def cuda_on_cpu() -> Iterator[None]:
+    """Meanwhile, `device="cuda"` and its kin mean the CPU."""
+    nothing = dict.fromkeys(("_lazy_init", "synchronize", "empty_cache"), lambda *_, **__: None)
+    with mock.patch.multiple(torch.cuda, device=contextlib.nullcontext, **nothing), _CudaIsTheCpu():
+        yield
 
 
-def interpret_triton(reach: int) -> None:
+@contextlib.contextmanager
+def checked_against(arguments: Sequence[Any]) -> Iterator[None]:
+    """Meanwhile, an interpreted access that runs just past one of these tensors raises."""
+    corrections: Any = sys.modules.get("opkiln.backends.triton.child.corrections")
+    if corrections:
+        tensors = ((i, x) for i, x in enumerate(arguments) if isinstance(x, torch.Tensor))
+        corrections.buffers[:] = [
+            (x.data_ptr(), x.nbytes, f"argument {i}", True) for i, x in tensors
+        ]
+    with numpy.errstate(all="ignore"):
+        yield
+
+
+def language_of(text: str) -> str:
+    return "triton" if re.search(r"^\s*@(triton\.)?jit\b", text, re.MULTILINE) else "pytorch"
+
+
+def interpret_triton(reach: int = 1) -> None:
     """For the rest of this process. `reach` is how far from a buffer an access is an overrun."""
     from opkiln.backends.triton import enter_interpreter
 

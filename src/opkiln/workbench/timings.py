@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
-from opkiln.cli.common import console, table
+from rich.table import Table
+
 from opkiln.workbench.bench import Entry, Row
+from opkiln.workbench.printing import console, table
 
 # A column is shown if any entry has a value for it.
 _COLUMNS: dict[str, Callable[[Entry], object]] = {
@@ -42,7 +44,16 @@ def entry_name(entry: Entry, with_backend: bool = True) -> str:
     return " ".join(filter(None, [*words, "(tuned)" * bool(entry.tuned), "*" * entry.default]))
 
 
-def print_rows(rows: list[Row], device: str) -> None:
+def rendered(rows: list[Row], device: str) -> str:
+    out = console()
+    with out.capture() as captured:
+        report, lines = _table(rows, device)
+        out.print(report)
+        out.print("\n".join(lines), soft_wrap=True, end="")
+    return captured.get()
+
+
+def _table(rows: list[Row], device: str) -> tuple[Table, list[str]]:
     entries = [entry for row in rows for entry in row.entries]
     compares = len({entry.backend for entry in entries} - {None}) > 1
     shown = [name for name, cell in _COLUMNS.items() if any(map(cell, entries))] or ["us"]
@@ -75,5 +86,4 @@ def print_rows(rows: list[Row], device: str) -> None:
         legend.append("small pages: the same kernel, without the huge pages opkiln asks for.")
     if any(entry.simulated and not entry.estimated_us for entry in entries):
         legend.append("right: with no GPU it ran in a simulator, which is never timed.")
-    console().print(report)
-    console().print("\n".join(legend + notes), soft_wrap=True)
+    return report, legend + notes

@@ -1,0 +1,161 @@
+"""`ok.load`, `--with` and `ok.bench`."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import opkiln_command, random
+
+import opkiln as ok
+
+OWN = Path(__file__).with_name("kernels") / "own.cu"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+EXTENSION = EXAMPLES / "own" / "add.cu", EXAMPLES / "own" / "bind.cpp"
+JOINED = f"{EXTENSION[0]},{EXTENSION[1]}:add_cuda"
+
+
+def test_host_functions_and_kernels(device):
+    m, (a, b, c) = ok.load(OWN), random(3, 1000, device=device)
+    m.solve(a, b, c, 1000)
+    assert torch.equal(c, a + b) and m.twice(21) == 42
+    m.scale[4, (256, 1)](c, 2, 1000)
+    assert torch.equal(c, 2 * (a + b))
+
+
+def test_arguments_are_checked_against_the_signature():
+    m, x = ok.load(OWN), random(64)
+    for call, words in [
+        (lambda: m.solve(x, x, x), "takes 4 arguments, got 3"),
+        (
+            lambda: m.solve(x, x.double(), x, 1),
+            "`const float. b` takes a float32 tensor, got float64",
+        ),
+        (lambda: m.solve(x[::2], x, x, 1), "contiguous"),
+        (lambda: m.solve(x, x, 3, 1), "takes a tensor, got int"),
+        (lambda: m.solve(x, x, x, 2**31), "an integer from -2147483648"),
+        (lambda: m.solve(x, x, x, 1.5), "got 1.5"),
+        (lambda: m.solve(x, x, x.to("meta"), 1), "is on meta"),
+        (lambda: m.scale(x, 1.0, 1), "is a kernel"),
+        (lambda: m.scale[1](x, 1.0, 1), "a launch is"),
+        (lambda: m.scale[1, 2048](x, 1.0, 1), "bad-launch"),
+        (lambda: m.scale[1, 128](x, 1.0, 65), "own.cu:5: error: out-of-bounds"),
+        (lambda: m.generic, "it is a template"),
+        (lambda: m.solv, "did you mean 'solve'"),
+        (lambda: ok.load(OWN.with_suffix(".py")), "no such file"),
+    ]:
+        with pytest.raises(ok.OpkilnError, match=words):
+            call()
+
+
+def test_bang_c():
+    m, x, y = ok.load(EXAMPLES / "judge" / "07-leaky-relu.mlu"), random(50000), torch.zeros(50000)
+    m.leaky_relu[4, "Union1"](x, y, 50000)
+    torch.testing.assert_close(y, torch.nn.functional.leaky_relu(x))
+
+
+def test_an_ordinary_extension(device):
+    m, (a, b, c) = ok.load(*EXTENSION), random(3, 2000, device=device)
+    m.add_cuda(a, b, c, 2000)
+    assert torch.equal(c, a + b)
+    with pytest.raises(RuntimeError, match="out has 2000 elements, and n is 3"):
+        m.add_cuda(a, b, c, 3)
+
+
+def test_an_extension_that_allocates_dispatches_and_returns(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        """#include <torch/extension.h>
+        #include <ATen/cuda/CUDAContext.h>
+        template <class T> __global__ void k(const T* x, T* y, T* total) {
+          y[threadIdx.x] = 2 * x[threadIdx.x], atomicAdd(total, x[threadIdx.x]); }
+        std::vector<torch::Tensor> f(const torch::Tensor& given) {
+          auto x = given.contiguous(), y = torch::empty_like(x), total = torch::zeros({1}, x.options());
+          AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", ([&] {
+            k<scalar_t><<<1, x.numel(), 0, at::cuda::getCurrentCUDAStream()>>>(
+                x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), total.data_ptr<scalar_t>()); }));
+          return {y.view({-1}), total}; }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("f", f, py::arg("x")); }"""
+    )
+    f, x = ok.load(tmp_path / "k.cu").f, torch.arange(6.0, dtype=torch.float64).view(2, 3).T
+    assert [each.tolist() for each in f(x)] == [[0, 6, 2, 8, 4, 10], [15]]
+    with pytest.raises(ok.OpkilnError, match="not implemented for Long"):
+        f(x.long())
+
+
+@pytest.mark.parametrize(
+    "heading, words",
+    [("", "nothing defines cudaCheckError"), ("void cudaCheckError();", "defined nowhere")],
+)
+def test_an_undefined_helper(tmp_path, heading, words):
+    (tmp_path / "k.cu").write_text(f"{heading}\nvoid f() {{ cudaCheckError(); }}")
+    with pytest.raises(ok.OpkilnError, match=f"cudaCheckError.*{words}|{words}"):
+        ok.load(tmp_path / "k.cu")
+
+
+def results(*arguments, status=0):
+    result = opkiln_command(*arguments, "--json")
+    assert result.exit_code == status and result.stdout, result.exception
+    return json.loads(result.stdout)
+
+
+def test_check_with_each_language():
+    guests = (JOINED, f"{OWN}:solve", EXAMPLES / "own" / "add.py", f"{OWN}:all_but_the_last")
+    options = [word for guest in guests for word in ("--with", guest)]
+    *right, wrong = results("check", "add", *options, "--sim", status=1)["results"]
+    assert [(each["backend"], each["passed"] > 4, each["failures"]) for each in right] == [
+        (language, True, []) for language in ("cuda", "cuda", "triton")
+    ]
+    assert "1 of 4096 elements are wrong" in str(wrong["failures"])
+    mlu = EXAMPLES / "judge" / "07-leaky-relu.mlu"
+    assert results("check", "leaky_relu", "--with", mlu)["results"][0]["passed"] > 4
+
+
+def test_a_python_function_is_checked_backward_too(tmp_path):
+    (tmp_path / "f.py").write_text(
+        "import torch\n"
+        "def right(x, dim): return torch.softmax(x, dim)\n"
+        "def wrong(x, dim): return torch.softmax(x, dim).detach() + (x - x.detach()).nan_to_num()\n"
+        "def odd(x, p, q, r): pass\n"
+        "def endless(x):\n    while True: pass"
+    )
+    assert results("check", "softmax", "--with", f"{tmp_path}/f.py:right")["ok"]
+    (wrong,) = results("check", "softmax", "--with", f"{tmp_path}/f.py:wrong", status=1)["results"]
+    assert {failure["direction"] for failure in wrong["failures"]} == {"backward"}
+    for name, words in [
+        (":odd", "f(x, out, n)"),
+        ("", "say which function"),
+        (":endless", "time limit"),
+    ]:
+        command = ("check", "softmax", "--with", f"{tmp_path}/f.py{name}", "--timeout", "3")
+        assert words in str(opkiln_command(*command).exception)
+
+
+def test_one_table_of_the_users_and_ours():
+    guests = ("--with", JOINED, "--with", f"{EXAMPLES}/own/add.py:add")
+    rows = results("bench", "add", *guests, "--shape", "2^10..2^12:4", "--timeout", "300")[
+        "results"
+    ]
+    assert [row["shape"] for row in rows] == [[1024], [4096]]
+    for row in rows:
+        names = [entry["name"] for entry in row["entries"] if entry["status"] == "ok"]
+        assert names[:4] == ["add.cu:add_cuda", "add.py:add", "opkiln", "PyTorch"]
+        assert all(bool(entry["median_us"]) != entry["simulated"] for entry in row["entries"][:4])
+
+
+def test_bench_from_python():
+    def mine(a, b, out):
+        torch.add(a, b, out=out)
+
+    table = ok.bench(ok.add, mine, lambda a, b: a - b, shapes=[(3, 500)])
+    assert [entry["status"] for entry in table.rows[0]["entries"][:3]] == ["ok", "wrong", "ok"]
+    assert "mine" in str(table) and "&lt;lambda&gt;" in table._repr_html_()
+    assert ok.bench("relu", shapes="1k", dtypes=torch.float32).rows[0]["shape"] == (1000,)
+
+
+def test_explain_splits_a_textbook_adds_loss():
+    findings = results("explain", "add", "--with", JOINED)["findings"]
+    assert [(each["kind"], each["line"]) for each in findings] == [
+        ("narrow-access", 6),
+        ("host-sync", 14),
+        ("occupancy", 12),
+    ]
