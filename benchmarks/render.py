@@ -1,4 +1,4 @@
-"""Write docs/performance.md from the saved results. With --check, only say if it is out of date."""
+"""Write docs/performance.md and the README's chart from the saved results, or --check them."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 HERE = Path(__file__).parent
-PAGE = HERE.parent / "docs" / "performance.md"
+PAGES = [HERE.parent / "docs" / name for name in ("performance.md", "h100.svg")]
 
 
 def load(name: str) -> dict:
@@ -32,15 +32,18 @@ def microseconds(entry: dict | jinja2.Undefined) -> str:
     return f"{entry['median_us']:.{0 if entry['median_us'] >= 1000 else 1}f}"
 
 
-def render() -> str:
+def render(page: Path) -> str:
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["us"] = microseconds
-    template = environment.from_string((HERE / "performance.md.jinja").read_text(encoding="utf-8"))
-    return template.render({name: load(f"{name}.json") for name in ("h100", "h200", "cpu")})
+    template = environment.from_string((HERE / f"{page.name}.jinja").read_text(encoding="utf-8"))
+    models = json.loads((HERE / "results" / "models-cpu.json").read_text(encoding="utf-8"))
+    operators = {name: load(f"{name}.json") for name in ("h100", "h200", "cpu")}
+    return template.render(operators, models=models)
 
 
 if __name__ == "__main__":
-    if "--check" not in sys.argv:
-        PAGE.write_text(render(), encoding="utf-8")
-    elif PAGE.read_text(encoding="utf-8") != render():
-        sys.exit("docs/performance.md is out of date; run `make docs`")
+    for page in PAGES:
+        if "--check" not in sys.argv:
+            page.write_text(render(page), encoding="utf-8")
+        elif page.read_text(encoding="utf-8") != render(page):
+            sys.exit(f"docs/{page.name} is out of date; run `make docs`")

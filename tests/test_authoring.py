@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import re
 import shutil
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -118,7 +120,11 @@ def test_an_exported_extension_runs_and_checks_its_arguments(tmp_path):
 )
 def test_an_exported_extension_builds_with_pytorch(tmp_path):
     opkiln_command("export", OWN, tmp_path)
-    built = python("setup.py", "build_ext", "--inplace", cwd=tmp_path, TORCH_CUDA_ARCH_LIST="9.0")
+    # PyTorch looks for the toolkit beside nvcc, which may be a script that calls the real one.
+    steps = subprocess.run([find_nvcc(), "--dryrun", "x.cu"], capture_output=True, text=True).stderr
+    home = Path(re.search(r"_HERE_=(.*)", steps)[1]).parent
+    settings = {"CUDA_HOME": str(home), "TORCH_CUDA_ARCH_LIST": "9.0"}
+    built = python("setup.py", "build_ext", "--inplace", cwd=tmp_path, **settings)
     assert built.returncode == 0, built.stdout[-3000:] + built.stderr[-3000:]
     done = python("-c", "import torch, own; x = torch.ones(1); own.solve(x, x, x, 1)", cwd=tmp_path)
     assert "a must be a CUDA tensor" in done.stderr

@@ -20,36 +20,36 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_an_entry_is_built_once_for_each_key(folder):
-    assert cache.cached("kind", ["a", "b"], lambda: b"first") == b"first"
-    assert cache.cached("kind", ["a", "b"], lambda: b"second") == b"first"
-    assert cache.cached("kind", ["ab"], lambda: b"third") == b"third"
-    assert len(list((folder / "kind").iterdir())) == 2
+    assert cache.cached("host", ["a", "b"], lambda: b"first") == b"first"
+    assert cache.cached("host", ["a", "b"], lambda: b"second") == b"first"
+    assert cache.cached("host", ["ab"], lambda: b"third") == b"third"
+    assert len(list((folder / "host").iterdir())) == 2
 
 
 @pytest.mark.parametrize(
     "damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"?", lambda b: b + b"\0"]
 )
 def test_a_damaged_entry_is_a_miss_and_is_mended(folder, damage):
-    cache.cached("kind", ["key"], lambda: b"payload")
-    (entry,) = (folder / "kind").iterdir()
+    cache.cached("host", ["key"], lambda: b"payload")
+    (entry,) = (folder / "host").iterdir()
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cache.cached("kind", ["key"], lambda: b"rebuilt") == b"rebuilt"
-    assert cache.cached("kind", ["key"], lambda: b"again") == b"rebuilt"
+    assert cache.cached("host", ["key"], lambda: b"rebuilt") == b"rebuilt"
+    assert cache.cached("host", ["key"], lambda: b"again") == b"rebuilt"
 
 
 def test_a_failed_build_leaves_nothing_that_blocks_the_next(folder):
     with pytest.raises(ZeroDivisionError):
-        cache.cached("kind", ["key"], lambda: 1 / 0)
-    assert cache.cached("kind", ["key"], lambda: b"built") == b"built"
+        cache.cached("host", ["key"], lambda: 1 / 0)
+    assert cache.cached("host", ["key"], lambda: b"built") == b"built"
 
 
 def test_racing_writers_only_ever_give_whole_entries(folder):
     def get(number):
-        return cache.cached("kind", [str(number // 8)], lambda: bytes([number // 8]) * 100_000)
+        return cache.cached("host", [str(number // 8)], lambda: bytes([number // 8]) * 100_000)
 
     with ThreadPoolExecutor(8) as pool:
         assert [set(entry) for entry in pool.map(get, range(160))] == [{n // 8} for n in range(160)]
-    assert len(list((folder / "kind").iterdir())) == 20
+    assert len(list((folder / "host").iterdir())) == 20
 
 
 def test_an_unwritable_cache_is_one_warning(folder):
@@ -57,7 +57,7 @@ def test_an_unwritable_cache_is_one_warning(folder):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         library = host_compiler.build_library('extern "C" int seven() { return 7; }', [])
-        assert cache.cached("kind", ["key"], lambda: b"built") == b"built"
+        assert cache.cached("host", ["key"], lambda: b"built") == b"built"
     assert library.seven() == 7
     assert ["OPKILN_CACHE_DIR" in str(warning.message) for warning in caught] == [True]
 

@@ -14,6 +14,16 @@ from opkiln.core.samples import Samples
 from opkiln.dispatch import direct
 from opkiln.workbench import oracle
 
+NO_OPERATORS = (
+    "OpkilnError",
+    "accelerate",
+    "acceleration_report",
+    "bench",
+    "kernels",
+    "load",
+    "nn",
+    "restore",
+)
 # Exported programs hold these, so each must stay exactly as it is.
 KEYWORDS = ", *, str? backend=None, str? variant=None)"
 POOL = "Tensor x, int[] kernel_size, int[] stride, int[] padding, int[] dilation, bool ceil_mode"
@@ -267,5 +277,5 @@ def test_the_registry_as_records():
     assert records[-1] == type(records[-1])(
         "softmax", "cuda", "naive", "strided", BY_NAME["softmax"].dtypes
     )
-    public = {name for name in ok.__all__ if name not in ("OpkilnError", "kernels")}
+    public = {name for name in ok.__all__ if name not in NO_OPERATORS}
     assert public == {k.op for k in ok.kernels() if not k.op.endswith("_grad")}

@@ -1,8 +1,9 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
-from helpers import python
+from helpers import opkiln_command, python
 
 import opkiln as ok
 
@@ -10,7 +11,14 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/operators.md", "docs/bang.md", "docs/writing-operators.md"]
+    "page",
+    [
+        "README.md",
+        "docs/operators.md",
+        "docs/bang.md",
+        "docs/frameworks.md",
+        "docs/writing-operators.md",
+    ],
 )
 def test_the_snippets_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
@@ -28,3 +36,16 @@ def test_every_public_name_is_documented():
 def test_the_performance_page_follows_the_saved_results():
     done = python(str(ROOT / "benchmarks" / "render.py"), "--check")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("README.zh-CN.md", marks=pytest.mark.full)]
+)
+def test_the_commands_run(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^\$ opkiln (.*)", (ROOT / page).read_text(), re.MULTILINE)
+    assert commands
+    for command in commands:
+        result = opkiln_command(*shlex.split(command, comments=True))
+        assert result.exit_code == 0, (command, result.output, result.exception)

@@ -69,7 +69,8 @@ def test_an_extension_that_allocates_dispatches_and_returns(tmp_path):
         template <class T> __global__ void k(const T* x, T* y, T* total) {
           y[threadIdx.x] = 2 * x[threadIdx.x], atomicAdd(total, x[threadIdx.x]); }
         std::vector<torch::Tensor> f(const torch::Tensor& given) {
-          auto x = given.contiguous(), y = torch::empty_like(x), total = torch::zeros({1}, x.options());
+          auto x = given.contiguous(), y = torch::empty_like(x);
+          auto total = torch::zeros({1}, x.options());
           AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "f", ([&] {
             k<scalar_t><<<1, x.numel(), 0, at::cuda::getCurrentCUDAStream()>>>(
                 x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), total.data_ptr<scalar_t>()); }));

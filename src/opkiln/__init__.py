@@ -8,7 +8,7 @@ Every operator takes three keywords:
 - `out`: a tensor of the result's shape and dtype to write to. It is refused when a gradient is
   needed.
 
-The names in `__all__` are the public interface; the subpackages are private.
+The public interface is `__all__`, `opkiln.paddle` and `opkiln.authoring`; the rest is private.
 """
 
 import importlib
@@ -35,14 +35,24 @@ from opkiln.ops.trace import trace
 from opkiln.ops.transpose import transpose
 
 if TYPE_CHECKING:
+    from opkiln import nn
+    from opkiln.integrations.accelerate import accelerate, acceleration_report, restore
     from opkiln.workbench.comparison import bench
     from opkiln.workbench.loading import load
 
-# These bring much of the workbench with them, so they are imported when they are first used.
-_LATER = {"bench": "opkiln.workbench.comparison", "load": "opkiln.workbench.loading"}
+# These bring much else with them, so they are imported when they are first used.
+_LATER = {
+    "bench": "opkiln.workbench.comparison",
+    "load": "opkiln.workbench.loading",
+    **dict.fromkeys(
+        ("accelerate", "acceleration_report", "restore"), "opkiln.integrations.accelerate"
+    ),
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("nn", "paddle"):
+        return importlib.import_module(f"opkiln.{name}")
     if name not in _LATER:
         raise AttributeError(f"module 'opkiln' has no attribute {name!r}")
     return getattr(importlib.import_module(_LATER[name]), name)
@@ -52,6 +62,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "OpkilnError",
+    "accelerate",
+    "acceleration_report",
     "add",
     "amax",
     "attention",
@@ -70,8 +82,10 @@ __all__ = [
     "load",
     "matmul",
     "max_pool2d",
+    "nn",
     "relu",
     "reshape",
+    "restore",
     "reverse",
     "rgb_to_grayscale",
     "sigmoid",

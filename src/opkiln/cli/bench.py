@@ -1,26 +1,32 @@
 """`opkiln bench`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from opkiln.cli import models
 from opkiln.cli.common import (
     Backends,
     Dtypes,
     Guests,
+    Html,
     Json,
     Ops,
     Shapes,
     Timeout,
+    console,
     one_operator,
     print_json,
+    table,
     with_progress,
 )
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench import bench as benching
 from opkiln.workbench import machine, selection
 from opkiln.workbench.comparison import compared
+from opkiln.workbench.report import bench_page, saved
 from opkiln.workbench.timings import rendered, workload_name
 
 
@@ -33,15 +39,27 @@ def bench(
     dtypes: Dtypes = None,
     backward: Annotated[bool, typer.Option("--backward", help="Time the gradients.")] = False,
     compiled: Annotated[bool, typer.Option("--compile", help="Add torch.compile.")] = False,
+    whole_models: Annotated[
+        bool, typer.Option("--models", help="Time whole models, eager against accelerated.")
+    ] = False,
+    html: Html = None,
+    compare: Annotated[
+        Path | None, typer.Option(metavar="OLD.json", help="Mark changes since that --json.")
+    ] = None,
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
     """Verify each workload, then time it beside the peers and the hardware's limit."""
+    if whole_models:
+        if guests or variants or shapes or dtypes or backward or html or compare:
+            raise OpkilnError("--models takes only models' names, --backend, --compile and --json")
+        raise typer.Exit(models.bench(ops or [], backends or [], compiled, as_json))
     sizes = selection.shapes_named(shapes or [])
     choice = sizes, [selection.dtype_named(name) for name in dtypes or []], backward
     if sizes and not ops:
         raise OpkilnError("--shape needs an operator, as in: opkiln bench softmax --shape 512x512")
     named = selection.backends_named(backends or [])
+    old = _earlier(compare, named) if compare else None
     if guests:
         settings = (named if backends else [], *choice)
         rows, _ = compared(one_operator(ops), guests, settings, (variants, compiled), timeout)
@@ -53,9 +71,41 @@ def bench(
     if all(entry.status == "skipped" for row in rows for entry in row.entries):
         raise OpkilnError(f"{workload_name(rows[0])}: {rows[0].entries[0].message}")
     names = {row.backend: machine.backend_device_name(row.backend) for row in rows}
+    changes = saved.changes(old.rows, rows) if old else []
+    if html:
+        bench_page.write(html, rows, names, machine.versions(), changes)
     if as_json:
-        print_json(devices=names, versions=machine.versions(), results=list(map(asdict, rows)))
+        more = {"changes": list(map(asdict, changes))} if old else {}
+        print_json(
+            devices=names, versions=machine.versions(), results=list(map(asdict, rows)), **more
+        )
     else:
         for device in dict.fromkeys(names.values()):
             print(rendered([row for row in rows if names[row.backend] == device], device))
-    raise typer.Exit(int(any(row.failed for row in rows)))
+        if changes:
+            _print_changes(changes)
+    if any(row.failed for row in rows) or any(each.change == "slower" for each in changes):
+        raise typer.Exit(1)
+    if old and not changes:
+        raise OpkilnError(f"{compare} has no time for any of these workloads")
+
+
+def _earlier(path: Path, backends: list[str]) -> saved.Saved:
+    old = saved.read(path)
+    if others := {machine.backend_device_name(each) for each in backends} - old.devices:
+        raise OpkilnError(
+            f"{path} was measured on {' and '.join(sorted(old.devices))}, so it says nothing of "
+            f"changes on {others.pop()}"
+        )
+    return old
+
+
+def _print_changes(changes: list[saved.Change]) -> None:
+    numbers = ("old us", "new us", "time")
+    listing = table("workload", "kernel", *numbers, "change", numeric=numbers)
+    for each in changes:
+        times = f"{each.old_us:.1f}", f"{each.new_us:.1f}", f"{each.new_us / each.old_us - 1:+.0%}"
+        mark = {"slower": "SLOWER", "same": ""}.get(each.change, each.change)
+        listing.add_row(each.workload, each.kernel, *times, mark)
+    console().print(listing)
+    print("A change is over 5% (on a CPU 25%), beyond the quartiles, and not shared by PyTorch.")

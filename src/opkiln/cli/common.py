@@ -3,7 +3,8 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from operator import length_hint
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -15,6 +16,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.sim.bang.build import arch_named
 from opkiln.sim.staging import Program, definitions, read_source
 from opkiln.workbench.printing import console, table
+from opkiln.workbench.report import page
 
 __all__ = ["console", "table"]
 T = TypeVar("T")
@@ -52,6 +54,20 @@ Guests = Annotated[
         "--with",
         metavar="FILE[:FUNCTION]",
         help="Your own version of the operator; repeatable. Commas join an extension's files.",
+    ),
+]
+
+
+def _page_destination(value: Path | None) -> Path | None:
+    if value:
+        page.check_destination(value)
+    return value
+
+
+Html = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="Write a page that stands alone, too.", callback=_page_destination
     ),
 ]
 Shapes = Annotated[
@@ -95,6 +111,12 @@ def program_of(
         )
     if arch and file.suffix.lower() != ".mlu":
         raise OpkilnError("--arch is for .mlu files; the CUDA simulator is always an sm_80 device")
+    return configured(file, defines, include_dirs, arch)
+
+
+def configured(
+    file: Path, defines: list[str] | None, include_dirs: list[Path] | None, arch: str | None
+) -> Program:
     for folder in include_dirs or []:
         if not folder.is_dir():
             raise OpkilnError(f"-I {folder}: there is no such folder")
@@ -112,13 +134,16 @@ def print_json(**fields: Any) -> None:
     print(json.dumps({"schema": 1, **fields}, indent=1))
 
 
-def with_progress(items: Sequence[T], label: Callable[[T], str]) -> Iterator[T]:
+def with_progress(
+    items: Iterable[T], label: Callable[[T], str], total: int | None = None
+) -> Iterator[T]:
     """Yield the items, and show on stderr which one is being worked on."""
+    total = length_hint(items) if total is None else total
     if not sys.stderr.isatty():
         last = time.monotonic()
         for done, item in enumerate(items):
             if time.monotonic() - last > _SECONDS_BETWEEN_LOG_LINES:
-                print(f"[{done}/{len(items)}] {label(item)}", file=sys.stderr)
+                print(f"[{done}/{total}] {label(item)}", file=sys.stderr)
                 last = time.monotonic()
             yield item
         return
@@ -127,7 +152,7 @@ def with_progress(items: Sequence[T], label: Callable[[T], str]) -> Iterator[T]:
     with Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False
     ) as bar:
-        task = bar.add_task("", total=len(items))
+        task = bar.add_task("", total=total)
         for done, item in enumerate(items):
             bar.update(task, completed=done, description=label(item), refresh=True)
             yield item

@@ -10,6 +10,7 @@ from opkiln.cli.common import (
     Arch,
     Defines,
     Guests,
+    Html,
     IncludeDirs,
     Json,
     Sim,
@@ -28,6 +29,7 @@ from opkiln.workbench.explain import subjects
 from opkiln.workbench.explain.advice import Advice, Explanation
 from opkiln.workbench.guests import jobs
 from opkiln.workbench.judge import problems
+from opkiln.workbench.report import explain_page
 from opkiln.workbench.run import Settings
 from opkiln.workbench.worker import Worker
 
@@ -49,10 +51,12 @@ def explain(
     include_dirs: IncludeDirs = None,
     arch: Arch = None,
     sim: Sim = False,
+    html: Html = None,
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
     """Say why a kernel is wrong or slow, by source line."""
+    program = None
     if guests:
         explanation = _explain_guest(name, guests, shape, timeout)
     elif Path(name).suffix:
@@ -65,13 +69,15 @@ def explain(
         explanation = subjects.explain_solution(problems.named(name), program, sim, timeout)
     else:
         explanation = _explain_operator(name, backend, variant, shape, dtype, sim)
+    if html:
+        explain_page.write(html, explanation, program.path if program else None)
     if as_json:
         record, report = asdict(replace(explanation, report=Report())), explanation.report
         del record["report"]
         counters = [*map(asdict, report.traffic), *map(asdict, report.lines)]
         print_json(ok=not explanation.problem, **record, counters=counters)
     else:
-        _print(explanation)
+        _print(explanation, is_ours=not (program or guests))
     raise typer.Exit(int(bool(explanation.problem)))
 
 
@@ -101,7 +107,7 @@ def _explain_operator(
     return explanation
 
 
-def _print(explanation: Explanation) -> None:
+def _print(explanation: Explanation, is_ours: bool) -> None:
     out = console()
     lines = [explanation.subject + f" ({explanation.case})" * bool(explanation.case)]
     lines += [f"It fails: {explanation.problem}"] * bool(explanation.problem)
@@ -115,7 +121,7 @@ def _print(explanation: Explanation) -> None:
     report = explanation.report
     if not explanation.findings and not explanation.problem and (report.traffic or report.lines):
         lines.append("No findings: the simulator's counts show nothing that is worth changing.")
-    if not explanation.loops and (files := [site.path[0].file for site in report.sites]):
+    if is_ours and (files := [site.path[0].file for site in report.sites]):
         lines.append(f"\nIts source: {', '.join(dict.fromkeys(files))}")
     out.print(*lines, *explanation.notes, sep="\n", soft_wrap=True)
     if explanation.loops:

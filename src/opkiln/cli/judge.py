@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from rich.text import Text
 
+from opkiln.cli.batch import judge_batch
 from opkiln.cli.common import (
     Arch,
     Defines,
@@ -18,6 +19,7 @@ from opkiln.cli.common import (
     Json,
     Sim,
     Timeout,
+    configured,
     console,
     print_json,
     program_of,
@@ -41,10 +43,27 @@ _WHERE = {
 
 def judge(
     name: Annotated[
-        str, typer.Argument(metavar="PROBLEM|DIR", help="A problem, or a folder of solutions.")
-    ],
+        str | None,
+        typer.Argument(metavar="PROBLEM|DIR", help="A problem, or a folder of solutions."),
+    ] = None,
     file: Annotated[
         Path | None, typer.Argument(metavar="[FILE]", help="A .cu, .py or .mlu file with a solve.")
+    ] = None,
+    batch: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Judge its rows; the columns are problem and file."),
+    ] = None,
+    results: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Of a batch; by default beside the CSV.")
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=1024, help="Of a batch; by default one a GPU, or else a core."
+        ),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run the batch on this Ray cluster.")
     ] = None,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
@@ -62,6 +81,13 @@ def judge(
         _enter_sanitizer()
     settings: Any = {"simulate": sim, "seconds": timeout, "compiled": compiled}
     settings["timed"] = False if sanitize else None
+    if batch and not name:
+        like = configured(batch, defines, [each.absolute() for each in include_dirs or []], arch)
+        raise typer.Exit(judge_batch(like, results, jobs, ray, settings, as_json))
+    if batch or not name:
+        raise OpkilnError("give PROBLEM FILE, or a folder, or --batch FILE.csv")
+    if results or jobs or ray:
+        raise OpkilnError("--results, --jobs and --ray are for --batch")
     if file is None:
         raise typer.Exit(_judge_folder(Path(name), settings, as_json))
     program = program_of(file, defines, include_dirs, arch, python=True)

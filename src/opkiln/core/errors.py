@@ -20,6 +20,13 @@ class CompileError(OpkilnError):
     """A compiler refused a source file. The message holds its log."""
 
 
+class MissingPackageError(OpkilnError, ImportError):
+    """Something needs a package that comes with one of our extras."""
+
+    def __init__(self, user: str, package: str, extra: str) -> None:
+        super().__init__(f"{user} needs the package {package}, which the extra `{extra}` brings")
+
+
 def unknown_name(kind: str, name: object, known: Iterable[str], where: str = "") -> OpkilnError:
     """The error for a misspelt name: it lists the known ones and suggests the closest."""
     choices = list(dict.fromkeys(known))

@@ -6,6 +6,7 @@
 4. `torch.ops.opkiln.*`, for whatever needs to see the call: compilers, modes and subclasses.
 """
 
+import contextlib
 from typing import Any
 
 import torch
@@ -16,7 +17,8 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
-from torch.autograd import forward_ad
+from torch._C._profiler import _RecordFunctionFast
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
@@ -25,9 +27,11 @@ from opkiln.core.contract import Operator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import ALIGNMENT
-from opkiln.dispatch import autograd
+from opkiln.dispatch import autograd, foreign
 from opkiln.dispatch.direct import launch, launch_into, shortcuts
 from opkiln.dispatch.planning import check_out, check_types, common_device
+
+_UNNAMED = contextlib.nullcontext()
 
 
 def call(
@@ -45,6 +49,7 @@ def call(
         or is_dynamo_compiling()
         or _is_torch_function_mode_enabled()
         or forward_ad._current_level >= 0
+        or profiler._is_profiler_enabled
     ):
         return _route(op, tensors, scalars, options, backend, variant, out, None)
     try:
@@ -82,6 +87,13 @@ def _route(
     out: Any,
     short_key: tuple[Any, ...] | None,
 ) -> Any:
+    if tensors and type(tensors[0]) is not Tensor and foreign.is_foreign(tensors[0]):
+        return foreign.through_tensors(
+            op.base,
+            lambda own, into: call(op, own, scalars, options, backend, variant, into),
+            tensors,
+            out,
+        )
     outs = () if out is None else _checked_outs(op, out)
     if op.takes_cpu_scalars:
         tensors = _on_one_device(tensors)
@@ -114,9 +126,11 @@ def _route(
         if needs_grad:
             request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
             return autograd.apply(request, tensors)
-        if not outs:
-            return launch(op, tensors, scalars, options, backend, variant, short_key=short_key)
-        launch_into(op, tensors, scalars, options, backend, variant, outs)
+        is_profiled = profiler._is_profiler_enabled
+        with _RecordFunctionFast(f"opkiln::{op.base}") if is_profiled else _UNNAMED:
+            if not outs:
+                return launch(op, tensors, scalars, options, backend, variant, short_key=short_key)
+            launch_into(op, tensors, scalars, options, backend, variant, outs)
         return out
     if not outs:
         return result

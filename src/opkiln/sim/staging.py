@@ -3,7 +3,6 @@
 `#line` keeps every message pointing at the originals, which are never touched.
 """
 
-import codecs
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,19 +10,13 @@ from pathlib import Path
 
 from opkiln.core.errors import OpkilnError
 from opkiln.core.sources import line_directive
+from opkiln.core.text import read_text
 
 MOST_BYTES = 4 << 20
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>)', re.MULTILINE)
 _DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 _DEFINITION = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)(?:=([^\r\n]*))?(?<!\\)")
-_LINE_END = re.compile(r"\r{1,2}\n|\r")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 @dataclass(frozen=True)
@@ -59,32 +52,7 @@ def definitions(texts: Sequence[str]) -> dict[str, str]:
 
 
 def read_source(path: Path) -> str:
-    try:
-        if not path.is_file():
-            reason = "it is not a regular file" if path.exists() else "there is no such file"
-            raise OpkilnError(f"cannot read {path}: {reason}")
-        with path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise OpkilnError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MOST_BYTES:
-        raise OpkilnError(f"{path} is larger than {MOST_BYTES >> 20} MiB, the limit for source")
-    for encoding in _likely_encodings(data):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return _LINE_END.sub("\n", text).strip("\ufeff\x1a")
-    raise OpkilnError(f"{path} is not text: it holds NUL bytes; give the source file")
-
-
-def _likely_encodings(data: bytes) -> list[str]:
-    if marked := [encoding for mark, encoding in _MARKS.items() if data.startswith(mark)]:
-        return marked[:1]
-    if data.count(0) > len(data) // 4:  # UTF-16 with no mark: ASCII has a zero in every unit
-        return ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
-    return ["utf-8", "gb18030", "latin-1"]
+    return read_text(path, "source", MOST_BYTES)
 
 
 def stage(
@@ -130,6 +98,11 @@ def _own_header(program: Program, include: re.Match[str], includer: Path) -> Pat
     return next((f / each for each in names for f in folders if (f / each).is_file()), None)
 
 
+def headers_of(program: Program, file: Path, text: str) -> list[Path]:
+    """The user's own headers that `file`, whose text this is, includes itself."""
+    return list(filter(None, (_own_header(program, m, file) for m in _INCLUDE.finditer(text))))
+
+
 def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
     """One of the program's files as one text, with each of the user's headers in it once."""
     seen: set[Path] = set()
@@ -141,7 +114,8 @@ def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
         def expand(match: re.Match[str]) -> str:
             if not (header := _own_header(program, match, path)):
                 return match[0]
-            return f"{text_of(header)}\n{mark(match.string.count(chr(10), 0, match.start()) + 1, path)}"
+            line = match.string.count("\n", 0, match.start()) + 1
+            return f"{text_of(header)}\n{mark(line, path)}"
 
         if path.resolve() in seen:
             return ""

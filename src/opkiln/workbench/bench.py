@@ -89,6 +89,9 @@ class Row:
     bytes: int = 0
     flops: int = 0
     limit_us: float | None = None
+    # The rates that the limit rests on.
+    bytes_per_second: float | None = None
+    flops_per_second: float | None = None
 
     @property
     def failed(self) -> bool:
@@ -190,6 +193,7 @@ def bench(
             _count(entry, job, row.bytes, runtime_for("bang", device).target)
     elif passed := [(entry, job) for entry, job in passed if not entry.simulated]:
         row.limit_us = max(limits(op, workload.dtype, row.bytes, row.flops, device)) * 1e6
+        row.bytes_per_second, row.flops_per_second = _rates(op, workload.dtype, row.bytes, device)
         _time(row, passed, device)
     return row
 
@@ -283,10 +287,17 @@ def limits(
     op: Operator, dtype: torch.dtype, nbytes: int, flops: int, device: torch.device
 ) -> tuple[float, float]:
     """The seconds that the traffic takes, and those of the arithmetic."""
+    bandwidth, rate = _rates(op, dtype, nbytes, device)
+    return nbytes / bandwidth, flops / rate
+
+
+def _rates(
+    op: Operator, dtype: torch.dtype, nbytes: int, device: torch.device
+) -> tuple[float, float]:
     # A CPU workload is timed warm, so its limit is a copy that fits the same caches.
     copied = nbytes if device.type == "cpu" else _GPU_COPY_BYTES
     arithmetic = dtype if op.autocast == "lower" else torch.float32  # 16 bits on tensor cores only
-    return nbytes / timing.copy_rate(device, copied), flops / timing.flop_rate(device, arithmetic)
+    return timing.copy_rate(device, copied), timing.flop_rate(device, arithmetic)
 
 
 def _time(row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device) -> None:

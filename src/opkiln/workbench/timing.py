@@ -13,7 +13,7 @@ from opkiln.core.dtypes import widened
 Job = Callable[[], object]
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
-_SECONDS_PER_JOB = 0.12
+_SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 4.0
 _SECONDS_PER_BATCH = 0.002
 
 
@@ -39,13 +39,26 @@ def measure(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
     return list(map(Timing.of, _device_clock(jobs, host, device), host))
 
 
+def end_to_end(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
+    """By the wall clock, from an idle device to an idle device, so that the host's cost counts."""
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    whole: list[Job] = [functools.partial(lambda job: (job(), wait()), job) for job in jobs]
+    return list(map(Timing.of, _wall_clock(whole, wait, 1, _SECONDS_PER_MODEL, 10 * _MOST_ROUNDS)))
+
+
 def _turns(count: int, rounds: int) -> Iterator[int]:
     """Each round runs in the other order, so that no job always follows the same rival."""
     for round_number in range(rounds):
         yield from range(count)[:: -1 if round_number % 2 else 1]
 
 
-def _wall_clock(jobs: Sequence[Job], wait: Callable[[], None], longest: int) -> list[list[float]]:
+def _wall_clock(
+    jobs: Sequence[Job],
+    wait: Callable[[], None],
+    longest: int,
+    budget: float = _SECONDS_PER_JOB,
+    most_rounds: int = _MOST_ROUNDS,
+) -> list[list[float]]:
     def once(job: Job) -> float:
         start = time.perf_counter()
         job()
@@ -55,7 +68,7 @@ def _wall_clock(jobs: Sequence[Job], wait: Callable[[], None], longest: int) -> 
     seconds = [min(once(job), once(job)) for job in jobs]
     batches = [max(1, min(longest, int(_SECONDS_PER_BATCH / each))) for each in seconds]
     per_round = statistics.mean(each * n for each, n in zip(seconds, batches, strict=True))
-    rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(_SECONDS_PER_JOB / per_round)))
+    rounds = max(_FEWEST_ROUNDS, min(most_rounds, int(budget / per_round)))
     samples: list[list[float]] = [[] for _ in jobs]
     for turn in _turns(len(jobs), rounds):
         job, start = jobs[turn], time.perf_counter()

@@ -23,7 +23,7 @@ __global__ void k() { asm volatile("" "exit;"); }
 #ifdef NO_HEADER  // absent.h
 #include "absent.h"
 #endif
-#ifdef GRAPH  // cudaGraphLaunch, the simulator does not provide
+#ifdef GRAPH  // nothing defines cudaGraphLaunch
 void f() { cudaGraphLaunch(0, 0); }
 #endif
 #ifdef COOPERATIVE  // does not model cooperative launches

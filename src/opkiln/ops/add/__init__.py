@@ -17,6 +17,7 @@ from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense_like
 from opkiln.dispatch import call, declare
+from opkiln.dispatch.foreign import is_foreign
 from opkiln.ops.arguments import broadcast_shape, promoted_dtype
 from opkiln.ops.pointwise import SHAPES, elementwise, on_both, two_tensors, unary_cases, variants
 from opkiln.ops.reduce import broadcast_terms, sum_to_shape
@@ -34,7 +35,7 @@ def add(
     out: Tensor | None = None,
 ) -> Tensor:
     """`a + b`, with PyTorch's broadcasting and type promotion. `b` may be a number."""
-    if isinstance(b, Tensor):
+    if isinstance(b, Tensor) or is_foreign(b):
         return call(ADD, (a, b), (), (), backend, variant, out)
     if isinstance(b, numpy.generic):
         b = b.item()

@@ -16,7 +16,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import Call, candidates
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
-from opkiln.dispatch import call, declare
+from opkiln.dispatch import call, declare, foreign
 from opkiln.ops.arguments import integers
 from opkiln.ops.pointwise import like_input, on_both, one_tensor, unary_cases
 from opkiln.ops.transpose import copy_variants
@@ -52,6 +52,10 @@ def reshape(
             if (backend, variant) != (None, None) and not torch.compiler.is_compiling():
                 candidates(RESHAPE, resolve_backend(backend, x.device, "reshape"), variant)
             return x.view(resolved)
+    elif foreign.is_foreign(x):
+        return foreign.through_tensors(
+            "reshape", lambda own, _: reshape(own[0], sizes, backend=backend, variant=variant), (x,)
+        )
     return call(RESHAPE, (x,), (), (sizes,), backend, variant)
 
 

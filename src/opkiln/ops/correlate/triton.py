@@ -32,9 +32,9 @@ def _plan(steps: Steps, full: bool = False, for_kernel: bool = False) -> None:
 
 
 _SPACE = {"block": (1024, 2048, 4096, 8192), "warps": (2, 4, 8)}
-for _op, _kind in {
-    "correlate": {},
-    "correlate_grad.signal": {"full": True},
-    "correlate_grad.kernel": {"for_kernel": True},
+for _op, _planner in {
+    "correlate": partial(_plan),
+    "correlate_grad.signal": partial(_plan, full=True),
+    "correlate_grad.kernel": partial(_plan, for_kernel=True),
 }.items():
-    register_named(_op, triton=[variant("direct", partial(_plan, **_kind), space=_SPACE)])
+    register_named(_op, triton=[variant("direct", _planner, space=_SPACE)])

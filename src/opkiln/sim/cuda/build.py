@@ -114,7 +114,7 @@ def _explained(log: str, program: Program) -> str:
         return f"{program.path}: error: there is no main(), so there is nothing to run"
     if names := sorted({first or second for first, second in _MISSING_NAME.findall(log)}):
         return (
-            f"{log}\nnote: nothing defines {', '.join(names)}. If it is a helper, define it or include "
-            "its header; if CUDA has it, the simulator does not provide it"
+            f"{log}\nnote: nothing defines {', '.join(names)}. If it is a helper, define it or "
+            "include its header; if CUDA has it, the simulator does not provide it"
         )
     return log

@@ -23,7 +23,7 @@ from opkiln.workbench.loading.functions import CFunction
 
 
 def parse(text: str) -> tuple[list[Path], str | None]:
-    """Commas join files, and a colon comes before the function, unless a file has them in its name."""
+    """Commas join files, and a colon comes before the function, unless a file's name has them."""
     files, _, name = text.rpartition(":")
     if Path(text).exists() or not name.isidentifier() or not files:
         files, name = text, ""
@@ -85,9 +85,9 @@ def _from_python(op: Operator, path: Path, name: str | None, device: torch.devic
     defined = [node.name for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)]
     plain = [each for each in defined if inspect.isfunction(getattr(module, each, None))]
     plain = [each for each in plain if each == name or not each.startswith("_")]
-    name = _chosen(
-        op, path, name, plain + [name] * (name not in defined and hasattr(module, name or ""))
-    )  # type: ignore[list-item]
+    if name and name not in defined and hasattr(module, name):
+        plain.append(name)
+    name = _chosen(op, path, name, plain)
     own = getattr(module, name)
 
     def run(*arguments: Any) -> Any:

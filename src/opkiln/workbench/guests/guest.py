@@ -45,7 +45,7 @@ def adapted(
     op: Operator, function: Callable[..., Any], slots: Sequence[Slot], shown: str, usual: Arguments
 ) -> Callable[..., Any]:
     """`usual` are the arguments of a workload: what the function assumes for those it lacks."""
-    tensors, scalars, options = op.signature.split(usual)
+    tensors, scalars, _ = op.signature.split(usual)
     inputs = [at for at, x in enumerate(tensors) if x is not None]
     names = op.signature.names[op.signature.num_tensors :]
     roles = _roles(slots, len(inputs), names, len(scalars))
@@ -118,7 +118,7 @@ def _conventions(op: Operator, shown: str, inputs: Sequence[int], scalars: Seque
 
 
 def _refuse_unusual(op: Operator, arguments: Arguments, usual: Arguments, roles: list[str]) -> None:
-    """A plain kernel knows nothing of strides, of broadcasting or of options that it is not told."""
+    """A plain kernel knows nothing of strides, broadcasting or options that it is not given."""
     tensors, model = oracle.tensors_of(op, arguments), oracle.tensors_of(op, usual)
     if not all(x.numel() and x.is_contiguous() and x.data_ptr() % 16 == 0 for x in tensors):
         raise NoKernelError(

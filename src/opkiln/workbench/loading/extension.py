@@ -1,5 +1,5 @@
-"""An ordinary PyTorch extension. A GPU gets PyTorch's own build of it, and the simulator one against
-the stand-in headers in sim/cuda/include/torch/.
+"""An ordinary PyTorch extension. A GPU gets PyTorch's own build of it, and the simulator one
+against the stand-in headers in sim/cuda/include/torch/.
 """
 
 import ctypes

@@ -73,7 +73,8 @@ def _on_cpu(value: Any) -> Any:
 @contextlib.contextmanager
 def cuda_on_cpu() -> Iterator[None]:
     """Meanwhile, `device="cuda"` and its kin mean the CPU."""
-    nothing = dict.fromkeys(("_lazy_init", "synchronize", "empty_cache"), lambda *_, **__: None)
+    names = ("_lazy_init", "synchronize", "empty_cache")
+    nothing: dict[str, Any] = dict.fromkeys(names, lambda *_, **__: None)
     with mock.patch.multiple(torch.cuda, device=contextlib.nullcontext, **nothing), _CudaIsTheCpu():
         yield
 

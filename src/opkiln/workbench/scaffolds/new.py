@@ -1,4 +1,4 @@
-"""`opkiln new`. A template is ordinary source, in which opname, OpName and OPNAME stand for the name."""
+"""`opkiln new`. In a template, opname, OpName and OPNAME stand for the name."""
 
 import keyword
 import re

@@ -1,0 +1,47 @@
+"""`opkiln judge --batch`."""
+
+import sys
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from opkiln.cli.common import print_json, with_progress
+from opkiln.sim.staging import Program
+from opkiln.workbench.batch.pools import LocalPool, RayPool
+from opkiln.workbench.batch.results import Results
+from opkiln.workbench.batch.run import judge_all
+from opkiln.workbench.batch.sheet import Sheet
+from opkiln.workbench.batch.task import NOT_JUDGED
+
+_MOST_TOLD = 20
+
+
+def judge_batch(
+    like: Program,
+    destination: Path | None,
+    jobs: int | None,
+    ray: str | None,
+    settings: dict[str, Any],
+    as_json: bool,
+) -> int:
+    """`like.path` is the CSV file."""
+    sheet, simulate = Sheet(like.path), settings["simulate"]
+    counts: Counter[str] = Counter()
+    resumed = 0
+    with (
+        Results(destination or like.path.with_suffix(".results.jsonl")) as results,
+        closing(RayPool(ray, jobs, simulate) if ray else LocalPool(jobs, simulate)) as pool,
+    ):
+        work = judge_all(sheet, results, pool, like, settings)
+        for done in with_progress(work, lambda each: each.line.file, sheet.count):
+            counts[done.verdict] += 1
+            resumed += done.resumed
+            if done.verdict == NOT_JUDGED and counts[NOT_JUDGED] <= _MOST_TOLD:
+                print(f"{like.path}:{done.line.number}: {done.message}", file=sys.stderr)
+    if as_json:
+        print_json(verdicts=counts, resumed=resumed, results=str(results.path))
+    else:
+        print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+        print(f"The results are in {results.path}" + f"; {resumed} were there" * bool(resumed))
+    return 2 if NOT_JUDGED in counts else int(set(counts) != {"accepted"})

@@ -1,0 +1,1 @@
+"""What lets models and other frameworks use the operators."""

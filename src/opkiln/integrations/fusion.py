@@ -1,0 +1,109 @@
+"""Find `silu(gate) * up` in a module's forward, whatever its layers are called, and fuse it.
+
+Only straight-line code that names nothing but its own children and a few of PyTorch's functions is
+traced, so tracing has no side effects and misses none.
+"""
+
+import dis
+import operator
+from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, fx, nn
+
+from opkiln.integrations.takeover import Ledger, attempt
+from opkiln.integrations.translations import Translated
+
+_HARMLESS_NAMES = {"F", "chunk", "functional", "mul", "nn", "silu", "torch"}
+_PRODUCTS = (operator.mul, torch.mul, "mul")
+
+
+class Fused(NamedTuple):
+    forward: Callable[[nn.Module, Ledger, Tensor], Any]
+    skipped: dict[str, type]  # the activation modules that it never calls
+
+    def holds_for(self, module: nn.Module) -> bool:
+        """Not if a skipped module has been replaced, or has a hook that would not fire."""
+        hooked: Any = nn.modules.module
+        for name, kind in self.skipped.items():
+            child = module._modules.get(name)
+            if not isinstance(child, kind) or "forward" in vars(child) or _has_hooks(child):
+                return False
+        return not hooked._has_any_global_hook()
+
+
+def _has_hooks(m: Any) -> bool:
+    return bool(
+        m._forward_hooks or m._forward_pre_hooks or m._backward_hooks or m._backward_pre_hooks
+    )
+
+
+def fused(module: nn.Module, forward: Any) -> Fused | None:
+    if not (graph := _traced(module, forward)):
+        return None
+    with graph.inserting_before():
+        ledger = graph.placeholder("ledger")
+    skipped, found = {}, False
+    for node in list(graph.nodes):
+        if node.op == "call_module" or node.target not in _PRODUCTS or node.kwargs:
+            continue
+        for activated, up in (node.args, node.args[::-1]):
+            if isinstance(up, fx.Node) and up is not activated and _is_silu(activated, module):
+                if activated.op == "call_module":
+                    skipped[activated.target] = type(module._modules[activated.target])
+                node.op, node.target = "call_function", _swiglu
+                node.args, found = (ledger, activated.args[0], up), True
+                graph.erase_node(activated)
+                break
+    if not found:
+        return None
+    code = graph.python_code("self")
+    exec(code.src, code.globals)
+    return Fused(code.globals["forward"], skipped)
+
+
+def _swiglu(ledger: Ledger, gate: Tensor, up: Tensor) -> Tensor:
+    result = attempt(Translated("swiglu", (gate, up)), ledger)
+    return F.silu(gate) * up if result is None else result
+
+
+def _is_silu(node: Any, module: nn.Module) -> bool:
+    """And one that nothing else needs."""
+    if not isinstance(node, fx.Node) or len(node.users) != 1 or len(node.args) != 1:
+        return False
+    if node.op != "call_module":
+        return node.target is F.silu and not node.kwargs.get("inplace")
+    child: Any = module._modules[str(node.target)]
+    if type(child).forward is nn.SiLU.forward:
+        return not child.inplace
+    graph = _traced(child, type(child).forward)
+    nodes = list(graph.nodes) if graph else []
+    return len(nodes) == 3 and nodes[2].args[0] is nodes[1] and _is_silu(nodes[1], child)
+
+
+def _traced(module: nn.Module, forward: Any) -> fx.Graph | None:
+    if not isinstance(forward, FunctionType):
+        return None
+    code = forward.__code__
+    if code.co_argcount != 2 or code.co_kwonlyargcount or code.co_freevars:
+        return None
+    if code.co_exceptiontable or not {*code.co_names} <= {*module._modules, *_HARMLESS_NAMES}:
+        return None
+    if any(i.opcode in dis.hasjrel or i.opname == "STORE_ATTR" for i in dis.get_instructions(code)):
+        return None
+    graph = fx.Graph()
+    tracer = fx.proxy.GraphAppendingTracer(graph)
+
+    def child(name: str) -> Callable[..., fx.Proxy]:
+        return lambda *args, **kwargs: tracer.create_proxy("call_module", name, args, kwargs)
+
+    stand_in = SimpleNamespace(**{name: child(name) for name in module._modules})
+    try:
+        result = forward(stand_in, tracer.create_proxy("placeholder", "x", (), {}))
+        graph.output(tracer.create_arg(result))
+    except Exception:  # whatever it is that cannot be traced, the module just stays as it is
+        return None
+    return graph

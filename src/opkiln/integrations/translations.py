@@ -1,0 +1,95 @@
+"""PyTorch's functions in our terms. Each takes that function's arguments, under their own names."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Translated(NamedTuple):
+    op: str  # the name of a public function
+    arguments: tuple[Any, ...]
+    keywords: Mapping[str, Any] = {}
+    obstacle: str | None = None  # what the call asks for that our function lacks
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Translated:
+    return Translated("linear", (input, weight, bias))
+
+
+def _addmm(input: Tensor, mat1: Tensor, mat2: Tensor) -> Translated:
+    return Translated(
+        "linear", (mat1, mat2.mT, input), {}, "no matrix" if mat1.dim() != 2 else None
+    )
+
+
+def _matmul(input: Tensor, other: Tensor) -> Translated:
+    return Translated("matmul", (input, other))
+
+
+def _mm(input: Tensor, mat2: Tensor) -> Translated:
+    return Translated("matmul", (input, mat2), {}, "no matrix" if input.dim() != 2 else None)
+
+
+def _along(op: str) -> Callable[..., Translated]:
+    def translate(
+        input: Tensor, dim: int, dtype: torch.dtype | None = None, *, _stacklevel: int = 0
+    ) -> Translated:
+        casts = dtype not in (None, input.dtype)
+        return Translated(op, (input, dim), {}, "it casts to another dtype" if casts else None)
+
+    return translate
+
+
+def _silu(input: Tensor, inplace: bool = False) -> Translated:
+    return Translated("silu", (input,), {}, "it is in place" if inplace else None)
+
+
+def _sigmoid(input: Tensor) -> Translated:
+    return Translated("sigmoid", (input,))
+
+
+def _max_pool2d(input: Tensor, kernel_size: Any, *rest: Any, **named: Any) -> Translated:
+    return Translated("max_pool2d", (input, kernel_size, *rest), named)
+
+
+def _max_pool2d_with_indices(*arguments: Any, **named: Any) -> Translated:
+    return _max_pool2d(*arguments, **{**named, "return_indices": True})
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **named: Any,
+) -> Translated:
+    obstacle = "it has dropout" if dropout_p else None
+    tensors = (query, key, value, attn_mask)
+    return Translated("attention", tensors, {"is_causal": is_causal, **named}, obstacle)
+
+
+_METHODS_TOO: dict[str, Callable[..., Translated]] = {
+    "addmm": _addmm,
+    "cumsum": _along("cumsum"),
+    "matmul": _matmul,
+    "mm": _mm,
+    "sigmoid": _sigmoid,
+    "softmax": _along("softmax"),
+}
+# A call with arguments that its translation lacks, such as out=, stays with PyTorch.
+TRANSLATIONS: dict[Any, Callable[..., Translated]] = {
+    F.linear: _linear,
+    F.max_pool2d: _max_pool2d,
+    torch.max_pool2d: _max_pool2d,
+    F.max_pool2d_with_indices: _max_pool2d_with_indices,
+    F.scaled_dot_product_attention: _attention,
+    F.silu: _silu,
+    F.softmax: _along("softmax"),
+    Tensor.__matmul__: _matmul,
+    **{getattr(of, name): each for of in (torch, Tensor) for name, each in _METHODS_TOO.items()},
+}

@@ -1,0 +1,133 @@
+"""Where our kernels were measured to beat eager PyTorch, with a margin for the cost of the detour.
+
+The CPU's rules come from a two-core AVX2 machine and the GPU's from an H100 and an H200. A rule
+returns why PyTorch should keep a call, or None. No other device has been measured.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# A module whose floating input is smaller than this is not looked into.
+SMALLEST_ON_CPU, SMALLEST_ON_GPU = 2**13, 2**19
+
+_MEASURED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+# Below this, a GPU finishes before the host has made the next call, and the host's cost decides.
+_GPU_BOUND = 2**22
+_SMALL, _LEVEL = "too small to gain", "PyTorch is as fast"
+
+
+def why_not(op: str, x: Tensor, *rest: Any) -> str | None:
+    """The arguments are those of our function `op`."""
+    if not (x.is_cpu or (x.is_cuda and _is_hopper(x.device))):
+        return "this device has not been measured"
+    if x.dtype not in _MEASURED_DTYPES:
+        return "this dtype has not been measured"
+    wanted = (each.requires_grad for each in (x, *rest) if isinstance(each, Tensor))
+    return _RULES[op](torch.is_grad_enabled() and any(wanted), x, *rest)
+
+
+@functools.cache
+def _is_hopper(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device) == (9, 0)
+
+
+@functools.cache
+def _cpu_has_only_avx2() -> bool:
+    """With AVX-512 or 16-bit instructions, PyTorch has products that we have not met."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" and not (
+        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def _by_size(x: Tensor, on_cpu: int) -> str | None:
+    if x.numel() < (on_cpu if x.is_cpu else _GPU_BOUND):
+        return _SMALL
+    return None if x.is_contiguous() else "the input is not contiguous"
+
+
+def _silu(trains: bool, x: Tensor) -> str | None:
+    return _by_size(x, 2**19 if trains else 2**17) if x.is_cpu else _LEVEL
+
+
+def _sigmoid(trains: bool, x: Tensor) -> str | None:
+    return _by_size(x, 2**17) if x.is_cpu and not trains else _LEVEL
+
+
+def _swiglu(trains: bool, gate: Tensor, up: Tensor) -> str | None:
+    least = (2**16 if trains else 2**13) if gate.is_cpu else _GPU_BOUND
+    return _SMALL if gate.numel() < least else None
+
+
+def _softmax(trains: bool, x: Tensor, dim: int) -> str | None:
+    if small := _by_size(x, 2**19 if trains else 2**17):
+        return small
+    # PyTorch's GPU kernel for rows of up to 1024 holds them in registers, as ours does.
+    return None if x.shape[dim] >= (128 if x.is_cpu else 2048) else _LEVEL
+
+
+def _cumsum(trains: bool, x: Tensor, dim: int) -> str | None:
+    if small := _by_size(x, 2**17):
+        return small
+    return None if x.dtype == torch.float32 and x.stride(dim) == 1 else _LEVEL
+
+
+def _max_pool2d(trains: bool, x: Tensor, kernel_size: Any, *_: Any) -> str | None:
+    if x.numel() < (2**15 if x.is_cpu else _GPU_BOUND) or x.shape[-1] < 8:
+        return _SMALL
+    if max(kernel_size if isinstance(kernel_size, (tuple, list)) else (kernel_size,)) > 3:
+        return "only windows of up to 3 x 3 have been measured to gain"
+    if x.is_contiguous():
+        return None
+    is_channels_last = x.is_contiguous(memory_format=torch.channels_last)
+    return None if is_channels_last and not (x.is_cpu and trains) else _LEVEL
+
+
+def _product(x: Tensor, rows: int, columns: int, batch: int = 1) -> str | None:
+    if torch.is_autocast_enabled(x.device.type):
+        return "autocast is on"
+    work = batch * rows * columns * x.shape[-1]
+    if x.is_cpu:
+        if x.dtype != torch.bfloat16 or not _cpu_has_only_avx2():
+            return _LEVEL
+        return _SMALL if rows < 16 or work < 2**24 else None
+    if x.dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32":
+        return _LEVEL
+    return _SMALL if min(rows, columns, x.shape[-1]) < 512 or work < 2**31 else None
+
+
+def _linear(trains: bool, x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
+    return _product(x, math.prod(x.shape[:-1]), weight.shape[0])
+
+
+def _matmul(trains: bool, a: Tensor, b: Tensor) -> str | None:
+    if b.dim() == 2:
+        return _product(a, math.prod(a.shape[:-1]), b.shape[1])
+    return "only a product with one matrix has been measured"
+
+
+def _attention(trains: bool, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> str | None:
+    if not (q.is_cpu and _cpu_has_only_avx2()):
+        return "this device has not been measured"
+    if torch.is_autocast_enabled("cpu"):
+        return "autocast is on"
+    if q.shape[-2] < 128 or q.numel() * k.shape[-2] < 2**25:
+        return _SMALL
+    return None if mask is None and q.dim() == 4 and q.shape[-1] in (64, 128) else _LEVEL
+
+
+_RULES: dict[str, Callable[..., str | None]] = {
+    "attention": _attention,
+    "cumsum": _cumsum,
+    "linear": _linear,
+    "matmul": _matmul,
+    "max_pool2d": _max_pool2d,
+    "sigmoid": _sigmoid,
+    "silu": _silu,
+    "softmax": _softmax,
+    "swiglu": _swiglu,
+}

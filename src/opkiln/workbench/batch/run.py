@@ -1,0 +1,77 @@
+"""Judge every line of a sheet that has no result yet."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from opkiln.core.errors import OpkilnError
+from opkiln.sim.staging import Program
+from opkiln.workbench.batch.pools import LocalPool, RayPool
+from opkiln.workbench.batch.results import Results
+from opkiln.workbench.batch.sheet import Line, Sheet
+from opkiln.workbench.batch.task import NOT_JUDGED, Task, not_judged
+
+
+class Done(NamedTuple):
+    line: Line
+    verdict: str
+    message: str = ""
+    resumed: bool = False
+
+
+def judge_all(
+    sheet: Sheet,
+    results: Results,
+    pool: LocalPool | RayPool,
+    like: Program,
+    settings: Mapping[str, Any],
+) -> Iterator[Done]:
+    """One for each line, as they finish. `like` holds the macros and folders of every program."""
+    running: dict[Future[dict[str, Any]], tuple[Line, str]] = {}
+    repeats: Counter[str] = Counter()
+
+    def record(line: Line, key: str, result: dict[str, Any]) -> Done:
+        own = {"key": key, "line": line.number, "problem": line.problem, "columns": line.columns}
+        results.add(own | result | {"file": line.file})
+        return Done(line, result["verdict"], result["message"])
+
+    def finished() -> Iterator[Done]:
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            line, key = running.pop(future)
+            error = future.exception()
+            result = not_judged(error) if error else future.result()
+            if result["verdict"] == NOT_JUDGED:  # the cause may pass, so the next run tries again
+                key = _digest(key, result["message"])
+            if key in results.verdicts:
+                yield Done(line, NOT_JUDGED, result["message"], resumed=True)
+            else:
+                yield record(line, key, result)
+
+    for line in sheet:
+        task, refusal = None, {}
+        try:
+            task = Task.of(line.problem, replace(like, path=sheet.path_of(line)), settings)
+        except OpkilnError as error:
+            refusal = not_judged(error)
+        # What the line says and what its files hold, so that lines may move and files be mended.
+        texts = list(task.sources.values()) if task else None
+        content = _digest(line.problem, line.file, line.columns, texts, like.defines, like.arch)
+        repeats[content] += 1
+        key = _digest(content, repeats[content])
+        if key in results.verdicts:
+            yield Done(line, results.verdicts[key], refusal.get("message", ""), resumed=True)
+        elif task is None:
+            yield record(line, key, refusal)
+        else:
+            running[pool.submit(task)] = line, key
+        if len(running) >= pool.size:
+            yield from finished()
+    while running:
+        yield from finished()
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]

@@ -1,0 +1,70 @@
+"""One solution with all of its sources, so that it can be judged on any machine."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from opkiln.core.errors import OpkilnError
+from opkiln.sim.staging import Program, headers_of, read_source
+from opkiln.sim.toolchain import scratch_folder
+from opkiln.workbench.judge import problems, verdict
+
+NOT_JUDGED = "not-judged"
+_IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Task:
+    problem: str
+    program: Program
+    sources: Mapping[Path, str]
+    settings: Mapping[str, Any]  # the keywords of `verdict.judge`
+
+    @staticmethod
+    def of(problem: str, program: Program, settings: Mapping[str, Any]) -> "Task":
+        """Raises for a problem that is unknown and a file that cannot be read."""
+        name, sources, pending = problems.named(problem).name, {}, [program.path]
+        for path in pending:
+            if (path := Path(os.path.normpath(path.absolute()))) in sources:
+                continue
+            sources[path] = text = read_source(path)
+            if path.suffix.lower() == ".py":
+                beside = (path.with_name(f"{module[:200]}.py") for module in _IMPORT.findall(text))
+                pending += filter(Path.is_file, beside)
+            else:
+                pending += headers_of(program, path, text)
+        return Task(name, program, sources, settings)
+
+
+def judged(task: Task) -> dict[str, Any]:
+    torch.set_num_threads(1)  # the other cores have solutions of their own
+    try:
+        return asdict(verdict.judge(problems.named(task.problem), task.program, **task.settings))
+    except OpkilnError as error:
+        return not_judged(error)
+
+
+def not_judged(error: BaseException) -> dict[str, Any]:
+    return {"verdict": NOT_JUDGED, "message": str(error)}
+
+
+def judged_elsewhere(task: Task) -> dict[str, Any]:
+    """In a copy of the sources' folders, which the result does not mention."""
+    with scratch_folder() as root:
+
+        def moved(path: Path) -> Path:
+            return root.joinpath(*Path(os.path.normpath(path)).parts[1:])
+
+        for path, text in task.sources.items():
+            moved(path).parent.mkdir(parents=True, exist_ok=True)
+            moved(path).write_text(text, "utf-8")
+        folders = list(map(moved, task.program.include_dirs))
+        program = replace(task.program, path=moved(task.program.path), include_dirs=folders)
+        result = json.dumps(judged(replace(task, program=program)))
+        return json.loads(result.replace(json.dumps(str(root))[1:-1], ""))

@@ -1,0 +1,1 @@
+"""Pages that stand alone, and the comparison of two benchmark runs."""

@@ -1,0 +1,255 @@
+"""`ok.accelerate` and `ok.nn`."""
+
+import copy
+import gc
+import inspect
+import io
+import pickle
+import weakref
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import random
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import opkiln as ok
+from opkiln.integrations import accelerate, wins
+
+
+class Mlp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.c = nn.Linear(64, 512), nn.Linear(64, 512), nn.Linear(512, 64)
+        self.act = nn.SiLU()
+
+    def forward(self, x):
+        return self.c(self.act(self.a(x)) * self.b(x))
+
+
+class Functional(Mlp):
+    def forward(self, x):
+        return self.c(self.b(x) * F.silu(self.a(x)))
+
+
+class Chunked(Mlp):
+    def forward(self, x):
+        gate, up = self.a(x).chunk(2, dim=-1)
+        return up * self.act(gate)
+
+
+class Reused(Mlp):
+    def forward(self, x):
+        gate = self.act(self.a(x))
+        return self.c(gate * self.b(x) + gate)
+
+
+class Branching(Mlp):
+    def forward(self, x):
+        return self.c(self.act(self.a(x)) * self.b(x)) if self.training else x
+
+
+class Calls(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+def mix(x):
+    return (x @ x.mT / 8).softmax(-1) @ x
+
+
+def block():
+    torch.manual_seed(0)
+    return nn.Sequential(Mlp(), Calls(mix))
+
+
+def taken(model):
+    return {each.op for each in ok.acceleration_report(model) if each.taken}
+
+
+def kernels_run(function):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        function()
+    return {e.name.removeprefix("opkiln::") for e in profile.events() if "opkiln::" in e.name}
+
+
+def assert_alike(ours, theirs, *inputs):
+    results = []
+    for model in (ours, theirs):
+        leaves = [x.detach().requires_grad_() for x in inputs]
+        y = model(*leaves)
+        wanted = [*leaves, *model.parameters()]
+        grad = random(*y.shape, device=y.device, dtype=y.dtype, seed=9)
+        results.append((y, torch.autograd.grad(y, wanted, grad, allow_unused=True)))
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+@pytest.fixture
+def always_wins(monkeypatch):
+    monkeypatch.setattr(wins, "why_not", lambda *_: None)
+    monkeypatch.setattr(accelerate, "SMALLEST_ON_CPU", 0)
+    monkeypatch.setattr(accelerate, "SMALLEST_ON_GPU", 0)
+
+
+X = random(1024, 64)
+
+
+def test_large_calls_are_taken_and_small_ones_left():
+    model, plain = ok.accelerate(block()), block()
+    assert kernels_run(lambda: model(X[:4])) == set() and ok.acceleration_report(model) == []
+    assert_alike(model, plain, X)
+    assert kernels_run(lambda: model(X)) == taken(model) == {"softmax", "swiglu"}
+    assert kernels_run(lambda: plain(X)) == set()
+    left = {(d.module, d.op): d.reason for d in ok.acceleration_report(model) if not d.taken}
+    assert left["0.a", "linear"] == "PyTorch is as fast"
+
+
+@pytest.mark.parametrize(
+    "op, function",
+    [
+        ("linear", lambda x: F.linear(x, x[0, 0], bias=x[0, 0, :, 0])),
+        ("linear", lambda x: torch.addmm(x[0, 0, 0], x[0, 1], x[1, 1])),
+        ("matmul", lambda x: x @ x),
+        ("matmul", lambda x: x[0, 0].mm(x[0, 1])),
+        ("softmax", lambda x: F.softmax(x, dim=1, dtype=torch.float32)),
+        ("softmax", lambda x: torch.softmax(x, -1)),
+        ("cumsum", lambda x: x.cumsum(dim=2)),
+        ("sigmoid", torch.sigmoid),
+        ("silu", F.silu),
+        ("max_pool2d", lambda x: F.max_pool2d(x, 3, stride=2, padding=1, ceil_mode=True)),
+        ("max_pool2d", lambda x: F.max_pool2d(x, 2, return_indices=True)[0]),
+        ("attention", lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.1)),
+        (None, lambda x: F.silu(x.clone(), inplace=True)),
+        (None, lambda x: x.softmax(1, torch.float64)),
+        (None, lambda x: torch.addmm(x[0, 0, 0], x[0, 1], x[1, 1], beta=2)),
+        (None, lambda x: torch.addmm(x[0, 0], x[0, 1], x[1, 1])),
+        (None, lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=1.0)),
+    ],
+)
+def test_functions(always_wins, device, op, function):
+    model = ok.accelerate(Calls(function))
+    assert_alike(model, Calls(function), random(2, 3, 16, 16, device=device))
+    assert taken(model) == {op} - {None}
+
+
+def test_a_wrong_call_gets_pytorchs_own_error(always_wins):
+    with pytest.raises(RuntimeError, match="mat1 and mat2 shapes"):
+        ok.accelerate(nn.Linear(3, 4))(X)
+    assert torch._C._len_torch_function_stack() == 0
+
+
+@pytest.mark.parametrize("kind", [Mlp, Functional, Chunked, Reused, Branching])
+def test_swiglu_is_found_by_its_structure(kind):
+    plain = kind()
+    model = ok.accelerate(copy.deepcopy(plain))
+    assert_alike(model, plain, X)
+    assert ("swiglu" in taken(model)) == (kind not in (Reused, Branching))
+
+
+def test_a_hooked_or_replaced_activation_is_not_skipped():
+    model, seen = ok.accelerate(Mlp()), []
+    with model.act.register_forward_hook(lambda *_: seen.append("act")):
+        model(X)
+    with model.a.register_forward_hook(lambda *_: seen.append("a")):
+        assert "swiglu" in kernels_run(lambda: model(X))
+    assert seen == ["act", "a"]
+    model.act = nn.ReLU()
+    torch.testing.assert_close(model(X), model.c(model.a(X).relu() * model.b(X)))
+
+
+def test_the_model_stays_what_it_was():
+    model = block()
+    before = repr(model), list(model.state_dict()), list(map(id, model.parameters()))
+    signature, kinds = inspect.signature(model[0].forward), list(map(type, model.modules()))
+    assert ok.accelerate(ok.accelerate(model)) is model
+    model(X)
+    assert (repr(model), list(model.state_dict()), list(map(id, model.parameters()))) == before
+    assert inspect.signature(model[0].forward) == signature
+    assert "swiglu" in kernels_run(lambda: copy.deepcopy(model)(X))
+    assert ok.restore(model) is model and list(map(type, model.modules())) == kinds
+    assert kernels_run(lambda: model(X)) == set()
+    with pytest.raises(ok.OpkilnError, match=r"must be a torch\.nn\.Module, got function"):
+        ok.accelerate(mix)
+
+
+def test_a_pickle_holds_the_plain_model():
+    model, saved = ok.accelerate(nn.Sequential(nn.Linear(64, 256), nn.Softmax(1))), io.BytesIO()
+    expected = model(X)
+    assert b"opkiln" not in pickle.dumps(model)
+    torch.save(model, saved)
+    saved.seek(0)
+    torch.testing.assert_close(torch.load(saved, weights_only=False)(X), expected)
+
+
+def test_a_model_is_freed_without_the_collector():
+    model = ok.accelerate(block())
+    model(X)
+    weight = weakref.ref(model[0].a.weight)
+    gc.disable()
+    try:
+        del model
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("where", ["around", "inside"])
+def test_checkpointing(always_wins, reentrant, where):
+    def gradient(model):
+        x = X[:32].clone().requires_grad_()
+        model(x).square().sum().backward()
+        return x.grad
+
+    def pool(x):  # PyTorch's saves other tensors than ours
+        return F.max_pool2d(mix(x)[None], 2)
+
+    model = Calls(None)
+    model.inner = inner = nn.Sequential(Mlp(), Calls(pool))
+    function = inner if where == "around" else lambda x: pool(inner[0](x))
+    model.function = partial(checkpoint, function, use_reentrant=reentrant)
+    expected = gradient(model)
+    torch.testing.assert_close(gradient(ok.accelerate(model)), expected)
+    assert "swiglu" in taken(model)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_compilers_transforms_and_autocast_still_work():
+    model, plain = ok.accelerate(block()), block()
+    expected, rows = plain(X), {0: torch.export.Dim("rows")}
+    for tool in (
+        torch.compile(model, fullgraph=True, backend="aot_eager"),
+        torch.export.export(model, (X,), dynamic_shapes=(rows,)).module(),
+        torch.jit.trace(model, X),
+        torch.fx.symbolic_trace(model),
+        lambda x: torch.func.vmap(model)(x[None])[0],
+    ):
+        torch.testing.assert_close(tool(X), expected)
+    torch.testing.assert_close(*(torch.func.jvp(m[0], (X,), (X,)) for m in (model, plain)))
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(model(X), plain(X), atol=0.01, rtol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
+@pytest.mark.parametrize(
+    "name, arguments",
+    [("Linear", (12, 5)), ("MaxPool2d", (3, 2, 1)), ("Softmax", (2,)), ("Softmax", ())],
+)
+def test_modules_stand_in_for_pytorchs(device, name, arguments):
+    ours, theirs = (getattr(of, name)(*arguments).to(device) for of in (ok.nn, nn))
+    ours.load_state_dict(theirs.state_dict())
+    x = random(2, 3, 9, 12, device=device)
+    assert_alike(pickle.loads(pickle.dumps(ours)), theirs, x)
+    assert isinstance(ours, type(theirs)) and kernels_run(lambda: ours(x))
+
+
+def test_gated_modules():
+    a, b = X.chunk(2, -1)
+    for ours, expected in [(ok.nn.SwiGLU(), F.silu(a) * b), (ok.nn.GEGLU(), a * F.gelu(b))]:
+        torch.testing.assert_close((ours(X), ours(a, b)), (expected, expected))

@@ -1,0 +1,72 @@
+"""Pretrained models through the examples, more than one process, and `bench --models`."""
+
+import json
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+from helpers import opkiln_command, python
+
+from opkiln.workbench import models
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
+
+
+@pytest.mark.parametrize(
+    "package, name, command, op",
+    [
+        ("timm", "timm/resnet18.a1_in1k", ["classify.py", PICTURE], "max_pool2d"),
+        ("transformers", "HuggingFaceTB/SmolLM2-135M-Instruct", ["generate.py"], "swiglu"),
+    ],
+)
+def test_a_pretrained_model_answers_the_same(package, name, command, op):
+    pytest.importorskip(package)
+    try:
+        pytest.importorskip("huggingface_hub").hf_hub_download(name, "model.safetensors")
+    except Exception as error:
+        pytest.skip(f"the hub does not give {name}: {type(error).__name__}")
+    done = python(*command, cwd=EXAMPLES)
+    assert done.returncode == 0, done.stderr
+    lines = dict(line.split(": ", 1) for line in done.stdout.splitlines())
+    assert lines["accelerated"] == lines["plain"] and len(lines["plain"]) > 30
+    assert op in lines["taken"]
+
+
+def test_the_picture_example(tmp_path):
+    images, operations = pytest.importorskip("PIL.Image"), pytest.importorskip("PIL.ImageOps")
+    done = python("picture.py", PICTURE, tmp_path / "small.png", cwd=EXAMPLES)
+    assert done.returncode == 0, done.stderr
+    gray = numpy.array(operations.invert(images.open(PICTURE).convert("RGB")).convert("L"), float)
+    expected = torch.max_pool2d(torch.from_numpy(gray)[None], 2)[0].numpy()
+    assert abs(numpy.asarray(images.open(tmp_path / "small.png")) - expected).max() <= 1
+
+
+def test_ddp_and_fsdp2_give_the_same_losses():
+    launcher = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d"
+    loopback = "--rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1"
+    program = Path(__file__).with_name("distributed.py")
+    done = python(*launcher.split(), *loopback.split(), program, GLOO_SOCKET_IFNAME="lo")
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout.splitlines()[-1])
+    for (plain, _), *accelerated in (results["DDP"], results["FSDP2"]):
+        assert plain[-1] < plain[0]
+        assert accelerated == [[pytest.approx(plain, rel=1e-5), ["swiglu"]]] * 2
+
+
+def test_bench_models(monkeypatch):
+    pytest.importorskip("transformers")
+    tiny = {**models.MODELS["llama-small"][1], "num_hidden_layers": 1, "vocab_size": 64}
+    steps = ("training", "inference", "decoding")
+    tasks = [models.Task("tiny", torch.float32, step, (1, 64)) for step in steps]
+    monkeypatch.setitem(models.MODELS, "tiny", ("LlamaForCausalLM", tiny))
+    monkeypatch.setitem(models.TASKS, "cpu", tasks)
+    monkeypatch.setattr(models.timing, "_SECONDS_PER_MODEL", 0.01)
+    result = opkiln_command("bench", "--models", "--backend", "cpu", "--json")
+    assert result.exit_code == 0, result.exception
+    records = json.loads(result.stdout)["models"]
+    assert [each["taken"] for each in records] == [["swiglu"], ["swiglu"], []]
+    assert all(entry["speedup"] > 0 for each in records for entry in each["entries"])
+    misspelt = opkiln_command("bench", "--models", "--backend", "cpu", "tyni")
+    assert "unknown model" in str(misspelt.exception)
