@@ -75,6 +75,24 @@ class Problem:
     def without(self, name: str) -> "Problem":
         return replace(self, views={key: view for key, view in self.views.items() if key != name})
 
+    def with_group_as_queries(self) -> "Problem":
+        """If each head has one query, a group's heads as the rows of one head. They then share
+        one pass over their keys."""
+        if self.queries != 1 or self.is_causal:
+            return self
+        *outer, group = self.heads
+
+        def turned(name: str, view: View) -> View:
+            *steps, member, row, column = view.info.strides
+            rows, row = (view.info.shape[-2], row) if name in _OF_KEYS else (group, member)
+            shape, strides = (*outer, 1, rows, view.info.shape[-1]), (*steps, 0, row, column)
+            return View(
+                view.slot, TensorInfo(shape, strides, view.info.dtype, view.info.misalignment)
+            )
+
+        views = {name: turned(name, view) for name, view in self.views.items()}
+        return replace(self, views=views, heads=(*outer, 1))
+
     @property
     def dtype(self) -> torch.dtype:
         return self.views["q"].info.dtype
@@ -86,6 +104,10 @@ class Problem:
     @property
     def keys(self) -> int:
         return self.views["k"].info.shape[-2]
+
+    @property
+    def keys_seen(self) -> int:
+        return min(self.keys, self.queries) if self.is_causal else self.keys
 
     @property
     def head_size(self) -> int:

@@ -1,0 +1,117 @@
+// What the flash kernels are made of: tiles in shared memory, and a warp's sums in registers.
+#pragma once
+#include "collective.cuh"
+#include "problem.h"
+#include "tensor_core.cuh"
+#include "vector.cuh"
+
+namespace ok {
+
+constexpr float kLog2E = 1.44269504088896341f;
+constexpr bool kCopiesInBackground = __CUDA_ARCH__ >= 800;
+
+// How a block is cut: each of its warps owns kRows rows, and meets kStep rows of the other side at
+// a time. With kAligned, all rows start and end on 16 bytes.
+template <class TheEngine, int kWarps, int kRowsOfWarp, int kRowsOfStep, bool kIsAligned>
+struct Cut {
+  using Engine = TheEngine;
+  static constexpr int kThreads = kWarps * kWarp, kRows = kRowsOfWarp, kStep = kRowsOfStep;
+  static constexpr int kHeight = kWarps * kRows;
+  static constexpr bool kAligned = kIsAligned;
+};
+
+// Each row has 16 bytes to spare, so that eight rows in a column meet no bank twice.
+template <class T, int kRows, int kHead>
+struct alignas(16) Tile {
+  static constexpr int kChunk = 16 / sizeof(T), kChunks = kHead / kChunk;
+  T at[kRows][kHead + kChunk];
+
+  // Starts to copy the rows from `first` on. What lies outside `rows` x `columns` arrives as zeros.
+  template <class C>
+  OK_INLINE void fetch(Matrix<const T> from, int first, int rows, int columns) {
+    if constexpr (C::kAligned) {
+      // A thread keeps to its columns, so that its address only ever moves by whole rows.
+      constexpr int kAcross = smaller(kChunks & -kChunks, 8), kDown = C::kThreads / kAcross;
+      int row = threadIdx.x / kAcross, left = threadIdx.x % kAcross * kChunk;
+      const T* source = from.row(first + row) + left;
+#pragma unroll
+      for (int i = 0; i < kRows; i += kDown, source += kDown * from.row_step) {
+        if (kRows % kDown && row + i >= kRows) break;
+#pragma unroll
+        for (int j = 0; j < kHead; j += kAcross * kChunk) {
+          bool inside = first + row + i < rows && left + j < columns;
+          if constexpr (kCopiesInBackground) {
+            cp_async<16>(&at[row + i][left + j], inside ? source + j : from.data, inside ? 16 : 0);
+          } else {
+            using Chunk = Vector<T, kChunk>;
+            (inside ? Chunk::load(source + j) : Chunk{}).store(&at[row + i][left + j]);
+          }
+        }
+      }
+    } else {
+#pragma unroll 4
+      for (int e = threadIdx.x; e < kRows * kHead; e += C::kThreads) {
+        int row = e / kHead, column = e % kHead;
+        at[row][column] = first + row < rows && column < columns ? from(first + row, column) : T{};
+      }
+    }
+    if constexpr (kCopiesInBackground) cp_async_commit();
+  }
+};
+
+// After this, the whole block sees every tile but the kPending that were asked for last.
+template <int kPending = 0>
+OK_INLINE void wait_for_tiles() {
+  if constexpr (kCopiesInBackground) cp_async_wait<kPending>();
+  __syncthreads();
+}
+
+// A warp's kRows x kColumns sums, spread as tensor cores have them: four neighbouring lanes share
+// a row, and each thread holds two columns in every eight, of one row in every eight.
+template <int kRows, int kColumns>
+struct Sums {
+  static constexpr int kOwnRows = kRows / 8;
+  float at[kRows / 16][kColumns / 8][4] = {};
+
+  static OK_INLINE int row(int r) { return 8 * r + threadIdx.x % kWarp / 4; }
+  static OK_INLINE int column(int c) { return c / 2 * 8 + threadIdx.x % 4 * 2 + c % 2; }
+  OK_INLINE float& operator()(int r, int c) { return at[r / 2][c / 2][r % 2 * 2 + c % 2]; }
+
+  // Calls f(value, r, c) for this thread's own rows r and columns c.
+  template <class F>
+  OK_INLINE void each(F f) {
+#pragma unroll
+    for (int c = 0; c < kColumns / 4; ++c) {
+#pragma unroll
+      for (int r = 0; r < kOwnRows; ++r) f((*this)(r, c), r, c);
+    }
+  }
+
+  template <bool kAligned, class T>
+  OK_INLINE void store(Matrix<T> to, int first, int rows, int columns) {
+    each([&](float value, int r, int c) {
+      if (first + row(r) >= rows || column(c) >= columns) return;
+      if constexpr (!kAligned) {
+        to(first + row(r), column(c)) = narrow<T>(value);
+      } else if (c % 2 == 0) {
+        Vector<T, 2>::pack({value, (*this)(r, c + 1)}).store(to.row(first + row(r)) + column(c));
+      }
+    });
+  }
+};
+
+// A product of q and k as a score. Under kRaw the scale is left for `unit`.
+template <class P>
+OK_INLINE float scored(const P& p, const typename P::Head& h, float product, int query, int key) {
+  if constexpr (P::kScoring == Scoring::kRaw) return product;
+  int mask_row = P::kScoring == Scoring::kFullMask ? smaller(query, p.queries - 1) : 0;
+  return fmaf(product, p.scale, p.bias(h.mask.row(mask_row), smaller(key, p.keys - 1)));
+}
+
+// A weight is 2 to the power of this many times a difference of scores.
+template <class P>
+OK_INLINE float unit(const P& p) {
+  return P::kScoring == Scoring::kRaw ? p.scale * kLog2E : kLog2E;
+}
+
+}  // namespace ok
