@@ -41,20 +41,28 @@ class Cut(NamedTuple):
         return instance("Cut", engine, *self, problem.is_aligned)
 
 
+def _most_shared_bytes(call: Call) -> int:
+    return {75: 64, 80: 163, 90: 227, 100: 227}.get(call.target.arch, 99) * 1024
+
+
+def _needs_room(call: Call) -> str | None:
+    least = Cut(1, 16, 16).shared_bytes(Problem.of(call), 2 if len(call.inputs) > 4 else 1)
+    return None if least <= _most_shared_bytes(call) else f"{least} bytes of shared memory"
+
+
 def _fitting(cut: Cut, call: Call, problem: Problem, own_tiles: int) -> Cut:
     """Halve it until it fits in a block's shared memory."""
-    most = {75: 64, 80: 163, 90: 227, 100: 227}.get(call.target.arch, 99) * 1024
-    while cut.shared_bytes(problem, own_tiles) > most:
-        if cut.step > 16 or cut.warps == 1:
+    while cut.shared_bytes(problem, own_tiles) > _most_shared_bytes(call):
+        if cut.step > 16:
             cut = cut._replace(step=cut.step // 2)
         else:
             cut = cut._replace(warps=cut.warps // 2)
     return cut
 
 
-def _step(engine: str, head_size: int) -> int:
-    """A step's scores share the registers with the results."""
-    return 64 if head_size <= (128 if engine == "Mma" else 64) else 32
+def _step(engine: str, held: int) -> int:
+    """A step's scores share the registers with a warp's results, of 16 x `held` sums."""
+    return 64 if held <= (128 if engine == "Mma" else 64) else 32
 
 
 def _forward(engine: str, call: Call) -> Work:
@@ -65,7 +73,8 @@ def _forward(engine: str, call: Call) -> Work:
         problem.queries > 64 and heads * ceil_div(problem.queries, 128) >= call.target.processors
     )
     is_tall = engine == "Mma" and problem.head_size <= 128 and fills
-    cut = Cut(4, 32 if is_tall else 16, _step(engine, problem.head_size))
+    rows = 32 if is_tall else 16
+    cut = Cut(4, rows, _step(engine, problem.head_size * rows // 16))
     return _flash(engine, call, problem, Cut(**{**cut._asdict(), **call.tuned}), shares=1)
 
 
@@ -91,7 +100,7 @@ def _flash(engine: str, call: Call, problem: Problem, cut: Cut, shares: int) -> 
     shares = max(1, ceil_div(problem.keys_seen, keys_of_share))
     kind, argument = problem.encode(problem.scoring)
     flash = Launch(
-        source("flash.cu", "attention_flash", cut.spelled(engine, problem), kind),
+        source("flash.cu", "attention_flash", cut.spelled(engine, problem), shares > 1, kind),
         (argument, call.scratch() if shares > 1 else NULL, constant("i", keys_of_share)),
         grid=(heads * ceil_div(problem.queries, cut.height), shares, 1),
         block=(cut.warps * _WARP, 1, 1),
@@ -133,7 +142,8 @@ def _backward(engine: str, call: Call) -> Work:
         )
 
     groups = problem.spaces[0].count
-    of_keys = ["KeysAndValues"] if problem.head_size <= 128 else ["Keys", "Values"]
+    holds_both = problem.head_size <= (128 if engine == "Mma" else 96)
+    of_keys = ["KeysAndValues"] if holds_both else ["Keys", "Values"]
     launches = (notes, *map(launch, ["Queries", *of_keys]))
     return Work(tuple(each for each in launches if each.grid[0]), (problem.notes_bytes,))
 
@@ -146,7 +156,7 @@ def _ladder(plan: Callable[[str, Call], Work], **space: tuple[int, ...]) -> tupl
     return (
         Variant("mma", partial(plan, "Mma"), dtypes=_NARROW, min_arch=80, space=space),
         Variant("split", partial(plan, "Split"), dtypes=(torch.float32,), min_arch=80, space=space),
-        Variant("tiled", partial(plan, "Plain"), dtypes=(torch.float32, *_NARROW)),
+        Variant("tiled", partial(plan, "Plain"), _needs_room, dtypes=(torch.float32, *_NARROW)),
         NAIVE,
     )
 

@@ -14,7 +14,7 @@ struct alignas(8) Partial {
   float top, sum, row[kHead];
 };
 
-template <class C, class P>
+template <class C, bool kShares, class P>
 __global__ void __launch_bounds__(C::kThreads)
     attention_flash(P p, Partial<P::kHead>* partials, int keys_of_share) {
   using T = typename P::Stored;
@@ -28,8 +28,8 @@ __global__ void __launch_bounds__(C::kThreads)
   // Under a causal mask the last queries have the most work, so they start first.
   u32 tiles = ceil_div(p.queries, C::kHeight), number = blockIdx.x / tiles;
   int first = (tiles - 1 - blockIdx.x % tiles) * C::kHeight, own = threadIdx.x / kWarp * C::kRows;
-  int begin = blockIdx.y * keys_of_share;
-  int end = begin + smaller(p.keys_seen(first + C::kHeight - 1) - begin, keys_of_share);
+  int begin = kShares ? blockIdx.y * keys_of_share : 0, end = p.keys_seen(first + C::kHeight - 1);
+  if (kShares) end = begin + smaller(end - begin, keys_of_share);
   auto h = p.head(number);
 
   constexpr int kOwnRows = C::kRows / 8;
@@ -86,11 +86,11 @@ __global__ void __launch_bounds__(C::kThreads)
     bool writes = query < p.queries && threadIdx.x % 4 == 0;
     float total = warp_reduce<4>(sum[r], Plus::combine<float>);
     float score = P::kScoring == Scoring::kRaw ? top[r] * p.scale : top[r];
-    factor[r] = partials ? 1 : p.conclude(h, query, score, total, writes);
-    if (partials && writes) share[query].top = score, share[query].sum = total;
+    factor[r] = kShares ? 1 : p.conclude(h, query, score, total, writes);
+    if (kShares && writes) share[query].top = score, share[query].sum = total;
   }
   result.each([&](float& x, int r, int) { x *= factor[r]; });
-  if (partials) {
+  if constexpr (kShares) {
     Matrix<float> rows = {share->row, P::kHead + 2, 1};
     result.template store<true>(rows, first + own, p.queries, P::kHead);
   } else {

@@ -112,6 +112,7 @@ __global__ void __launch_bounds__(C::kThreads) attention_flash_grad(P p) {
     }
   }
 
+  if (kOwnsKeys) h = p.head(number, 0);  // again, so that no registers hold it meanwhile
   of_first.each([&](float& x, int, int) { x *= p.scale; });
   if constexpr (kOfScores)
     of_first.template store<C::kAligned>(kOwnsKeys ? h.dk : h.dq, top + own, rows, p.depth);

@@ -34,7 +34,7 @@ struct alignas(16) Tile {
       constexpr int kAcross = smaller(kChunks & -kChunks, 8), kDown = C::kThreads / kAcross;
       int row = threadIdx.x / kAcross, left = threadIdx.x % kAcross * kChunk;
       const T* source = from.row(first + row) + left;
-#pragma unroll
+#pragma unroll 1  // or the compiler keeps every row's address in registers, which are short
       for (int i = 0; i < kRows; i += kDown, source += kDown * from.row_step) {
         if (kRows % kDown && row + i >= kRows) break;
 #pragma unroll

@@ -1,0 +1,113 @@
+"""Attention at sizes and values that the contract's cases do not reach."""
+
+import re
+
+import pytest
+import torch
+from helpers import BY_NAME, assert_right, random
+from plans import launches, plans_of
+
+import opkiln as ok
+
+ATTENTION = BY_NAME["attention"]
+FULL = pytest.mark.full
+
+
+@pytest.fixture(params=["cpu", "simulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def check(request):
+    backend = "cpu" if request.param == "cpu" else "cuda"
+    device = "cuda" if request.param == "cuda" else "cpu"
+
+    def check(q, k, v, mask=None, is_causal=False, scale=None, enable_gqa=False):
+        tensors = (x if x is None else x.to(device) for x in (q, k, v, mask))
+        arguments = (*tensors, is_causal, scale, enable_gqa)
+        assert_right(ATTENTION, arguments, backend=backend)
+
+    return check
+
+
+def qkv(heads, queries, keys, size, dtype=torch.float32):
+    lengths = enumerate((queries, keys, keys))
+    return [random(*heads, n, size, dtype=dtype, seed=seed) for seed, n in lengths]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float32, marks=FULL)])
+@pytest.mark.parametrize(
+    "size", [128, *(pytest.param(n, marks=FULL) for n in (1, 64, 80, 191, 256))]
+)
+def test_head_sizes(check, size, dtype):
+    check(*qkv((), 67, 70, size, dtype), is_causal=True)
+
+
+@FULL
+def test_enough_heads_for_tall_tiles(check):
+    check(*qkv((132,), 100, 70, 16, torch.float16), is_causal=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float32, marks=FULL)])
+def test_decoding_where_padding_hides_whole_shares_of_the_keys(check, dtype):
+    q, k, v = qkv((3, 2), 1, 1100, 32, dtype)
+    keep = torch.arange(1100) >= torch.tensor([0, 700, 1100]).view(3, 1, 1, 1)
+    check(q.repeat(1, 3, 1, 1).cumsum(1), k, v, keep, enable_gqa=True)
+
+
+def test_rows_that_a_models_lowest_number_masks_wholly_are_means(check):
+    q, k, v = qkv((), 35, 37, 8)
+    mask = torch.zeros(35, 37).masked_fill(torch.ones(35, 37).triu(-1) > 0, torch.finfo().min)
+    assert torch.allclose(ok.attention(q, k, v, mask)[0], v.mean(0), atol=1e-6)
+    check(q, k, v, mask)
+
+
+def test_scores_far_below_zero(check):
+    q, k, v = qkv((), 20, 37, 8)
+    q[:, 0], k[:, 0] = 512, -513
+    check(q.round(), k.round(), v, scale=1.0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize("sizes", [((2, 8), 1500, 1700, 128), ((65539, 1), 1, 2, 8)])
+def test_large_on_a_gpu(sizes, is_causal, dtype):
+    assert_right(ATTENTION, (*(x.cuda() for x in qkv(*sizes, dtype)), None, is_causal, None, False))
+
+
+def planned(shape, dtype, arch, queries=None):
+    k = torch.empty(shape, dtype=dtype, device="meta")
+    return plans_of(ATTENTION, (k[..., :queries, :], k, k, None, False, None, False), arch)
+
+
+@pytest.mark.parametrize("arch, kibibytes", [(75, 64), (80, 163), (89, 99), (90, 227), (120, 99)])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_the_largest_head_fits_shared_memory(dtype, arch, kibibytes):
+    for queries in (1, None):
+        steps = launches(planned((16, 4096, 256), dtype, arch, queries))
+        assert 0 < max(step.shared_bytes for step in steps) <= kibibytes << 10
+
+
+def test_scratch_is_linear_in_the_length():
+    short, long = (
+        sum(sum(plan.scratch) for plan in planned((16, length, 128), torch.bfloat16, 90))
+        for length in (8192, 81920)
+    )
+    assert long == 10 * short == 16 * 81920 * 12
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda x: ok.attention(x, x[:3], x[:3]), "4 heads, which is no multiple of the 3"),
+        (lambda x: ok.attention(x, x[:2], x[:2]), "pass enable_gqa=True"),
+        (lambda x: ok.attention(x, x[..., :4], x), "q and k must have the same head size"),
+        (lambda x: ok.attention(x, x, x[:, :2]), "k and v must have the same length"),
+        (lambda x: ok.attention(x, x, x.half()), "must match outside autocast"),
+        (lambda x: ok.attention(x, x, x, x), "(4, 5, 8) does not broadcast to the scores' shape"),
+        (lambda x: ok.attention(x, x, x, x[..., :5].int()), "attn_mask has dtype int32"),
+        (lambda x: ok.attention(x, x, x, x[..., :5], is_causal=True), "exclude each other"),
+        (lambda x: ok.attention(*[x.repeat(1, 1, 33)] * 3), "head sizes must be from 1 to 256"),
+        (lambda x: ok.attention(x, x, x, scale="1"), "scale must be a number, got str"),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises(ok.OpkilnError, match=re.escape(message)):
+        call(random(4, 5, 8))
