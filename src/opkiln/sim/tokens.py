@@ -13,11 +13,14 @@ from opkiln.core.errors import CompileError
 
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
 _TOKEN = re.compile(
-    r"""(?:u8|[uUL])?R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
-      | "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)*'
+    r"""(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{,16})\(.*?(?:\)(?P=fence)"|\Z)
+      | "(?:[^"\\\n]|\\.)*"? | '(?:[^'\\\n]|\\.)*'?
       | ^\#[^\n]* | \d[\w.']* | [\w$]+ | :: | -> | \n | \S""",
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
+_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
+# Real code needs fewer than 20. The limit keeps the time linear for any text at all.
+_MOST_READS_OF_A_TOKEN = 100
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 _BACKWARD = {closing: opening for opening, closing in _PAIRS.items()}
 
@@ -37,9 +40,14 @@ class Code:
         self._tokens = list(_tokens(preprocessed))
         self._edits: dict[int, str] = {}
         self.words = [token.text for token in self._tokens]
+        self._reads_left = _MOST_READS_OF_A_TOKEN * (len(self.words) + 1000)
+        self._partners: dict[int, int] = {}
 
     def __getitem__(self, at: int) -> str:
         """The token's text; empty past either end."""
+        self._reads_left -= 1
+        if self._reads_left < 0:
+            raise self.error(at, "the code here is nested too deeply, or its statements never end")
         return self.words[at] if 0 <= at < len(self.words) else ""
 
     def find(self, *words: str) -> list[int]:
@@ -49,6 +57,10 @@ class Code:
 
     def partner(self, at: int) -> int:
         """The bracket that closes or opens this one."""
+        if at in self._partners:
+            return self._partners[at]
+        if self[at] not in _PAIRS and self[at] not in _BACKWARD:
+            raise self.error(at, f"a bracket must follow {self[at - 1]}")
         step, pairs = (1, _PAIRS) if self[at] in _PAIRS else (-1, _BACKWARD)
         waiting = [at]
         while waiting and self[at + step]:
@@ -56,7 +68,7 @@ class Code:
             if self[at] in pairs:
                 waiting.append(at)
             elif self[at] == pairs[self[waiting[-1]]]:
-                waiting.pop()
+                self._partners[waiting.pop()] = at
             elif self[at] in pairs.values():
                 # Either may be the mistake, but a brace is seldom it.
                 raise self._unmatched(at if self[waiting[-1]] in "{}" else waiting[-1])
@@ -123,4 +135,7 @@ def _tokens(text: str) -> Iterator[Token]:
 
 
 def _unescaped(name: str) -> str:
-    return os.fsdecode(name.encode().decode("unicode_escape").encode("latin-1"))
+    def meant(escape: re.Match[bytes]) -> bytes:
+        return bytes([int(escape[1], 8)]) if escape[1] else escape[2].replace(b"n", b"\n")
+
+    return os.fsdecode(_ESCAPE.sub(meant, os.fsencode(name)))

@@ -42,6 +42,7 @@ _ATTRIBUTES = frozenset(
 _ERROR = re.compile(r"^[ \t]*#[ \t]*error\b.*", re.MULTILINE)
 _KERNEL = frozenset({"__global__", "__mlu_entry__", "__mlu_global__"})
 _DEVICE = frozenset({"__device__", "__mlu_func__", "__mlu_device__"})
+_MOST_SCOPES = 255  # as in g++
 _LOCAL = frozenset({"static", "inline", "__forceinline__", "constexpr"})
 
 
@@ -169,6 +170,8 @@ def _declarations(source: Source) -> Iterator[tuple[str, list[int]]]:
         if word == "}":
             scopes, parts = scopes[:-1], []
         elif word == "{" and (scope := _scope_opened([source[part] for part in parts])) is not None:
+            if len(scopes) == _MOST_SCOPES:
+                raise source.error(at, f"more than {_MOST_SCOPES} namespaces are nested here")
             scopes, parts = [*scopes, scope], []
         else:
             parts.append(at)
