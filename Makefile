@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests' packages are compiled to bytecode as they are imported, which is minutes quicker.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-all lint docs
 
@@ -28,5 +30,5 @@ docs: .venv/.installed
 
 .venv/.installed-dev: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,cuda]'
+	$(BIN)/pip install --no-compile --editable '.[dev,cuda]'
 	touch $@ .venv/.installed

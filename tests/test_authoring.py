@@ -47,7 +47,7 @@ EVERY_COMMAND = """
     """
 
 
-@pytest.mark.parametrize("like", ["relu", "trace"])
+@pytest.mark.parametrize("like", ["relu", pytest.param("trace", marks=pytest.mark.full)])
 def test_a_new_package_works_at_once(tmp_path, monkeypatch, like):
     monkeypatch.chdir(tmp_path)
     assert opkiln_command("new", "my_op", "--like", like).exit_code == 0
@@ -152,6 +152,7 @@ def test_the_phi_examples_on_real_paddle(name, dtypes):
 
 
 @needs_paddle
+@pytest.mark.full
 def test_a_wrong_phi_gradient_is_not_covered_by_paddles_own(tmp_path):
     folder = shutil.copytree(ROOT / "examples" / "phi" / "trace", tmp_path / "my trace")
     source = folder / "cpu" / "trace_grad_kernel.cc"

@@ -103,6 +103,7 @@ def test_no_compiler_says_how_to_get_one(monkeypatch):
         host_compiler.find_compiler()
 
 
+@pytest.mark.full
 def test_zig_builds_the_kernels_where_there_is_no_system_compiler(folder):
     pytest.importorskip("ziglang")
     code = """

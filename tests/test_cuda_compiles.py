@@ -24,7 +24,8 @@ def matrix():
             for arch in (a for a in ARCHITECTURES if lowest <= a <= newest):
                 for dtype in (d for d in dtypes if d in (variant.dtypes or op.dtypes)):
                     narrow = torch.bfloat16 if torch.bfloat16 in dtypes else torch.float16
-                    quick = arch in (lowest, 90) and dtype in (op.dtypes[0], narrow)
+                    quick = (arch, dtype) in ((lowest, narrow), (90, op.dtypes[0]))
+                    quick = quick or (arch == 90 and dtype == (variant.dtypes or [None])[0])
                     name = f"{op.name}-{variant.name}-{variant.layout}-{dtype_name(dtype)}-{arch}"
                     marks = [] if quick else [pytest.mark.full]
                     yield pytest.param(op, variant.name, dtype, arch, id=name, marks=marks)

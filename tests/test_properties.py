@@ -80,6 +80,19 @@ def test_matmul(device, data, shape, n):
     assert_right(BY_NAME["matmul"], (strided(data, shape, device), strided(data, right, device)))
 
 
+@pytest.mark.full
+@settings(max_examples=settings.default.max_examples // 4)
+@given(data=st.data(), queries=SIZES, keys=SIZES, size=SIZES, group=st.integers(1, 3))
+def test_attention(device, data, queries, keys, size, group):
+    q = strided(data, (2, 2 * group, queries, size), device)
+    k, v = (strided(data, (2, 2, keys, size), device) for _ in "kv")
+    scores = data.draw(st.sampled_from([(), (queries, keys), (2, 1, 1, keys), (2 * group, 1, 1)]))
+    mask = strided(data, scores, device) if scores else None
+    mask = mask > 0 if scores and data.draw(st.booleans()) else mask
+    is_causal = not scores and data.draw(st.booleans())
+    assert_right(BY_NAME["attention"], (q, k, v, mask, is_causal, None, True))
+
+
 @settings(max_examples=settings.default.max_examples // 2)
 @given(data=st.data(), ceil_mode=st.booleans(), with_indices=st.booleans())
 def test_max_pool2d_with_any_window(device, data, ceil_mode, with_indices):

@@ -25,8 +25,9 @@ def test_only_hashing_and_attention_are_left_out():
 
 
 @pytest.mark.parametrize("op", COVERED, ids=lambda op: op.name)
-def test_every_variant_meets_the_rule_with_no_findings(op):
-    for verdict in check.check(check.subjects([op], "bang", CPU), workers=1):
+def test_every_variant_meets_the_rule_with_no_findings(op, pytestconfig):
+    dtypes = () if pytestconfig.getoption("--full") else op.dtypes[:1]
+    for verdict in check.check(check.subjects([op], "bang", CPU, dtypes), workers=1):
         assert not verdict.failures and verdict.passed, verdict.subject
         assert verdict.subject.variant or not verdict.skipped
     with checking() as reports:
@@ -99,6 +100,7 @@ def pairs(least, most):
     st.booleans(),
     st.sampled_from(["max_pool2d.taps", "max_pool2d.indices"]),
 )
+@pytest.mark.full
 def test_pools_in_bands_and_spans(shape, size, stride, padding, dilation, ceil, last, name):
     x = (
         random(*shape)

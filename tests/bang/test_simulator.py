@@ -140,6 +140,7 @@ def home(tmp_path_factory):
     return folder
 
 
+@pytest.mark.full
 def test_the_stand_in_builds_a_program_that_reports_its_findings(home, tmp_path):
     command = [home / "bin" / "cncc", PROGRAMS / "findings.mlu", "-o", tmp_path / "x"]
     built = subprocess.run([*command, "--bang-mlu-arch=mtp_592", "-O3", "-lm"], capture_output=True)

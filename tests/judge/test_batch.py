@@ -156,6 +156,7 @@ def ancestors(pid):
         yield pid
 
 
+@pytest.mark.full
 def test_on_ray_a_killed_workers_task_runs_again(tmp_path, cluster):
     address, environment = cluster
     note = tmp_path / "pid"

@@ -127,6 +127,7 @@ def other_compilers():
 
 
 @pytest.mark.parametrize("compiler", list(other_compilers()))
+@pytest.mark.full
 def test_other_ways_to_build_the_simulator(compiler):
     command = ["-m", "opkiln", "run", "--sim"]
     right = python(*command, PROGRAMS / "warps.cu", CXX=compiler)
