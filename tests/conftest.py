@@ -1,4 +1,5 @@
 import os
+import zlib
 from pathlib import Path
 
 # Set before PyTorch loads. Workers share the cores, and threads that spin would starve each other.
@@ -37,6 +38,29 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and PyTorch sees none"))
+
+
+@pytest.fixture
+def fewer_cases(request):
+    """Outside the full run, leave an operator a third of its cases: another third in each test.
+
+    Simulators compile a kernel for nearly every case, which is most of the suite's time.
+    """
+    originals = []
+
+    def fewer_cases(op):
+        def some(samples, every=op.cases):
+            cases = list(every(samples))
+            return cases[first::3] if len(cases) > 5 else cases
+
+        if not request.config.getoption("--full"):
+            originals.append((op, op.cases))
+            object.__setattr__(op, "cases", some)
+
+    first = zlib.crc32(request.node.name.encode()) % 3
+    yield fewer_cases
+    for op, cases in originals:
+        object.__setattr__(op, "cases", cases)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")

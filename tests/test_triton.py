@@ -33,7 +33,9 @@ def matrix():
 
 
 @pytest.mark.parametrize("op, dtype, device", list(matrix()))
-def test_every_variant_meets_the_rule(op, dtype, device):
+def test_every_variant_meets_the_rule(op, dtype, device, fewer_cases):
+    if device == "cpu":
+        fewer_cases(op)
     subjects = check.subjects([op], "triton", torch.empty(0, device=device).device, [dtype])
     # Interpreting is slow, so by name only where there is a choice; the default runs twice.
     for verdict in check.check(subjects if device == "cuda" else subjects[1:], workers=1):

@@ -25,7 +25,8 @@ def test_only_hashing_and_attention_are_left_out():
 
 
 @pytest.mark.parametrize("op", COVERED, ids=lambda op: op.name)
-def test_every_variant_meets_the_rule_with_no_findings(op, pytestconfig):
+def test_every_variant_meets_the_rule_with_no_findings(op, pytestconfig, fewer_cases):
+    fewer_cases(op)
     dtypes = () if pytestconfig.getoption("--full") else op.dtypes[:1]
     for verdict in check.check(check.subjects([op], "bang", CPU, dtypes), workers=1):
         assert not verdict.failures and verdict.passed, verdict.subject

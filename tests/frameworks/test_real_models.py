@@ -17,7 +17,13 @@ EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
 @pytest.mark.parametrize(
     "package, name, command, op",
     [
-        ("timm", "timm/resnet18.a1_in1k", ["classify.py", PICTURE], "max_pool2d"),
+        pytest.param(
+            "timm",
+            "timm/resnet18.a1_in1k",
+            ["classify.py", PICTURE],
+            "max_pool2d",
+            marks=pytest.mark.full,
+        ),
         ("transformers", "HuggingFaceTB/SmolLM2-135M-Instruct", ["generate.py"], "swiglu"),
     ],
 )
