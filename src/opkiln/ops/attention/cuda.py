@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ import torch
 from opkiln.backends.indexing import ceil_div
 from opkiln.core.plan import NULL, Launch, Work, constant, instance
 from opkiln.core.registry import Call, Variant
+from opkiln.ops.attention import hopper
 from opkiln.ops.attention.naive import NAIVE
-from opkiln.ops.attention.problem import NOTED_QUERIES, Problem, source
+from opkiln.ops.attention.problem import Problem, source
 
 _NARROW = (torch.float16, torch.bfloat16)
 _WARP = 32
@@ -19,7 +21,6 @@ _FEW_QUERIES = 16
 _LEAST_KEYS_OF_A_SHARE = 256
 _SHARES_OF_A_PROCESSOR = 8
 _MOST_PARTIAL_BYTES = 4 << 20
-_NOTING_THREADS = 256
 
 
 class Cut(NamedTuple):
@@ -120,13 +121,6 @@ def _flash(engine: str, call: Call, problem: Problem, cut: Cut, shares: int) -> 
 def _backward(engine: str, call: Call) -> Work:
     problem = Problem.of(call)
     heads, (kind, argument) = math.prod(problem.heads), problem.encode(problem.scoring)
-    blocks_of_head = ceil_div(problem.queries, NOTED_QUERIES) * NOTED_QUERIES * 8 // _NOTING_THREADS
-    notes = Launch(
-        source("flash_grad.cu", "attention_notes", problem.is_aligned, kind),
-        (argument, constant("I", blocks_of_head)),
-        grid=(heads * blocks_of_head, 1, 1),
-        block=(_NOTING_THREADS, 1, 1),
-    )
 
     def launch(name: str) -> Launch:
         held = problem.head_size * (2 if name == "KeysAndValues" else 1)
@@ -144,7 +138,7 @@ def _backward(engine: str, call: Call) -> Work:
     groups = problem.spaces[0].count
     holds_both = problem.head_size <= (128 if engine == "Mma" else 96)
     of_keys = ["KeysAndValues"] if holds_both else ["Keys", "Values"]
-    launches = (notes, *map(launch, ["Queries", *of_keys]))
+    launches = (problem.noting(), *map(launch, ["Queries", *of_keys]))
     return Work(tuple(each for each in launches if each.grid[0]), (problem.notes_bytes,))
 
 
@@ -152,9 +146,13 @@ def _has_few_queries(call: Call) -> bool:
     return call.inputs[0].shape[-2] <= _FEW_QUERIES
 
 
-def _ladder(plan: Callable[[str, Call], Work], **space: tuple[int, ...]) -> tuple[Variant, ...]:
+def _ladder(
+    plan: Callable[[str, Call], Work], on_hopper: Variant, **space: tuple[int, ...]
+) -> tuple[Variant, ...]:
+    """Hopper's kernels have never run on a GPU, so they stand behind `mma` and run only by name."""
     return (
         Variant("mma", partial(plan, "Mma"), dtypes=_NARROW, min_arch=80, space=space),
+        replace(on_hopper, dtypes=_NARROW, min_arch=90, max_arch=90),
         Variant("split", partial(plan, "Split"), dtypes=(torch.float32,), min_arch=80, space=space),
         Variant("tiled", partial(plan, "Plain"), _needs_room, dtypes=(torch.float32, *_NARROW)),
         NAIVE,
@@ -163,7 +161,13 @@ def _ladder(plan: Callable[[str, Call], Work], **space: tuple[int, ...]) -> tupl
 
 FORWARD = (
     Variant("decode", _decode, suits=_has_few_queries, dtypes=(*_NARROW, torch.float32)),
-    *_ladder(_forward, warps=(4, 8), rows=(16, 32), step=(32, 64, 128)),
+    *_ladder(
+        _forward,
+        Variant("hopper", hopper.forward, hopper.needs, space=hopper.SPACE),
+        warps=(4, 8),
+        rows=(16, 32),
+        step=(32, 64, 128),
+    ),
 )
-BACKWARD = _ladder(_backward)
+BACKWARD = _ladder(_backward, Variant("hopper", hopper.backward, hopper.needs_backward))
 MASK_BACKWARD = (NAIVE,)

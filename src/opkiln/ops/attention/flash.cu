@@ -1,9 +1,8 @@
 // FlashAttention. A block keeps a tile of queries, and keys and values pass by it once.
 //
-// Each row carries the top score so far, and its sum and result relative to that top. When a
-// higher one comes, both shrink to match. So no score is ever stored, or computed twice. Values
-// arrive while the scores are computed, and the next keys while the values are blended.
+// Values arrive while the scores are computed, and the next keys while the values are blended.
 #include "engines.cuh"
+#include "weights.cuh"
 
 namespace ok {
 
@@ -32,11 +31,8 @@ __global__ void __launch_bounds__(C::kThreads)
   if (kShares) end = begin + smaller(end - begin, keys_of_share);
   auto h = p.head(number);
 
-  constexpr int kOwnRows = C::kRows / 8;
   Sums<C::kRows, P::kHead> result;
-  float top[kOwnRows], sum[kOwnRows] = {};
-#pragma unroll
-  for (float& each : top) each = -infinity<float>();
+  RunningSoftmax<C::kRows> softmax;
 
   if (begin < end) {
     shared.q.template fetch<C>(h.q, first, p.queries, p.depth);
@@ -53,47 +49,25 @@ __global__ void __launch_bounds__(C::kThreads)
     s.each([&](float& x, int r, int c) {
       x = scored(p, h, x, first + own + s.row(r), key + s.column(c));
     });
-    if (key + C::kStep > p.keys_seen(first)) {  // only the last tiles reach an edge
-      s.each([&](float& x, int r, int c) {
-        if (key + s.column(c) >= p.keys_seen(first + own + s.row(r))) x = -infinity<float>();
-      });
-    }
-
-    float base[kOwnRows], shrink[kOwnRows];
-    s.each([&](float x, int r, int c) { base[r] = quick_max(c ? base[r] : top[r], x); });
-#pragma unroll
-    for (int r = 0; r < kOwnRows; ++r) {
-      float higher = warp_reduce<4>(base[r], [](float a, float b) { return quick_max(a, b); });
-      base[r] = or_zero<float>(higher);
-      shrink[r] = quick_exp2((top[r] - base[r]) * unit(p));
-      top[r] = higher, sum[r] *= shrink[r];
-    }
-    s.each([&](float& x, int r, int) {
-      // One multiply-add is enough, unless a mask may have made the scores huge.
-      x = quick_exp2(P::kScoring == Scoring::kRaw ? fmaf(x, unit(p), -base[r] * unit(p))
-                                                  : (x - base[r]) * unit(p));
-      sum[r] += x;
-    });
-    result.each([&](float& x, int r, int) { x *= shrink[r]; });
+    if (key + C::kStep > p.keys_seen(first)) hide_unseen(p, s, first + own, key);
+    softmax.weigh(p, s);
+    softmax.rescale(result);
     C::Engine::blend(result, s, shared.v);
   }
 
-  Partial<P::kHead>* share = partials + (i64(number) * gridDim.y + blockIdx.y) * p.queries;
-  float factor[kOwnRows];
-#pragma unroll
-  for (int r = 0; r < kOwnRows; ++r) {
-    int query = first + own + result.row(r);
-    bool writes = query < p.queries && threadIdx.x % 4 == 0;
-    float total = warp_reduce<4>(sum[r], Plus::combine<float>);
-    float score = P::kScoring == Scoring::kRaw ? top[r] * p.scale : top[r];
-    factor[r] = kShares ? 1 : p.conclude(h, query, score, total, writes);
-    if (kShares && writes) share[query].top = score, share[query].sum = total;
-  }
-  result.each([&](float& x, int r, int) { x *= factor[r]; });
   if constexpr (kShares) {
+    Partial<P::kHead>* share = partials + (i64(number) * gridDim.y + blockIdx.y) * p.queries;
+#pragma unroll
+    for (int r = 0; r < result.kOwnRows; ++r) {
+      int query = first + own + result.row(r);
+      float total = softmax.total(r);
+      if (query < p.queries && threadIdx.x % 4 == 0)
+        share[query].top = softmax.top_score(p, r), share[query].sum = total;
+    }
     Matrix<float> rows = {share->row, P::kHead + 2, 1};
     result.template store<true>(rows, first + own, p.queries, P::kHead);
   } else {
+    softmax.conclude(p, h, first + own, result);
     result.template store<C::kAligned>(h.out, first + own, p.queries, p.width);
   }
 }

@@ -4,6 +4,7 @@
 // block owns rows of one side while the other side goes by. That repeats two of the five products,
 // but needs no atomics, and the bits are the same on every run.
 #include "engines.cuh"
+#include "weights.cuh"
 
 namespace ok {
 
@@ -89,12 +90,7 @@ __global__ void __launch_bounds__(C::kThreads) attention_flash_grad(P p) {
         return noted + (kOwnsKeys ? weights.column(c) : weights.row(r));
       };
       weights.each([&](float& x, int r, int c) {
-        x = scored(p, h, x, query(r, c), key(r, c));
-        if constexpr (P::kScoring == Scoring::kRaw) {
-          x = quick_exp2(fmaf(x, unit(p), -notes.top[note(r, c)]));
-        } else {
-          x = quick_exp2((x - notes.top[note(r, c)]) * unit(p)) * notes.inverse[note(r, c)];
-        }
+        x = noted_weight(p, notes, note(r, c), scored(p, h, x, query(r, c), key(r, c)));
       });
       if ((kOwnsKeys ? top + C::kHeight : at + C::kStep) > p.keys_seen(first_query)) {
         weights.each(

@@ -9,7 +9,7 @@ import torch
 
 from opkiln.backends.indexing import INDEX64, Space, ceil_div
 from opkiln.core.dtypes import cpp_type, widened
-from opkiln.core.plan import NULL, Buffer, Source, Struct, constant, instance, struct
+from opkiln.core.plan import NULL, Buffer, Launch, Source, Struct, constant, instance, struct
 from opkiln.core.registry import Call
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, dense
 from opkiln.ops.attention.heads import leading_shapes
@@ -19,6 +19,7 @@ NAMES = ("q", "k", "v", "mask", "out", "stats", "grad", "dq", "dk", "dv", "dmask
 _OF_KEYS = ("k", "v", "dk", "dv")
 _COMPILED_HEADS = (32, 64, 96, 128, 192, 256)
 NOTED_QUERIES = 128  # the notes of a head are padded to a multiple of this
+_NOTING_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,17 @@ class Problem:
     @property
     def notes_bytes(self) -> int:
         return self.views["notes"].info.nbytes
+
+    def noting(self) -> Launch:
+        """What every backward pass on CUDA starts with."""
+        kind, argument = self.encode(self.scoring)
+        blocks_of_head = self.views["notes"].info.shape[-2] * 8 // _NOTING_THREADS
+        return Launch(
+            source("flash_grad.cu", "attention_notes", self.is_aligned, kind),
+            (argument, constant("I", blocks_of_head)),
+            grid=(math.prod(self.heads) * blocks_of_head, 1, 1),
+            block=(_NOTING_THREADS, 1, 1),
+        )
 
 
 def source(files: str, kernel: str, *parameters: object) -> Source:

@@ -7,7 +7,6 @@
 
 namespace ok {
 
-constexpr float kLog2E = 1.44269504088896341f;
 constexpr bool kCopiesInBackground = __CUDA_ARCH__ >= 800;
 
 // How a block is cut: each of its warps owns kRows rows, and meets kStep rows of the other side at
@@ -99,19 +98,5 @@ struct Sums {
     });
   }
 };
-
-// A product of q and k as a score. Under kRaw the scale is left for `unit`.
-template <class P>
-OK_INLINE float scored(const P& p, const typename P::Head& h, float product, int query, int key) {
-  if constexpr (P::kScoring == Scoring::kRaw) return product;
-  int mask_row = P::kScoring == Scoring::kFullMask ? smaller(query, p.queries - 1) : 0;
-  return fmaf(product, p.scale, p.bias(h.mask.row(mask_row), smaller(key, p.keys - 1)));
-}
-
-// A weight is 2 to the power of this many times a difference of scores.
-template <class P>
-OK_INLINE float unit(const P& p) {
-  return P::kScoring == Scoring::kRaw ? p.scale * kLog2E : kLog2E;
-}
 
 }  // namespace ok

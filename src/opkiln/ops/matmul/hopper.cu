@@ -14,7 +14,7 @@ struct HopperShared {
   Barrier filled[kStages], emptied[kStages];
 };
 
-// A tensor map counts matrices in units of this many elements; see `_tensor_map` in hopper.py.
+// A tensor map counts matrices in units of this many elements; see tensor_maps.py.
 template <class Index>
 struct Units {
   Divisor<Index> c, a, b;
@@ -120,7 +120,7 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
         if constexpr (kStoreByTma) {
           publish_to_copy_engine();
           sync_warpgroup(group);
-          if (threadIdx.x % 128 == 0) square.store(c_map, left, top, units.c.divide(one.c - p.c));
+          if (threadIdx.x % 128 == 0) c_map.store(&square, left, top, units.c.divide(one.c - p.c));
         } else {
           __syncwarp();
 #pragma unroll 8

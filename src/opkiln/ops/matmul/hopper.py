@@ -1,8 +1,8 @@
 """The launches of hopper.cu and split.cu: their tiles by rule, and their tensor maps."""
 
-import math
 from typing import NamedTuple
 
+from opkiln.backends.cuda.tensor_maps import tensor_map
 from opkiln.backends.indexing import Space, ceil_div
 from opkiln.core.plan import Launch, Struct, TensorMap, Work, constant, struct
 from opkiln.core.registry import Call
@@ -79,15 +79,7 @@ def _tiling(product: Product, processors: int) -> Tiling:
 
 
 def _tensor_map(x: Matrices, along_inner: bool) -> tuple[TensorMap, int]:
-    """A map has one dimension for the batch, so that steps by the greatest common stride."""
-    info, size = x.info, x.info.dtype.itemsize
-    batch = [(n, step) for n, step in zip(info.shape[:-2], info.strides[:-2], strict=True) if n > 1]
-    unit = math.gcd(*(step for _, step in batch)) or 8
-    count = sum((n - 1) * step for n, step in batch) // unit + 1
-    fast, slow = (-1, -2) if along_inner else (-2, -1)
-    pitch = info.strides[slow] if info.shape[slow] > 1 else 8
-    sizes = (info.shape[fast], info.shape[slow], count)
-    return TensorMap(x.slot, size, sizes, (pitch * size, unit * size), (_SQUARE, _SQUARE, 1)), unit
+    return tensor_map(x.slot, x.info, along_inner)
 
 
 def plan(call: Call) -> Work:

@@ -1,0 +1,156 @@
+// FlashAttention on sm_90, where the exponentials hide behind the products.
+//
+// One warpgroup feeds the block: it has a warp each for q, k, v and a mask of the keys. The others
+// own 64 queries each. They start the next scores together with the blend of the last weights, and
+// work on those scores while the blend runs. They also take turns to start, so that the tensor
+// cores serve one while another is at its softmax. A block stays for many tiles.
+#include "warpgroups.cuh"
+
+namespace ok {
+
+// Calls work(head, first query) for each of this block's tiles. Under a causal mask, the nth tile
+// from the end can be `paired` with the nth from the start: all such pairs take the same time.
+template <class P, class Work>
+OK_INLINE void for_each_tile(const P& p, int height, u32 paired, Work work) {
+  u32 tiles = ceil_div(p.queries, height), items = (tiles + paired) >> paired;
+  for (u32 at = blockIdx.x << paired; at < u32(p.heads()) * items << paired;) {
+    u32 item = at >> paired, nth = item % items, is_second = at & paired;
+    if (!is_second || 2 * nth + 1 < tiles)
+      work(item / items, int(is_second ? nth : tiles - 1 - nth) * height);
+    at = is_second < paired ? at + 1 : (item + gridDim.x) << paired;
+  }
+}
+
+template <int kGroups, int kStep, int kStages, class P>
+__global__ void __launch_bounds__(128 * (kGroups + 1), 1)
+    attention_hopper(const __grid_constant__ Mapped q, const __grid_constant__ Mapped k,
+                     const __grid_constant__ Mapped v, P p, u32 paired) {
+  using T = typename P::Stored;
+  constexpr int kHeight = 64 * kGroups;
+  constexpr bool kMasks = P::kScoring == Scoring::kKeyMask;
+  struct Shared {
+    Slabs<T, kHeight, P::kHead> q;
+    Slabs<T, kStep, P::kHead> k[kStages], v[kStages];
+    Slab<T, kHeight> staging;
+    float bias[kStages][kStep];
+    Handover<1> queries;
+    Handover<kStages> keys, values;
+  };
+  extern __shared__ __align__(1024) unsigned char memory[];
+  auto& shared = *reinterpret_cast<Shared*>(memory);
+  int warp = __shfl_sync(0xffffffff, threadIdx.x / kWarp, 0), group = warp / 4;
+
+  if (threadIdx.x == 0) {
+    q.map.prefetch(), k.map.prefetch(), v.map.prefetch();
+    shared.queries.initialize(1, 4 * kGroups);
+    shared.keys.initialize(kMasks ? 1 + kWarp : 1, 4 * kGroups);
+    shared.values.initialize(1, 4 * kGroups);
+    publish_barriers();
+  }
+  __syncthreads();
+
+  Ring<1> of_q;
+  Ring<kStages> of_k, of_v;
+  if (group == kGroups) {
+    give_up_registers<kGroups == 3 ? 32 : kStep == 176 ? 24 : 40>();
+    // Calls fill(head, first key, stage, barrier) for each step, once its stage is free.
+    auto stream = [&](Handover<kStages>& handover, auto fill) {
+      for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
+        auto h = p.head(number);
+#pragma unroll 1
+        for (int key = 0; key < p.keys_seen(first + kHeight - 1); key += kStep, of_k.advance())
+          fill(h, key, of_k.stage, handover.claim(of_k));
+      });
+    };
+    if (threadIdx.x % 128 == 0) {
+      for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
+        i64 offset = p.head(number).q.data - p.first.q.data;
+        Barrier& filled = shared.queries.claim(of_q);
+        filled.expect(sizeof(shared.q));
+        shared.q.fetch(q, filled, offset, first);
+        of_q.advance();
+      });
+    } else if (threadIdx.x % 128 == kWarp) {
+      stream(shared.keys, [&](const auto& h, int key, int stage, Barrier& filled) {
+        filled.expect(sizeof(shared.k[0]));
+        shared.k[stage].fetch(k, filled, h.k.data - p.first.k.data, key);
+      });
+    } else if (threadIdx.x % 128 == 2 * kWarp) {
+      stream(shared.values, [&](const auto& h, int key, int stage, Barrier& filled) {
+        filled.expect(sizeof(shared.v[0]));
+        shared.v[stage].fetch(v, filled, h.v.data - p.first.v.data, key);
+      });
+    } else if (kMasks && warp % 4 == 3) {
+      stream(shared.keys, [&](const auto& h, int key, int stage, Barrier& filled) {
+#pragma unroll 2
+        for (int j = threadIdx.x % kWarp; j < kStep; j += kWarp)
+          shared.bias[stage][j] = p.bias(h.mask.data, smaller(key + j, p.keys - 1));
+        filled.arrive_in<1>(0);
+      });
+    }
+  } else {
+    take_registers<kGroups == 3 ? 160 : kStep == 176 ? 240 : 232>();
+    auto wait_for_turn = [&] { sync_at<256>(1 + group); };
+    auto pass_turn = [&] { arrive_at<256>(1 + (group + 1) % kGroups); };
+    if (group == kGroups - 1) pass_turn();
+
+    for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
+      int own = first + 16 * warp, end = p.keys_seen(first + kHeight - 1);
+      Sums<16, P::kHead> result;
+      Sums<16, kStep> s;
+      RunningSoftmax<16> softmax;
+
+      auto start_scores = [&] { start_compare(s, shared.q, group, shared.k[of_k.stage]); };
+      auto weigh = [&](int key) {
+        settle(s);
+        if (key + kStep >= end) shared.queries.release(of_q);
+        if constexpr (P::kScoring != Scoring::kRaw) {
+          s.each([&](float& x, int, int c) {
+            x = fmaf(x, p.scale, kMasks ? shared.bias[of_k.stage][s.column(c)] : 0);
+          });
+        }
+        shared.keys.release(of_k);
+        if (key + kStep > p.keys_seen(first)) hide_unseen(p, s, own, key);
+        softmax.weigh(p, s);
+        settle(s);
+        // Just here, this branch keeps ptxas from moving the wait for the blend before the softmax.
+        if (key + kStep < end) shared.keys.wait(of_k);
+      };
+      auto start_result = [&](const Rounded<T, kStep>& weights) {
+        shared.values.wait(of_v);
+        start_blend(result, weights, shared.v[of_v.stage]);
+      };
+      auto finish_result = [&] {
+        wait_for_products<0>();
+        settle(result);
+        shared.values.release(of_v);
+      };
+
+      shared.queries.wait(of_q), shared.keys.wait(of_k);
+      start_scores();
+      wait_for_products<0>();
+      weigh(0);
+      settle(result);
+      Rounded<T, kStep> weights(s);
+      for (int key = kStep; key < end; key += kStep) {
+        wait_for_turn();
+        start_scores(), start_result(weights);
+        pass_turn();
+        wait_for_products<1>();
+        weigh(key);
+        finish_result();
+        softmax.rescale(result);
+        settle(result);
+        weights = Rounded<T, kStep>(s);
+      }
+      start_result(weights);
+      auto h = p.head(number);
+      finish_result();
+      softmax.conclude(p, h, own, result);
+      Rounded<T, P::kHead>(result).store(shared.staging, h.out, first, p.queries, p.width);
+    });
+    if (group == 0) wait_for_turn();  // leave no barrier half full
+  }
+}
+
+}  // namespace ok

@@ -1,0 +1,98 @@
+import pytest
+import torch
+from helpers import BY_NAME, assert_right, random
+from plans import launches, plans_of
+
+import opkiln as ok
+
+FULL = pytest.mark.full
+BF16, F16 = torch.bfloat16, torch.float16
+
+
+@FULL
+@pytest.mark.parametrize("dtype, variant", [(BF16, "hopper"), (torch.float32, "split")])
+def test_the_model_runs_the_products_that_a_gpu_has_confirmed(hopper, dtype, variant):
+    a, b = random(60, 200, dtype=dtype), random(200, 136, dtype=dtype, seed=1)
+    assert_right(BY_NAME["matmul"], (a, b), variant, backend="cuda")
+    assert set(hopper.launched) == {f"matmul_{variant}"}
+
+
+@pytest.fixture(params=["modelled", pytest.param("cuda", marks=pytest.mark.gpu)])
+def check(request):
+    is_modelled = request.param == "modelled"
+    model = request.getfixturevalue("hopper") if is_modelled else None
+    if not is_modelled and torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+
+    def check(q, k, v, mask=None, is_causal=False, scale=None):
+        tensors = (x if x is None or is_modelled else x.cuda() for x in (q, k, v, mask))
+        arguments = (*tensors, is_causal, scale, q.dim() > 2)
+        assert_right(BY_NAME["attention"], arguments, "hopper", backend="cuda")
+        assert not model or set(model.launched) == {"attention_hopper", "attention_hopper_grad"}
+
+    return check
+
+
+def qkv(heads, queries, keys, size, dtype=BF16):
+    lengths = enumerate((queries, keys, keys))
+    return [random(*heads, n, size, dtype=dtype, seed=seed) for seed, n in lengths]
+
+
+@pytest.mark.parametrize(
+    "heads, queries, keys, size",
+    [
+        ((2,), 270, 280, 128),
+        pytest.param((2,), 140, 400, 128, marks=FULL),
+        pytest.param((2,), 520, 130, 64, marks=FULL),
+        pytest.param((), 1030, 300, 40, marks=FULL),
+        pytest.param((), 1, 1, 72, marks=FULL),
+    ],
+)
+def test_causal(check, heads, queries, keys, size):
+    check(*qkv(heads, queries, keys, size), is_causal=True)
+
+
+@FULL
+@pytest.mark.parametrize("sizes", [((), 70, 2060, 128), ((5,), 130, 260, 96), ((), 1030, 270, 64)])
+def test_all_keys(check, sizes):
+    check(*qkv(*sizes, F16))
+
+
+@FULL
+def test_grouped_heads_in_place_with_a_negative_scale_and_narrower_values(check):
+    q, k, v = (random(2, 150, n, 80, dtype=BF16, seed=n).transpose(1, 2) for n in (4, 2, 2))
+    check(q, k, v.flip(2)[..., :24], is_causal=True, scale=-0.1)
+
+
+@FULL
+@pytest.mark.parametrize("size", [64, 128])
+def test_key_padding(check, size):
+    keep = torch.arange(300) >= torch.tensor([0, 170, 300]).view(3, 1, 1, 1)
+    check(*qkv((3, 1), 130, 300, size), keep)
+
+
+def test_the_gradient_gives_way_to_deterministic_algorithms():
+    arguments = (*qkv((2,), 20, 20, 64), None, False, None, False)
+
+    def kernels():
+        steps = launches(plans_of(BY_NAME["attention"], arguments, 90, "hopper"))
+        return {step.source.entry.partition("<")[0] for step in steps}
+
+    assert "attention_hopper_grad" in kernels()
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert kernels() == {"attention_hopper", "attention_notes", "attention_flash_grad"}
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_what_the_kernels_cannot_take_is_refused(hopper):
+    q, k, v = qkv((2,), 20, 20, 64)
+    for arguments, need in [
+        ((q, k, v, q[..., :20]), "the same for every query"),
+        ((q[..., 1:], k[..., 1:], v), "start and end on 16 bytes"),
+        ((q, k[:, :1].expand(2, 20, 64), v), "not broadcast"),
+        ((q, k, v.repeat(1, 1, 3)), "head sizes up to 128"),
+    ]:
+        with pytest.raises(ok.OpkilnError, match=need):
+            ok.attention(*arguments, backend="cuda", variant="hopper")
