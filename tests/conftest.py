@@ -42,22 +42,22 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def fewer_cases(request):
-    """Outside the full run, leave an operator a third of its cases: another third in each test.
+    """Outside the full run, leave an operator a quarter of its cases: another one in each test.
 
-    Simulators compile a kernel for nearly every case, which is most of the suite's time.
+    Nearly every case compiles a kernel of its own, which is most of the suite's time.
     """
     originals = []
 
     def fewer_cases(op):
         def some(samples, every=op.cases):
             cases = list(every(samples))
-            return cases[first::3] if len(cases) > 5 else cases
+            return cases[first::4] if len(cases) > 5 else cases
 
         if not request.config.getoption("--full"):
             originals.append((op, op.cases))
             object.__setattr__(op, "cases", some)
 
-    first = zlib.crc32(request.node.name.encode()) % 3
+    first = zlib.crc32(request.node.name.encode()) % 4
     yield fewer_cases
     for op, cases in originals:
         object.__setattr__(op, "cases", cases)

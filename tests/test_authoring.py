@@ -63,6 +63,7 @@ def test_a_new_package_works_at_once(tmp_path, monkeypatch, like):
     script(f"    NAMES = 'my_op'{EVERY_COMMAND}{code}", PYTHONPATH=path, OPKILN_TUNING_DIR=tmp_path)
 
 
+@pytest.mark.full
 def test_lists_of_tensors_in_and_out(tmp_path):
     code = """
     from concat_split import concat, split
@@ -137,9 +138,8 @@ def phi(command, name, path, status=0):
 
 
 @needs_paddle
-@pytest.mark.parametrize(
-    "name, dtypes", [pytest.param("trace", 7, marks=pytest.mark.full), ("reshape", 4)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("name, dtypes", [("trace", 7), ("reshape", 4)])
 def test_the_phi_examples_on_real_paddle(name, dtypes):
     folder = ROOT / "examples" / "phi" / name
     files = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}

@@ -23,9 +23,13 @@ def matrix():
 
 
 @pytest.mark.parametrize("op, dtype, backend", list(matrix()))
-def test_every_variant_meets_the_rule(op, dtype, backend):
+def test_every_variant_meets_the_rule(op, dtype, backend, fewer_cases):
     device = torch.empty(0, device=backend).device
-    for verdict in check(subjects([op], backend, device, [dtype]), workers=1):
+    default, *named = subjects([op], backend, device, [dtype])
+    verdicts = list(check([default], workers=1))
+    if backend == "cpu":
+        fewer_cases(op)
+    for verdict in (*verdicts, *check(named, workers=1)):
         assert not verdict.failures, verdict.subject.variant
         if verdict.subject.variant is None:
             assert verdict.passed and not verdict.skipped

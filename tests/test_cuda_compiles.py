@@ -46,6 +46,7 @@ def test_variant_compiles(op, variant, dtype, arch, pytestconfig):
         assert compile_kernel(source, arch).cubin.startswith(b"\x7fELF")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
 def test_benchmarked_kernels_do_not_spill(op):
     for workload in (w for w in op.workloads if w.device == "cuda"):

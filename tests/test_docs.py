@@ -38,9 +38,8 @@ def test_the_performance_page_follows_the_saved_results():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", pytest.param("README.zh-CN.md", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
 def test_the_commands_run(page, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)

@@ -14,16 +14,11 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "package, name, command, op",
     [
-        pytest.param(
-            "timm",
-            "timm/resnet18.a1_in1k",
-            ["classify.py", PICTURE],
-            "max_pool2d",
-            marks=pytest.mark.full,
-        ),
+        ("timm", "timm/resnet18.a1_in1k", ["classify.py", PICTURE], "max_pool2d"),
         ("transformers", "HuggingFaceTB/SmolLM2-135M-Instruct", ["generate.py"], "swiglu"),
     ],
 )

@@ -82,6 +82,7 @@ def test_results_are_never_damaged(tmp_path):
         assert path.read_text() == text
 
 
+@pytest.mark.full
 def test_a_killed_batch_resumes_with_none_lost_or_doubled(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "right.py").write_text(RIGHT)

@@ -43,6 +43,7 @@ def test_every_portable_variant_is_right_and_has_no_errors(subject, fewer_cases)
     assert verdict.passed or "needs one of" in verdict.skip_reason
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
 def test_a_plain_call_is_right_in_a_narrow_dtype(op):
     dtype = torch.bfloat16 if torch.bfloat16 in op.dtypes else None
