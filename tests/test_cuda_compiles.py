@@ -21,13 +21,13 @@ def matrix():
         for variant in registry.variants(op, "cuda"):
             lowest = max(variant.min_arch, OLDEST_ARCH)
             newest = variant.max_arch or ARCHITECTURES[-1]
+            own = [d for d in variant.dtypes or op.dtypes if d in dtypes]
+            narrow = next((d for d in (torch.bfloat16, torch.float16) if d in own), own[0])
+            quick = {(lowest, narrow), (90, op.dtypes[0]), (90, own[0])}
             for arch in (a for a in ARCHITECTURES if lowest <= a <= newest):
-                for dtype in (d for d in dtypes if d in (variant.dtypes or op.dtypes)):
-                    narrow = torch.bfloat16 if torch.bfloat16 in dtypes else torch.float16
-                    quick = (arch, dtype) in ((lowest, narrow), (90, op.dtypes[0]))
-                    quick = quick or (arch == 90 and dtype == (variant.dtypes or [None])[0])
+                for dtype in own:
                     name = f"{op.name}-{variant.name}-{variant.layout}-{dtype_name(dtype)}-{arch}"
-                    marks = [] if quick else [pytest.mark.full]
+                    marks = [] if (arch, dtype) in quick else [pytest.mark.full]
                     yield pytest.param(op, variant.name, dtype, arch, id=name, marks=marks)
 
 
