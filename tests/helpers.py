@@ -25,6 +25,11 @@ def random(*shape, dtype=torch.float32, device="cpu", seed=0):
     return Samples.seeded(dtype, seed=seed).random(*shape).to(device)
 
 
+def qkv(heads, queries, keys, size, dtype=torch.float32):
+    lengths = enumerate((queries, keys, keys))
+    return [random(*heads, n, size, dtype=dtype, seed=seed) for seed, n in lengths]
+
+
 def typical_case(op, device="cpu", dtype=None):
     """The operator's first case of some size whose tensors are contiguous."""
     for case in op.cases(Samples.seeded(dtype or op.dtypes[0], device)):

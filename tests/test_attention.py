@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from helpers import BY_NAME, assert_right, random
+from helpers import BY_NAME, assert_right, qkv, random
 from plans import launches, plans_of
 
 import opkiln as ok
@@ -24,11 +24,6 @@ def check(request):
         assert_right(ATTENTION, arguments, backend=backend)
 
     return check
-
-
-def qkv(heads, queries, keys, size, dtype=torch.float32):
-    lengths = enumerate((queries, keys, keys))
-    return [random(*heads, n, size, dtype=dtype, seed=seed) for seed, n in lengths]
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float32, marks=FULL)])

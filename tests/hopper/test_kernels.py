@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import BY_NAME, assert_right, random
+from helpers import BY_NAME, assert_right, qkv, random
 from plans import launches, plans_of
 
 import opkiln as ok
@@ -33,11 +33,6 @@ def check(request):
     return check
 
 
-def qkv(heads, queries, keys, size, dtype=BF16):
-    lengths = enumerate((queries, keys, keys))
-    return [random(*heads, n, size, dtype=dtype, seed=seed) for seed, n in lengths]
-
-
 @pytest.mark.parametrize(
     "heads, queries, keys, size",
     [
@@ -49,7 +44,7 @@ def qkv(heads, queries, keys, size, dtype=BF16):
     ],
 )
 def test_causal(check, heads, queries, keys, size):
-    check(*qkv(heads, queries, keys, size), is_causal=True)
+    check(*qkv(heads, queries, keys, size, BF16), is_causal=True)
 
 
 @FULL
@@ -68,11 +63,11 @@ def test_grouped_heads_in_place_with_a_negative_scale_and_narrower_values(check)
 @pytest.mark.parametrize("size", [64, 128])
 def test_key_padding(check, size):
     keep = torch.arange(300) >= torch.tensor([0, 170, 300]).view(3, 1, 1, 1)
-    check(*qkv((3, 1), 130, 300, size), keep)
+    check(*qkv((3, 1), 130, 300, size, BF16), keep)
 
 
 def test_the_gradient_gives_way_to_deterministic_algorithms():
-    arguments = (*qkv((2,), 20, 20, 64), None, False, None, False)
+    arguments = (*qkv((2,), 20, 20, 64, BF16), None, False, None, False)
 
     def kernels():
         steps = launches(plans_of(BY_NAME["attention"], arguments, 90, "hopper"))
@@ -87,7 +82,7 @@ def test_the_gradient_gives_way_to_deterministic_algorithms():
 
 
 def test_what_the_kernels_cannot_take_is_refused(hopper):
-    q, k, v = qkv((2,), 20, 20, 64)
+    q, k, v = qkv((2,), 20, 20, 64, BF16)
     for arguments, need in [
         ((q, k, v, q[..., :20]), "the same for every query"),
         ((q[..., 1:], k[..., 1:], v), "start and end on 16 bytes"),
