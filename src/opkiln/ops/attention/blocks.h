@@ -44,10 +44,12 @@ struct Blocks {
 
   template <class T>
   static void load_columns(Column* to, Matrix<T> from, Range rows, int width, W factor) {
-    for (int i = 0; i < ceil_div(rows.count, kPanel) * kPanel; ++i) {
-      for (int d = 0; d < width; ++d)
-        to[d][i] = i < rows.count ? widen(from(rows.first + i, d)) * factor : 0;
+    for (int i = 0; i < rows.count; ++i) {
+      for (int d = 0; d < width; ++d) to[d][i] = widen(from(rows.first + i, d)) * factor;
     }
+    // As part of the loop above, GCC 13 makes this an aligned store to an unaligned address.
+    for (int d = 0; d < width; ++d)
+      __builtin_memset(to[d] + rows.count, 0, (-rows.count & (kPanel - 1)) * sizeof(W));
   }
 
   // to = rows columns, for the panel of queries from `column` on.
