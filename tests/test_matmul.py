@@ -36,6 +36,14 @@ def test_large_batches_and_epilogues(dtype):
     assert_right(BY_NAME["linear"], (x, weight / 16, bias, "gelu"))
 
 
+@pytest.mark.gpu
+def test_rows_that_end_between_vectors_leave_their_neighbours_alone():
+    a, b = operands(200, 64, 100, "nn", torch.bfloat16, "cuda")
+    whole = a.new_full((200, 128), 7)
+    ok.matmul(a, b, out=whole[:, :100])
+    assert whole[:, 100:].eq(7).all() and torch.equal(whole[:, :100], ok.matmul(a, b))
+
+
 def test_several_blocks_on_the_cpu():
     assert_right(BY_NAME["matmul"], tuple(operands(530, 300, 600, "nt", torch.float32, "cpu")))
 

@@ -25,7 +25,7 @@ template <int kGroups, int kWidth, int kStages, int kCluster, bool kAAlongInner,
 __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
     matmul_hopper(const __grid_constant__ TensorMap c_map, const __grid_constant__ TensorMap a_map,
                   const __grid_constant__ TensorMap b_map, P p, Units<typename P::Index> units,
-                  u32 tiles, u32 splits) {
+                  u32 tiles, u32 splits, u32 rows_of_a) {
   using T = typename P::Stored;
   using Index = typename P::Index;
   constexpr int kHeight = 64 * kGroups, kSquares = kWidth / 64;
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
         for (Index k = begin; k < end; k += 64, ring.advance()) {
           Barrier& filled = shared.filled[ring.stage];
           shared.emptied[ring.stage].wait(ring.phase ^ 1);
-          filled.expect((kGroups + kSquares) * sizeof(Square<T>));
+          filled.expect((kGroups * rows_of_a + kWidth) * 64 * sizeof(T));
 #pragma unroll
           for (int i = 0; i < kGroups; ++i) {
             shared.a[ring.stage][i].template fetch<kAAlongInner, 1>(a_map, filled,

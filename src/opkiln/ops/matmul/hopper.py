@@ -89,8 +89,12 @@ def plan(call: Call) -> Work:
     tiling = Tiling(**call.tuned) if call.tuned else _tiling(product, processors)
     groups, width, cluster, _ = tiling
     layouts = product.a.runs_along_inner, product.b.runs_along_inner
-    by_tma = is_aligned(product.c, along_inner=True)
-    of_a, of_b = map(_tensor_map, (product.a, product.b), layouts)
+    # The copy engine ends a row that it stores only on 16 bytes, whatever the map says.
+    by_tma = is_aligned(product.c, along_inner=True) and product.sizes[1] % 8 == 0
+    # The copy engine is slow to fill in zeros, and rows of a past the last need none.
+    rows_of_a = min(_SQUARE, ceil_div(product.sizes[0], 8) * 8) if layouts[0] else _SQUARE
+    of_a = tensor_map(product.a.slot, product.a.info, layouts[0], rows_of_a)
+    of_b = _tensor_map(product.b, layouts[1])
     recipes = (_tensor_map(product.c, True) if by_tma else of_a, of_a, of_b)
     maps, units = [recipe for recipe, _ in recipes], [unit for _, unit in recipes]
     stage_bytes, other_bytes = (
@@ -108,7 +112,7 @@ def plan(call: Call) -> Work:
                 *maps,
                 argument,
                 struct(*map(product.index.divisor, units)),
-                constant("I", tiles, splits),
+                constant("I", tiles, splits, rows_of_a),
             ),
             grid=(cluster * min(tiles * splits, processors // cluster), 1, 1),
             block=(128 * (groups + 1), 1, 1),

@@ -111,7 +111,7 @@ struct alignas(64) TensorMap {
     }
   }
 
-  // What would land outside the tensor is dropped.
+  // What would land outside the tensor is dropped, but only in whole units of 16 bytes.
   OK_INLINE void store(const void* from, int x, int y, int z) const {
     asm volatile(
         "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; cp.async.bulk.commit_group;" ::
