@@ -67,6 +67,19 @@ def test_large_on_a_gpu(sizes, is_causal, dtype):
     assert_right(ATTENTION, (*(x.cuda() for x in qkv(*sizes, dtype)), None, is_causal, None, False))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float32, marks=FULL)])
+def test_the_gradient_repeats_when_pytorch_is_deterministic(device, dtype):
+    heads, length = ((2, 8), 2000) if device.type == "cuda" else ((), 70)
+    leaves = [x.to(device).requires_grad_() for x in qkv(heads, length, length, 64, dtype)]
+    y = ok.attention(*leaves, backend="cuda")
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = (torch.autograd.grad(y, leaves, y, retain_graph=True) for _ in range(2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(map(torch.equal, first, second))
+
+
 def planned(shape, dtype, arch, queries=None):
     k = torch.empty(shape, dtype=dtype, device="meta")
     return plans_of(ATTENTION, (k[..., :queries, :], k, k, None, False, None, False), arch)
@@ -85,7 +98,7 @@ def test_scratch_is_linear_in_the_length():
         sum(sum(plan.scratch) for plan in planned((16, length, 128), torch.bfloat16, 90))
         for length in (8192, 81920)
     )
-    assert long == 10 * short == 16 * 81920 * 12
+    assert long == 10 * short == 16 * 81920 * (3 + 128) * 4  # three notes and dq, in float32
 
 
 @pytest.mark.parametrize(

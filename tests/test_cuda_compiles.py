@@ -63,6 +63,8 @@ def test_scratch_is_small(op):
         arguments = shapes_of(workload)
         nbytes = sum(x.nbytes for x in arguments if isinstance(x, torch.Tensor))
         allowed = 2 * nbytes if op.base in ("matmul", "linear") else nbytes // 100
+        if op.base == "attention" and workload.note in ("", "causal"):
+            allowed += 4 * arguments[0].numel()  # dq in float32
         for arch in (80, 90):
             for plan in plans_of(op, arguments, arch, backward=allowed < nbytes):
                 assert sum(plan.scratch) <= allowed + 4 * 2**20

@@ -37,13 +37,14 @@ class ModelledHopper(SimulatedCuda):
     def build(self, source, checked):
         text = joined(source.files, (self.headers, *INCLUDE_DIRS)) + "using namespace ok;\n"
         # The simulator has only an A100's shared memory, so the model brings its own.
-        text = text.replace(DYNAMIC, "unsigned char* memory = model::shared_memory();")
+        if "namespace model" in text:
+            text = text.replace(DYNAMIC, "unsigned char* memory = model::shared_memory();")
         return build_kernel(text, f"ok::{source.entry}", checked)
 
     def _run(self, steps, memory, checks, addresses, scalars):
         for step in steps:
             maps = lay_out(step.arguments).maps if isinstance(step, Launch) else []
-            if maps:
+            if maps or (isinstance(step, Launch) and "Thirds" in step.source.entry):
                 self.launched.append(step.source.entry.partition("<")[0])
                 step = replace(step, shared_bytes=0)
             encodings = [encoded(recipe, addresses) for recipe in maps]

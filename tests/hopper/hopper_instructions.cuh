@@ -45,7 +45,7 @@ struct Jobs {
 
 struct Block {
   alignas(1024) unsigned char shared[kSharedBytes];
-  Jobs<32> products[512];
+  Jobs<48> products[512];
   Jobs<4> stores[512];
   Jobs<32> fetches[32];  // for each Barrier
   u32 barriers, arrived[16], openings[16], progress;
@@ -203,6 +203,7 @@ struct alignas(64) TensorMap {
   }
 
   void store(const void* from, int x, int y, int z) const {
+    model::require(sizes[0] % 8 == 0);  // or a GPU writes past the end of a row
     auto run = [](const model::Job& job) {
       of(job).each(job, [](u16& own, u16* far) { far ? * far = own : 0; });
     };

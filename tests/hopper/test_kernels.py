@@ -17,6 +17,15 @@ def test_the_model_runs_the_products_that_a_gpu_has_confirmed(hopper, dtype, var
     assert set(hopper.launched) == {f"matmul_{variant}"}
 
 
+@FULL
+def test_a_few_rows_that_end_between_vectors(hopper):
+    a, b = random(9, 200, dtype=BF16), random(200, 100, dtype=BF16, seed=1)
+    whole = a.new_full((9, 128), 7)
+    ok.matmul(a, b, out=whole[:, :100], backend="cuda")
+    torch.testing.assert_close(whole[:, :100], a @ b)
+    assert hopper.launched == ["matmul_hopper"] and whole[:, 100:].eq(7).all()
+
+
 @pytest.fixture(params=["modelled", pytest.param("cuda", marks=pytest.mark.gpu)])
 def check(request):
     is_modelled = request.param == "modelled"
@@ -27,8 +36,12 @@ def check(request):
     def check(q, k, v, mask=None, is_causal=False, scale=None):
         tensors = (x if x is None or is_modelled else x.cuda() for x in (q, k, v, mask))
         arguments = (*tensors, is_causal, scale, q.dim() > 2)
-        assert_right(BY_NAME["attention"], arguments, "hopper", backend="cuda")
-        assert not model or set(model.launched) == {"attention_hopper", "attention_hopper_grad"}
+        variant, kernel = ("thirds", "flash") if q.dtype == torch.float32 else ("hopper", "hopper")
+        assert_right(BY_NAME["attention"], arguments, variant, backend="cuda")
+        assert not model or set(model.launched) == {
+            f"attention_{kernel}",
+            f"attention_{kernel}_grad",
+        }
 
     return check
 
@@ -64,6 +77,18 @@ def test_grouped_heads_in_place_with_a_negative_scale_and_narrower_values(check)
 def test_key_padding(check, size):
     keep = torch.arange(300) >= torch.tensor([0, 170, 300]).view(3, 1, 1, 1)
     check(*qkv((3, 1), 130, 300, size, BF16), keep)
+
+
+@pytest.mark.parametrize(
+    "sizes", [((2,), 70, 150, 36), pytest.param(((2,), 140, 130, 128), marks=FULL)]
+)
+def test_float32(check, sizes):
+    check(*qkv(*sizes), is_causal=True)
+
+
+@FULL
+def test_float32_with_a_mask_for_each_query(check):
+    check(*qkv((), 70, 150, 64), random(70, 150) > -0.5)
 
 
 def test_the_gradient_gives_way_to_deterministic_algorithms():

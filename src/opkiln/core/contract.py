@@ -63,6 +63,8 @@ class Gradient:
     saves_outputs: bool | slice = False  # all of them or some, after any inputs
     # (gradient of the output, *arguments) -> Terms for each input; None: relative error only.
     terms: Callable[..., Sequence[Terms]] | None = None
+    # Backends whose bits may differ from run to run, until PyTorch's deterministic flag is set.
+    varies_on: tuple[str, ...] = ()
 
     def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         which = self.saves_outputs

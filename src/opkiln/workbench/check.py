@@ -154,7 +154,9 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
             op, case.arguments, lambda x: guards.copy_of(x, subject.device, writable)
         )
 
-    def judge(compute: Callable[[Any], Sequence[Tensor]], expected: list[Expected]) -> str | None:
+    def judge(
+        compute: Callable[[Any], Sequence[Tensor]], expected: list[Expected], repeats: bool = True
+    ) -> str | None:
         """`compute` takes the function to use: ours, or PyTorch's."""
         try:
             got = compute(subject)
@@ -162,7 +164,7 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
             return str(fault)
         if problem := guards.damage() or first_mismatch(got, expected):
             return problem
-        if subject.variant is None and not all(map(same_bits, got, compute(subject))):
+        if repeats and subject.variant is None and not all(map(same_bits, got, compute(subject))):
             return "a second run gave different bits"
         if subject.meets_pytorch and any(each.terms for each in expected):
             return next(
@@ -189,7 +191,10 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
         grads = oracle.incoming_gradients(outputs)
         gradients = oracle.expected_gradients(op, fresh(), grads)
         guarded = [guards.copy_of(grad, subject.device) for grad in grads]
-        if problem := judge(lambda f: oracle.backward_of(op, f, fresh(), guarded)(), gradients):
+        repeats = not (op.gradient and subject.backend in op.gradient.varies_on)
+        if problem := judge(
+            lambda f: oracle.backward_of(op, f, fresh(), guarded)(), gradients, repeats
+        ):
             return Failure(case.label, "backward", problem)
     return None
 

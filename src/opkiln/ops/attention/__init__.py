@@ -203,7 +203,9 @@ ATTENTION: Operator = _declare(
     "FORWARD",
     reference=reference.attention,
     terms=reference.terms,
-    gradient=Gradient(_from_inputs, saves_inputs=True, terms=reference.gradient_terms),
+    gradient=Gradient(
+        _from_inputs, saves_inputs=True, terms=reference.gradient_terms, varies_on=("cuda",)
+    ),
     public=_public,
     autocast="lower",
     cost=_cost,

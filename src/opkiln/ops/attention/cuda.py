@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from opkiln.backends.indexing import ceil_div
-from opkiln.core.plan import NULL, Launch, Work, constant, instance
+from opkiln.core.plan import NULL, Launch, Source, Work, constant, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.attention import hopper
 from opkiln.ops.attention.naive import NAIVE
@@ -19,13 +19,13 @@ _NARROW = (torch.float16, torch.bfloat16)
 _WARP = 32
 _FEW_QUERIES = 16
 _LEAST_KEYS_OF_A_SHARE = 256
-_SHARES_OF_A_PROCESSOR = 8
 _MOST_PARTIAL_BYTES = 4 << 20
 
 
 class Cut(NamedTuple):
     """As in tiles.cuh."""
 
+    engine: str
     warps: int
     rows: int
     step: int
@@ -34,12 +34,30 @@ class Cut(NamedTuple):
     def height(self) -> int:
         return self.warps * self.rows
 
+    def head_size(self, problem: Problem) -> int:
+        return hopper.head_size(problem) if self.engine == "Thirds" else problem.head_size
+
     def shared_bytes(self, problem: Problem, own_tiles: int) -> int:
-        row = problem.head_size * problem.dtype.itemsize + 16
+        head = self.head_size(problem)
+        row = 3 * 2 * head if self.engine == "Thirds" else head * problem.dtype.itemsize + 16
         return (own_tiles * self.height + 2 * self.step) * row
 
-    def spelled(self, engine: str, problem: Problem) -> str:
-        return instance("Cut", engine, *self, problem.is_aligned)
+    def fitted(self, call: Call, problem: Problem, own_tiles: int) -> "Cut":
+        """Halved until it fits in a block's shared memory."""
+        cut, least_step = self, 64 if self.engine == "Thirds" else 16
+        while cut.shared_bytes(problem, own_tiles) > _most_shared_bytes(call):
+            if cut.step > least_step:
+                cut = cut._replace(step=cut.step // 2)
+            else:
+                cut = cut._replace(warps=cut.warps // 2)
+        return cut
+
+    def source(self, file: str, first: object, problem: Problem) -> Source:
+        """The kernel of that file, whose template takes `first`, the cut and the problem."""
+        kind, _ = problem.encode(problem.scoring, self.head_size(problem))
+        files = f"{'thirds.cuh' if self.engine == 'Thirds' else 'engines.cuh'} {file}.cu"
+        cut = instance("Cut", *self, problem.is_aligned)
+        return source(files, f"attention_{file}", first, cut, kind)
 
 
 def _most_shared_bytes(call: Call) -> int:
@@ -47,61 +65,65 @@ def _most_shared_bytes(call: Call) -> int:
 
 
 def _needs_room(call: Call) -> str | None:
-    least = Cut(1, 16, 16).shared_bytes(Problem.of(call), 2 if len(call.inputs) > 4 else 1)
+    own_tiles = 2 if len(call.inputs) > 4 else 1
+    least = Cut("Plain", 1, 16, 16).shared_bytes(Problem.of(call), own_tiles)
     return None if least <= _most_shared_bytes(call) else f"{least} bytes of shared memory"
 
 
-def _fitting(cut: Cut, call: Call, problem: Problem, own_tiles: int) -> Cut:
-    """Halve it until it fits in a block's shared memory."""
-    while cut.shared_bytes(problem, own_tiles) > _most_shared_bytes(call):
-        if cut.step > 16:
-            cut = cut._replace(step=cut.step // 2)
-        else:
-            cut = cut._replace(warps=cut.warps // 2)
-    return cut
+def _needs_slabs(call: Call) -> str | None:
+    problem = Problem.of(call)
+    fits = problem.head_size <= 128 and problem.is_aligned
+    return None if fits else "head sizes up to 128, in rows that start and end on 16 bytes"
 
 
-def _step(engine: str, held: int) -> int:
+def _short_cut(engine: str, held: int) -> Cut:
     """A step's scores share the registers with a warp's results, of 16 x `held` sums."""
-    return 64 if held <= (128 if engine == "Mma" else 64) else 32
+    is_roomy = engine == "Thirds" or held <= (128 if engine == "Mma" else 64)
+    return Cut(engine, 4, 16, 64 if is_roomy else 32)
+
+
+def _fills(call: Call, count: int, rows: int) -> bool:
+    """Whether tiles of 128 rows, which use each operand twice, leave no processor idle."""
+    return rows > 64 and count * ceil_div(rows, 128) >= call.target.processors
 
 
 def _forward(engine: str, call: Call) -> Work:
     problem = Problem.of(call)
-    heads = math.prod(problem.heads)
-    # With 32 rows a warp uses each operand twice, if there is still a block for every processor.
-    fills = (
-        problem.queries > 64 and heads * ceil_div(problem.queries, 128) >= call.target.processors
-    )
-    is_tall = engine == "Mma" and problem.head_size <= 128 and fills
-    rows = 32 if is_tall else 16
-    cut = Cut(4, rows, _step(engine, problem.head_size * rows // 16))
-    return _flash(engine, call, problem, Cut(**{**cut._asdict(), **call.tuned}), shares=1)
+    cut = _short_cut(engine, problem.head_size)
+    if _fills(call, math.prod(problem.heads), problem.queries):
+        if engine == "Thirds":
+            cut = cut._replace(warps=8)
+        elif engine != "Plain" and problem.head_size <= 128:
+            cut = Cut(engine, 4, 32, 64 if problem.head_size <= 64 else 32)
+    tuned: dict[str, Any] = dict(call.tuned)
+    return _flash(call, problem, cut._replace(**tuned), shares=1)
 
 
 def _decode(call: Call) -> Work:
     problem = Problem.of(call).with_group_as_queries()
     engine = "Plain" if call.target.arch < 80 else "Mma" if problem.dtype in _NARROW else "Split"
-    heads, cut = math.prod(problem.heads), Cut(1, _FEW_QUERIES, 32)
+    # Each block is one warp, so it takes several to keep a processor's share of the bus busy.
+    is_narrow = problem.head_size * problem.dtype.itemsize <= 128
+    cut = Cut(engine, 1, _FEW_QUERIES, 64 if engine == "Mma" and problem.head_size <= 128 else 32)
     shares = min(
-        _SHARES_OF_A_PROCESSOR * call.target.processors // heads,
+        (8 if is_narrow else 4) * call.target.processors // math.prod(problem.heads),
         problem.keys_seen // _LEAST_KEYS_OF_A_SHARE,
         _MOST_PARTIAL_BYTES // _partial_bytes(problem),
     )
-    return _flash(engine, call, problem, cut, max(shares, 1))
+    return _flash(call, problem, cut, max(shares, 1))
 
 
 def _partial_bytes(problem: Problem) -> int:
     return math.prod(problem.heads) * problem.queries * (problem.head_size + 2) * 4
 
 
-def _flash(engine: str, call: Call, problem: Problem, cut: Cut, shares: int) -> Work:
-    cut, heads = _fitting(cut, call, problem, 1), math.prod(problem.heads)
+def _flash(call: Call, problem: Problem, cut: Cut, shares: int) -> Work:
+    cut, heads = cut.fitted(call, problem, 1), math.prod(problem.heads)
     keys_of_share = max(1, ceil_div(problem.keys_seen, shares * cut.step)) * cut.step
     shares = max(1, ceil_div(problem.keys_seen, keys_of_share))
     kind, argument = problem.encode(problem.scoring)
     flash = Launch(
-        source("flash.cu", "attention_flash", cut.spelled(engine, problem), shares > 1, kind),
+        cut.source("flash", shares > 1, problem),
         (argument, call.scratch() if shares > 1 else NULL, constant("i", keys_of_share)),
         grid=(heads * ceil_div(problem.queries, cut.height), shares, 1),
         block=(cut.warps * _WARP, 1, 1),
@@ -109,34 +131,37 @@ def _flash(engine: str, call: Call, problem: Problem, cut: Cut, shares: int) -> 
     )
     if shares == 1:
         return Work((flash,))
+    slices = 1024 // problem.head_size if shares > 8 else 1
     merge = Launch(
-        source("flash.cu", "attention_merge", kind),
+        source("flash.cu", "attention_merge", slices, kind),
         (argument, call.scratch(), constant("i", shares)),
         grid=(heads * problem.queries, 1, 1),
-        block=(problem.head_size, 1, 1),
+        block=(problem.head_size, slices, 1),
     )
     return Work((flash, merge), (shares * _partial_bytes(problem),))
 
 
 def _backward(engine: str, call: Call) -> Work:
     problem = Problem.of(call)
-    heads, (kind, argument) = math.prod(problem.heads), problem.encode(problem.scoring)
+    heads, groups = math.prod(problem.heads), problem.spaces[0].count
 
     def launch(name: str) -> Launch:
-        held = problem.head_size * (2 if name == "KeysAndValues" else 1)
-        cut = _fitting(Cut(4, 16, _step(engine, held)), call, problem, 2)
         count, rows = (heads, problem.queries) if name == "Queries" else (groups, problem.keys)
-        parameters = f"Pass::k{name}", cut.spelled(engine, problem), kind
+        results = 2 if name == "KeysAndValues" else 1
+        if engine == "Split" and problem.head_size <= 64 and _fills(call, count, rows):
+            cut = Cut(engine, 4, 32, 32 // results)
+        else:
+            cut = _short_cut(engine, results * problem.head_size)
+        cut = cut.fitted(call, problem, 2)
         return Launch(
-            source("flash_grad.cu", "attention_flash_grad", *parameters),
-            (argument,),
+            cut.source("flash_grad", f"Pass::k{name}", problem),
+            (problem.encode()[1],),
             grid=(count * ceil_div(rows, cut.height), 1, 1),
             block=(cut.warps * _WARP, 1, 1),
             shared_bytes=cut.shared_bytes(problem, 2),
         )
 
-    groups = problem.spaces[0].count
-    holds_both = problem.head_size <= (128 if engine == "Mma" else 96)
+    holds_both = problem.head_size <= (96 if engine == "Plain" else 128)
     of_keys = ["KeysAndValues"] if holds_both else ["Keys", "Values"]
     launches = (problem.noting(), *map(launch, ["Queries", *of_keys]))
     return Work(tuple(each for each in launches if each.grid[0]), (problem.notes_bytes,))
@@ -149,10 +174,12 @@ def _has_few_queries(call: Call) -> bool:
 def _ladder(
     plan: Callable[[str, Call], Work], on_hopper: Variant, **space: tuple[int, ...]
 ) -> tuple[Variant, ...]:
-    """Hopper's kernels have never run on a GPU, so they stand behind `mma` and run only by name."""
+    warps = {name: values for name, values in space.items() if name == "warps"}
+    thirds = Variant("thirds", partial(plan, "Thirds"), _needs_slabs, space=warps)
     return (
-        Variant("mma", partial(plan, "Mma"), dtypes=_NARROW, min_arch=80, space=space),
         replace(on_hopper, dtypes=_NARROW, min_arch=90, max_arch=90),
+        replace(thirds, dtypes=(torch.float32,), min_arch=90, max_arch=90),
+        Variant("mma", partial(plan, "Mma"), dtypes=_NARROW, min_arch=80, space=space),
         Variant("split", partial(plan, "Split"), dtypes=(torch.float32,), min_arch=80, space=space),
         Variant("tiled", partial(plan, "Plain"), _needs_room, dtypes=(torch.float32, *_NARROW)),
         NAIVE,

@@ -7,8 +7,12 @@
 
 namespace ok {
 
+struct WithPaddedTiles {
+  template <class T, int kRows, int kHead> using Tile = PaddedTile<T, kRows, kHead>;
+};
+
 // Plain multiply-adds, for any card.
-struct Plain {
+struct Plain : WithPaddedTiles {
   template <int kRows, int kStep, class T, int kHeight, int kHead>
   static OK_INLINE void compare(Sums<kRows, kStep>& sums, const Tile<T, kHeight, kHead>& a, int top,
                                 const Tile<T, kStep, kHead>& b) {
@@ -46,7 +50,7 @@ struct Plain {
 
 // Tensor cores, for 16-bit types. Two neighbouring blocks of sums, once rounded, are laid out just
 // as the left operand of the next product.
-struct Mma {
+struct Mma : WithPaddedTiles {
   template <int kRows, int kStep, class T, int kHeight, int kHead>
   static OK_INLINE void compare(Sums<kRows, kStep>& sums, const Tile<T, kHeight, kHead>& a, int top,
                                 const Tile<T, kStep, kHead>& b) {
@@ -98,42 +102,60 @@ struct Mma {
 
 // Tensor cores for float32: each value is the sum of two tf32 parts, and three of the four products
 // of parts are enough. An infinite value has no such parts, and gives NaN.
-struct Split {
+//
+// Splitting takes more instructions than multiplying does, so all else here is about saving them.
+struct Split : WithPaddedTiles {
+  // A thread's share of an operand, for two instructions of 8 terms each.
   template <int N>
   struct Parts {
-    u32 high[N], low[N];
-    OK_INLINE void set(int i, float x) {
-      high[i] = to_tf32(x), low[i] = bit_cast<u32>(x - bit_cast<float>(high[i]));
+    u32 high[2][N], low[2][N];
+    OK_INLINE void set(int half, int i, u32 bits) {
+      high[half][i] = (bits + 0x1000) & ~0x1fff;
+      low[half][i] = bit_cast<u32>(bit_cast<float>(bits) - bit_cast<float>(high[half][i]));
     }
   };
 
-  // Tensor cores round towards zero, which would build up in a long sum. So that is kept outside.
-  static OK_INLINE void add(float (&sums)[4], const Parts<4>& a, float b0, float b1) {
+  // To columns 8 j and on. Tensor cores round towards zero, which would build up in a long sum. So
+  // that is kept outside, and the small products go first.
+  template <class S, int kDown>
+  static OK_INLINE void add(S& sums, int j, const Parts<4> (&a)[kDown], const u32 (&right)[4]) {
     Parts<2> b;
-    b.set(0, b0), b.set(1, b1);
-    float terms[4] = {};
-    mma_m16n8k8_tf32(terms, a.low, b.high);
-    mma_m16n8k8_tf32(terms, a.high, b.low);
-    mma_m16n8k8_tf32(terms, a.high, b.high);
 #pragma unroll
-    for (int e = 0; e < 4; ++e) sums[e] += terms[e];
+    for (int e = 0; e < 4; ++e) b.set(e / 2, e % 2, right[e]);
+#pragma unroll
+    for (int i = 0; i < kDown; ++i) {
+      float terms[4] = {};
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        mma_m16n8k8_tf32(terms, a[i].low[half], b.high[half]);
+        mma_m16n8k8_tf32(terms, a[i].high[half], b.low[half]);
+      }
+      mma_m16n8k8_tf32(terms, a[i].high[0], b.high[0]);
+      mma_m16n8k8_tf32(terms, a[i].high[1], b.high[1]);
+#pragma unroll
+      for (int e = 0; e < 4; ++e) sums.at[i][j][e] += terms[e];
+    }
   }
 
+  // ldmatrix moves floats too, as pairs of halves: 8 x 4 of them to a matrix.
   template <int kRows, int kStep, int kHeight, int kHead>
   static OK_INLINE void compare(Sums<kRows, kStep>& sums, const Tile<float, kHeight, kHead>& a,
                                 int top, const Tile<float, kStep, kHead>& b) {
-    int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+    int lane = threadIdx.x % kWarp;
 #pragma unroll 2
-    for (int d = 0; d < kHead; d += 8) {
+    for (int d = 0; d < kHead; d += 16) {
       Parts<4> left[kRows / 16];
+      u32 bits[4];
 #pragma unroll
-      for (int e = 0; e < kRows / 4; ++e)
-        left[e / 4].set(e % 4, a.at[top + e / 4 * 16 + e % 2 * 8 + g][d + e % 4 / 2 * 4 + t]);
+      for (int i = 0; i < kRows / 8; ++i) {
+        ldmatrix(bits, &a.at[top + i / 2 * 16 + lane % 16][d + i % 2 * 8 + lane / 16 * 4]);
+#pragma unroll
+        for (int e = 0; e < 4; ++e) left[i / 2].set(i % 2, e, bits[e]);
+      }
 #pragma unroll
       for (int j = 0; j < kStep / 8; ++j) {
-        float b0 = b.at[8 * j + g][d + t], b1 = b.at[8 * j + g][d + t + 4];
-#pragma unroll
-        for (int i = 0; i < kRows / 16; ++i) add(sums.at[i][j], left[i], b0, b1);
+        ldmatrix(bits, &b.at[8 * j + lane % 8][d + lane / 8 * 4]);
+        add(sums, j, left, bits);
       }
     }
   }
@@ -145,16 +167,20 @@ struct Split {
                               const Tile<float, kStep, kHead>& b) {
     int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
 #pragma unroll
-    for (int k = 0; k < kStep / 8; ++k) {
+    for (int k = 0; k < kStep / 16; ++k) {
       Parts<4> left[kRows / 16];
 #pragma unroll
-      for (int e = 0; e < kRows / 4; ++e)
-        left[e / 4].set(e % 4, weights.at[e / 4][k][e % 2 * 2 + e % 4 / 2]);
+      for (int e = 0; e < kRows / 2; ++e) {
+        float weight = weights.at[e / 8][2 * k + e / 4 % 2][e % 2 * 2 + e % 4 / 2];
+        left[e / 8].set(e / 4 % 2, e % 4, bit_cast<u32>(weight));
+      }
 #pragma unroll
       for (int j = 0; j < kHead / 8; ++j) {
-        float b0 = b.at[8 * k + 2 * t][8 * j + g], b1 = b.at[8 * k + 2 * t + 1][8 * j + g];
+        u32 bits[4];
 #pragma unroll
-        for (int i = 0; i < kRows / 16; ++i) add(sums.at[i][j], left[i], b0, b1);
+        for (int e = 0; e < 4; ++e)
+          bits[e] = bit_cast<u32>(b.at[16 * k + e / 2 * 8 + 2 * t + e % 2][8 * j + g]);
+        add(sums, j, left, bits);
       }
     }
   }

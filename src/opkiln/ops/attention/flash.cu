@@ -1,7 +1,6 @@
 // FlashAttention. A block keeps a tile of queries, and keys and values pass by it once.
 //
 // Values arrive while the scores are computed, and the next keys while the values are blended.
-#include "engines.cuh"
 #include "weights.cuh"
 
 namespace ok {
@@ -13,15 +12,14 @@ struct alignas(8) Partial {
   float top, sum, row[kHead];
 };
 
-template <class C, bool kShares, class P>
+template <bool kShares, class C, class P>
 __global__ void __launch_bounds__(C::kThreads)
     attention_flash(P p, Partial<P::kHead>* partials, int keys_of_share) {
-  using T = typename P::Stored;
   struct Shared {
-    Tile<T, C::kHeight, P::kHead> q;
-    Tile<T, C::kStep, P::kHead> k, v;
+    TileOf<C, C::kHeight, P> q;
+    TileOf<C, C::kStep, P> k, v;
   };
-  extern __shared__ __align__(16) unsigned char memory[];
+  extern __shared__ __align__(1024) unsigned char memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
 
   // Under a causal mask the last queries have the most work, so they start first.
@@ -37,13 +35,14 @@ __global__ void __launch_bounds__(C::kThreads)
   if (begin < end) {
     shared.q.template fetch<C>(h.q, first, p.queries, p.depth);
     shared.k.template fetch<C>(h.k, begin, end, p.depth);
+    wait_for<C, 1>(shared.q);
   }
   for (int key = begin; key < end; key += C::kStep) {
-    wait_for_tiles();
+    wait_for<C>(shared.k);
     shared.v.template fetch<C>(h.v, key, end, p.width);
     Sums<C::kRows, C::kStep> s;
     C::Engine::compare(s, shared.q, own, shared.k);
-    wait_for_tiles();
+    wait_for<C>(shared.v);
     if (key + C::kStep < end) shared.k.template fetch<C>(h.k, key + C::kStep, end, p.depth);
 
     s.each([&](float& x, int r, int c) {
@@ -72,22 +71,30 @@ __global__ void __launch_bounds__(C::kThreads)
   }
 }
 
-// A block for each query, and a thread for each element of its result.
-template <class P>
+// A block for each query, with a thread for each element of its result and each of kSlices slices
+// of the shares: there may be a hundred, and one thread would wait for them in turn.
+template <int kSlices, class P>
 __global__ void attention_merge(P p, const Partial<P::kHead>* partials, int shares) {
-  int query = blockIdx.x % p.queries, column = threadIdx.x;
-  auto h = p.head(blockIdx.x / p.queries);
+  __shared__ float sums[kSlices], results[kSlices][P::kHead];
+  int query = blockIdx.x % p.queries, column = threadIdx.x, slice = threadIdx.y;
   partials += i64(blockIdx.x / p.queries) * shares * p.queries + query;
   float top = -infinity<float>(), sum = 0, result = 0;
+#pragma unroll 4
   for (int i = column % kWarp; i < shares; i += kWarp)
     top = quick_max(top, partials[i * p.queries].top);
   top = warp_reduce(top, [](float a, float b) { return quick_max(a, b); });
 #pragma unroll 8
-  for (int i = 0; i < shares; ++i) {
+  for (int i = slice; i < shares; i += kSlices) {
     const auto& part = partials[i * p.queries];
     float weight = quick_exp2((part.top - or_zero<float>(top)) * kLog2E);
     sum += weight * part.sum, result += weight * part.row[column];
   }
+  if (column == 0) sums[slice] = sum;
+  results[slice][column] = result;
+  __syncthreads();
+  if (slice > 0) return;
+  for (int i = 1; i < kSlices; ++i) sum += sums[i], result += results[i][column];
+  auto h = p.head(blockIdx.x / p.queries);
   result *= p.conclude(h, query, top, sum, column == 0);
   if (column < p.width) h.out(query, column) = narrow<typename P::Stored>(result);
 }

@@ -3,7 +3,6 @@
 // A query's gradient sums over keys, and a key's over queries. So there are two passes, in which a
 // block owns rows of one side while the other side goes by. That repeats two of the five products,
 // but needs no atomics, and the bits are the same on every run.
-#include "engines.cuh"
 #include "weights.cuh"
 
 namespace ok {
@@ -37,14 +36,13 @@ enum class Pass { kQueries, kKeysAndValues, kKeys, kValues };
 // The two sides are alike: q and k meet to give scores, and grad and v the weights' gradient.
 template <Pass kPass, class C, class P>
 __global__ void __launch_bounds__(C::kThreads) attention_flash_grad(P p) {
-  using T = typename P::Stored;
   constexpr bool kOwnsKeys = kPass != Pass::kQueries;
   constexpr bool kOfScores = kPass != Pass::kValues, kOfValues = kOwnsKeys && kPass != Pass::kKeys;
   struct Shared {
-    Tile<T, C::kHeight, P::kHead> own_first, own_second;  // q and grad, or k and v
-    Tile<T, C::kStep, P::kHead> first, second;            // the other two
+    TileOf<C, C::kHeight, P> own_first, own_second;  // q and grad, or k and v
+    TileOf<C, C::kStep, P> first, second;            // the other two
   };
-  extern __shared__ __align__(16) unsigned char memory[];
+  extern __shared__ __align__(1024) unsigned char memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
 
   // Under a causal mask, the tiles with the most work start first.
@@ -59,6 +57,7 @@ __global__ void __launch_bounds__(C::kThreads) attention_flash_grad(P p) {
   if (members) {
     shared.own_first.template fetch<C>(kOwnsKeys ? h.k : h.q, top, rows, p.depth);
     shared.own_second.template fetch<C>(kOwnsKeys ? h.v : h.grad, top, rows, p.width);
+    wait_for<C>(shared.own_first, shared.own_second);
   }
   Sums<C::kRows, P::kHead> of_first, of_values;
   for (int member = 0; member < members; ++member) {
@@ -72,9 +71,9 @@ __global__ void __launch_bounds__(C::kThreads) attention_flash_grad(P p) {
     fetch_second(begin), fetch_first(begin);
     for (int at = begin; at < end; at += C::kStep) {
       Sums<C::kRows, C::kStep> weights, slopes;
-      wait_for_tiles<1>();
+      wait_for<C, 1>(shared.second);
       if constexpr (kOfScores) C::Engine::compare(slopes, shared.own_second, own, shared.second);
-      wait_for_tiles();
+      wait_for<C>(shared.first);
       C::Engine::compare(weights, shared.own_first, own, shared.first);
 
       auto query = [&](int r, int c) {

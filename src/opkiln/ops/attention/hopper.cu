@@ -139,7 +139,8 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
         wait_for_products<1>();
         weigh(key);
         finish_result();
-        softmax.rescale(result);
+        // Once many keys have gone by, a warp's 16 tops seldom rise. Asking pays on wide rows.
+        if (P::kHead == 64 || softmax.has_risen()) softmax.rescale(result);
         settle(result);
         weights = Rounded<T, kStep>(s);
       }

@@ -24,16 +24,23 @@ class Tiling(NamedTuple):
 SPACE = {"groups": (2, 3), "step": (128, 176)}
 
 
-def _head_size(problem: Problem) -> int:
+def head_size(problem: Problem) -> int:
     return ceil_div(problem.head_size, SLAB_COLUMNS) * SLAB_COLUMNS
 
 
 def _tiling(call: Call, problem: Problem) -> Tiling:
-    is_long = problem.keys >= 2048 and not problem.is_causal
-    if _head_size(problem) == 64:  # twice the exponentials for each product want a third group
-        tiling = Tiling(3 if problem.queries >= 1024 else 2, 128)
-    else:
-        tiling = Tiling(2, 176 if is_long and problem.scoring == "Raw" else 128)
+    """A larger tile is quicker, unless too much of it lies past an end or the causal diagonal."""
+
+    def waste(length: int, tile: int) -> float:
+        return ceil_div(length, tile) * tile / (ceil_div(length, 128) * 128)
+
+    tiling, processors = Tiling(2, 128), call.target.processors
+    if not problem.is_causal or problem.keys_seen >= 4096:
+        if head_size(problem) == 64:  # twice the exponentials for each product want a third group
+            fills = math.prod(problem.heads) * ceil_div(problem.queries, 128) > processors
+            tiling = Tiling(3 if fills and waste(problem.queries, 192) < 1.2 else 2, 128)
+        elif problem.scoring == "Raw" and waste(problem.keys, 176) < 1.05:
+            tiling = Tiling(2, 176)
     return tiling._replace(**call.tuned)
 
 
@@ -50,7 +57,7 @@ def needs(call: Call) -> str | None:
         if 0 in recipe.byte_strides or recipe.sizes[2] >= 2**31:
             return "rows that are not broadcast, in under 32 GiB"
     groups, step = _tiling(call, problem)
-    if groups == 3 and (_head_size(problem), step) != (64, 128):
+    if groups == 3 and (head_size(problem), step) != (64, 128):
         return "a head size up to 64 and a step of 128 for three groups"
     return None
 
@@ -68,7 +75,7 @@ def _mapped(problem: Problem, **rows: int) -> list[Struct]:
 
 def forward(call: Call) -> Work:
     problem, processors = Problem.of(call), call.target.processors
-    (groups, step), head = _tiling(call, problem), _head_size(problem)
+    (groups, step), head = _tiling(call, problem), head_size(problem)
     height, heads = groups * _GROUP_ROWS, math.prod(problem.heads)
     tiles = ceil_div(problem.queries, height)
     paired = problem.is_causal and heads * tiles > processors
@@ -86,7 +93,7 @@ def forward(call: Call) -> Work:
 
 def backward(call: Call) -> Work:
     problem = Problem.of(call)
-    head, sets, sums = _head_size(problem), problem.spaces[0].count, call.scratch(1)
+    head, sets, sums = head_size(problem), problem.spaces[0].count, call.scratch(1)
     step = _DQ_OF_STEP // head
     steps = math.prod(problem.heads) * ceil_div(problem.queries, step)
     sums_bytes = 4 * _DQ_OF_STEP * steps

@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(384, 1)
   int warp = __shfl_sync(0xffffffff, threadIdx.x / kWarp, 0), group = warp / 4;
 
   if (threadIdx.x == 0) {
-    shared.queries.initialize(1, kMathWarps);
+    shared.queries.initialize(3, kMathWarps);
     shared.has_keys.initialize(1);
     publish_barriers();
   }
@@ -54,21 +54,37 @@ __global__ void __launch_bounds__(384, 1)
   Ring<kStages> ring;
   if (group == 2) {
     give_up_registers<24>();
-    if (threadIdx.x != 256) return;
-    auto h = p.head(number, 0);
-    shared.has_keys.expect(sizeof(shared.k) + sizeof(shared.v));
-    shared.k.fetch(k, shared.has_keys, h.k.data - p.first.k.data, top);
-    shared.v.fetch(v, shared.has_keys, h.v.data - p.first.v.data, top);
-    for (u32 member = 0; member < members; ++member) {
-      h = p.head(number, member);
+    if (threadIdx.x % kWarp) return;
+    // A warp for each tensor, since one thread's registers cannot hold the places of them all.
+    auto stream = [&](u32 bytes, auto fill) {
 #pragma unroll 1
-      for (int query = begin; query < p.queries; query += kStep, ring.advance()) {
-        Barrier& filled = shared.queries.claim(ring);
-        filled.expect(2 * sizeof(shared.q[0]) + sizeof(shared.notes[0]));
-        shared.q[ring.stage].fetch(q, filled, h.q.data - p.first.q.data, query);
-        shared.grad[ring.stage].fetch(grad, filled, h.grad.data - p.first.grad.data, query);
-        fetch_bytes(shared.notes[ring.stage], filled, h.notes(query), sizeof(shared.notes[0]));
+      for (u32 member = 0; member < members; ++member) {
+        auto h = p.head(number, member);
+#pragma unroll 1
+        for (int query = begin; query < p.queries; query += kStep, ring.advance()) {
+          Barrier& filled = shared.queries.claim(ring);
+          filled.expect(bytes);
+          fill(h, query, filled);
+        }
       }
+    };
+    if (warp % 4 == 0) {
+      auto h = p.head(number, 0);
+      shared.has_keys.expect(sizeof(shared.k) + sizeof(shared.v));
+      shared.k.fetch(k, shared.has_keys, h.k.data - p.first.k.data, top);
+      shared.v.fetch(v, shared.has_keys, h.v.data - p.first.v.data, top);
+    } else if (warp % 4 == 1) {
+      stream(sizeof(shared.q[0]), [&](const auto& h, int query, Barrier& filled) {
+        shared.q[ring.stage].fetch(q, filled, h.q.data - p.first.q.data, query);
+      });
+    } else if (warp % 4 == 2) {
+      stream(sizeof(shared.grad[0]), [&](const auto& h, int query, Barrier& filled) {
+        shared.grad[ring.stage].fetch(grad, filled, h.grad.data - p.first.grad.data, query);
+      });
+    } else {
+      stream(sizeof(shared.notes[0]), [&](const auto& h, int query, Barrier& filled) {
+        fetch_bytes(shared.notes[ring.stage], filled, h.notes(query), sizeof(shared.notes[0]));
+      });
     }
   } else {
     take_registers<240>();

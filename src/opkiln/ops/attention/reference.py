@@ -68,6 +68,8 @@ class _Inputs(NamedTuple):
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> Tensor:
     if q.dtype != torch.float64:
+        # On a GPU, PyTorch can pick a kernel that then refuses a last stride other than 1.
+        q, k, v = (x if x.stride(-1) == 1 else x.new_empty(x.shape).copy_(x) for x in (q, k, v))
         return through(F, q, k, v, mask, *options)
     x = _Inputs.of(q, k, v, mask, *options)
     first, *rest = x.bands()

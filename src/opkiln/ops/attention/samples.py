@@ -34,7 +34,7 @@ def cases(samples: Samples) -> Iterator[Case]:
     yield case("causal, more queries than keys", qkv(150, 140), is_causal=True)
     yield case("causal, more keys than queries", qkv(20, 150), is_causal=True)
     yield case("causal, scale 0", qkv(35, 9), is_causal=True, scale=0.0)
-    yield case("a negative scale", qkv(9, 35), is_causal=True, scale=-0.3)
+    yield case("a negative scale", qkv(30, 35, 2), is_causal=True, scale=-0.3)
     q, k, v = (samples.random(2, 17, heads, 24).transpose(1, 2) for heads in (4, 2, 2))
     yield case("grouped heads, read in place", [q, k, v], is_causal=True, enable_gqa=True)
     yield case("a broadcast batch", [q[:, :2], k[:1], v[:, :1]])

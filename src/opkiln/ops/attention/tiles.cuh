@@ -19,9 +19,12 @@ struct Cut {
   static constexpr bool kAligned = kIsAligned;
 };
 
+template <class C, int kRows, class P>
+using TileOf = typename C::Engine::template Tile<typename P::Stored, kRows, P::kHead>;
+
 // Each row has 16 bytes to spare, so that eight rows in a column meet no bank twice.
 template <class T, int kRows, int kHead>
-struct alignas(16) Tile {
+struct alignas(16) PaddedTile {
   static constexpr int kChunk = 16 / sizeof(T), kChunks = kHead / kChunk;
   T at[kRows][kHead + kChunk];
 
@@ -56,12 +59,16 @@ struct alignas(16) Tile {
     }
     if constexpr (kCopiesInBackground) cp_async_commit();
   }
+
+  // What a thread must still do once its copies have landed.
+  template <class C> OK_INLINE void complete() {}
 };
 
-// After this, the whole block sees every tile but the kPending that were asked for last.
-template <int kPending = 0>
-OK_INLINE void wait_for_tiles() {
+// After this the whole block sees these tiles, if kPending others have been asked for since.
+template <class C, int kPending = 0, class... Tiles>
+OK_INLINE void wait_for(Tiles&... tiles) {
   if constexpr (kCopiesInBackground) cp_async_wait<kPending>();
+  (tiles.template complete<C>(), ...);
   __syncthreads();
 }
 

@@ -61,6 +61,14 @@ struct RunningSoftmax {
     });
   }
 
+  // Whether the latest scores raised any top of the warp's.
+  OK_INLINE bool has_risen() const {
+    bool any = false;
+#pragma unroll
+    for (float factor : shrink) any |= factor != 1;
+    return __any_sync(0xffffffff, any);
+  }
+
   // Makes a result of the earlier weights fit the latest ones.
   template <int kHead>
   OK_INLINE void rescale(Sums<kRows, kHead>& result) const {
