@@ -59,6 +59,15 @@ def test_mixed_dtypes_are_promoted(a, b):
     torch.testing.assert_close(ok.add(x, y, backend="triton"), x + y, equal_nan=True)
 
 
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, pytest.param(torch.float32, marks=pytest.mark.full)]
+)
+def test_a_product_of_odd_sizes_is_packed_first(device, dtype):
+    a, b = (random(*s, dtype=dtype, device=device) for s in ((257, 259), (2, 259, 261)))
+    assert_right(BY_NAME["matmul"], (a, b), backend="triton")
+    assert len(launches(plans_of(BY_NAME["matmul"], (a, b), 90, None, False, "triton"))) == 3
+
+
 def compile_all(op, workloads, arch, most_shared):
     found = [
         step
@@ -99,6 +108,12 @@ def test_masked_attention_fits_shared_memory(size, dtype, arch, most_shared):
     arguments = (q, q, q, mask, False, None, False)
     for step in launches(plans_of(BY_NAME["attention"], arguments, arch, backend="triton")):
         assert compile_kernel(step.source, arch).shared_bytes <= most_shared
+
+
+def test_a_constant_in_a_nested_tuple_survives_a_loop():
+    arguments = (random(3, 40, 64), 1)
+    (step,) = launches(plans_of(BY_NAME["softmax"], arguments, 90, "online", False, "triton"))
+    assert compile_kernel(step.source, 90).cubin
 
 
 def test_this_process_never_imports_triton_and_works_without_it():

@@ -9,7 +9,7 @@ from opkiln.ops.correlate.correlation import Correlation
 
 
 def _plan(steps: Steps, full: bool = False, for_kernel: bool = False) -> None:
-    c, block = Correlation.of(steps.call, full, for_kernel), steps.choice("block", 4096)
+    c, block = Correlation.of(steps.call, full, for_kernel), steps.choice("block", 8192)
     lengths = (c.outputs, c.samples, c.taps)
     y, x, h = (
         steps.tensor(c.slots[i], c.batch, i, step=c.steps[i], length=lengths[i]) for i in range(3)

@@ -1,4 +1,4 @@
-"""The Triton variant of cumsum. The gradient is the same kernel, on views that run backwards."""
+"""The Triton variant of cumsum. The gradient is the same kernel, run backwards."""
 
 from functools import partial
 
@@ -10,18 +10,9 @@ from opkiln.ops.rows import TRITON_SPACE, Rows
 
 def _plan(backwards: bool, steps: Steps) -> None:
     rows = Rows.of(steps.call)
-    cut = rows.cut_for_triton(steps.call, steps.choice("block", 4096))
+    cut = rows.cut_for_triton(steps.call, steps.choice("block", 8192))
     wide = widened(rows.tensors[0].dtype)
-    y, x = (
-        steps.tensor(
-            1 - at,
-            rows.space,
-            at,
-            start=backwards * (rows.length - 1) * step,
-            step=-step if backwards else step,
-        )
-        for at, step in enumerate(rows.steps)
-    )
+    y, x = (steps.tensor(1 - at, rows.space, at, step=step) for at, step in enumerate(rows.steps))
     totals = steps.scratch(rows.space.count * cut.room, wide) if cut.parts > 1 else 0
     for only_totals in (True, False)[cut.parts == 1 :]:
         steps.launch(
@@ -34,6 +25,7 @@ def _plan(backwards: bool, steps: Steps) -> None:
             count=rows.space.count,
             length=rows.length,
             part=cut.part,
+            BACKWARDS=backwards,
             ONLY_TOTALS=only_totals,
             WIDE=wide,
             PARTS=cut.room,

@@ -20,6 +20,7 @@ def cumsum(
     count: tensor,
     length: tensor,
     part: tensor,
+    BACKWARDS: constexpr,
     ONLY_TOTALS: constexpr,
     WIDE: constexpr,
     PARTS: constexpr,
@@ -28,18 +29,19 @@ def cumsum(
     INDEX: constexpr,
 ) -> None:
     row, own = own_block(ROWS, INDEX)[:, None], tl.program_id(1).to(INDEX)
-    source, target = x.data + x.start + locate(row, x), y.data + y.start + locate(row, y)
+    source, target = x.data + locate(row, x), y.data + locate(row, y)
     carry = tl.zeros((ROWS, 1), WIDE)
     if PARTS > 1 and not ONLY_TOTALS:
         earlier = tl.arange(0, PARTS)[None, :]
         sums = tl.load(totals + row * PARTS + earlier, (row < count) & (earlier < own), 0)
         carry = tl.sum(sums, 1, keep_dims=True)
     for first in range(own * part, tl.minimum((own + 1) * part, length), BLOCK):
-        at = first + tl.arange(0, BLOCK)[None, :]
-        inside = (row < count) & (at < length)
+        # Addresses rise within a tile either way, or Triton would not see that they are adjacent.
+        at = (length - BLOCK - first if BACKWARDS else first) + tl.arange(0, BLOCK)[None, :]
+        inside = (row < count) & (at >= 0 if BACKWARDS else at < length)
         values = tl.load(source + at * x.step, inside, 0).to(WIDE)
         if not ONLY_TOTALS:
-            tl.store(target + at * y.step, carry + tl.cumsum(values, 1), inside)
+            tl.store(target + at * y.step, carry + tl.cumsum(values, 1, BACKWARDS), inside)
         carry += tl.sum(values, 1, keep_dims=True)
     if ONLY_TOTALS:
         tl.store(totals + row * PARTS + own, carry, row < count)

@@ -30,7 +30,7 @@ def is_aligned(x: Matrices, along_inner: bool) -> bool:
     return dense_rows and math.gcd(ALIGNMENT, x.info.misalignment, *starts) == ALIGNMENT
 
 
-def _distinct(info: TensorInfo) -> Shape:
+def distinct_shape(info: TensorInfo) -> Shape:
     """Its shape, with a broadcast batch counted once."""
     batch = zip(info.shape[:-2], info.strides[:-2], strict=True)
     return (*(size if step else 1 for size, step in batch), *info.shape[-2:])
@@ -55,7 +55,7 @@ class Staging:
             return x
         packed, (copy,) = self._room_for(x, x.info.dtype, 1)
         original = Operand(x.slot, x.info, False, cpp_bits(x.info.dtype), x.info.strides)
-        loop = moving(_distinct(x.info), replace(copy, cpp=original.cpp), original)
+        loop = moving(distinct_shape(x.info), replace(copy, cpp=original.cpp), original)
         self._steps.append(pointwise.vectorized(loop))
         return packed
 
@@ -63,7 +63,9 @@ class Staging:
         """The first of a float32 operand's bfloat16 parts; each matrix's others follow it."""
         packed, parts = self._room_for(x, torch.bfloat16, 3)
         views = [*parts, Operand(x.slot, x.info, False, "float", x.info.strides)]
-        loop = Loop(Path(__file__).with_name("parts.h"), "SplitInThree", _distinct(x.info), views)
+        loop = Loop(
+            Path(__file__).with_name("parts.h"), "SplitInThree", distinct_shape(x.info), views
+        )
         self._steps.append(pointwise.vectorized(loop))
         return packed
 
@@ -71,7 +73,7 @@ class Staging:
         self, x: Matrices, dtype: torch.dtype, copies: int
     ) -> tuple[Matrices, list[Operand]]:
         """Scratch for copies of each distinct matrix of x, in aligned rows that run as x's do."""
-        *batch, outer, inner = _distinct(x.info)
+        *batch, outer, inner = distinct_shape(x.info)
         padded = [*batch, copies, outer, inner]
         order = [*range(len(batch) + 1), *((-2, -1) if x.runs_along_inner else (-1, -2))]
         unit = (_LINE_BYTES if padded[order[-1]] > 512 else ALIGNMENT) // dtype.itemsize

@@ -1,15 +1,22 @@
 """The Triton variant of matmul and linear."""
 
+from dataclasses import replace
+
 import torch
 
 from opkiln.backends.indexing import ceil_div, power_of_two_from
-from opkiln.backends.triton.pointwise import elementwise
+from opkiln.backends.pointwise import Operand, moving
+from opkiln.backends.triton.pointwise import copy, elementwise
 from opkiln.backends.triton.steps import Steps, functions_beside, variant
 from opkiln.core.registry import register_named
-from opkiln.core.tensors import broadcast_strides
-from opkiln.ops.matmul.product import Product
+from opkiln.core.tensors import TensorInfo, broadcast_strides, dense
+from opkiln.ops.matmul.product import Matrices, Product
+from opkiln.ops.matmul.staging import distinct_shape, is_aligned
+from opkiln.ops.transpose.matrices import is_worth_tiling
+from opkiln.ops.transpose.triton import copy_in_tiles
 
 _kernel = functions_beside(__file__)
+_LEAST_TO_PACK, _VECTOR = 256, 8
 _SPACE = {
     "height": (32, 64, 128, 256),
     "width": (32, 64, 128, 256),
@@ -19,8 +26,41 @@ _SPACE = {
 }
 
 
+def _packed(steps: Steps, x: Matrices, k: int) -> Matrices:
+    """A copy whose rows run along the inner dimension, with zeros to make them k long."""
+    shape, dtype = distinct_shape(x.info), x.info.dtype
+    room = dense((*shape[:-1], k), dtype)
+    slot = steps.scratch(room.numel, dtype).slot
+    if k > shape[-1]:
+        steps.zero(slot)
+    views = (
+        Operand(slot, room, True, "", room.strides),
+        Operand(x.slot, x.info, False, "", x.info.strides),
+    )
+    loop = moving(shape, *views)
+    (copy_in_tiles if is_worth_tiling(loop) else copy)(steps, loop)
+    whole = (*x.info.shape[:-1], k)
+    return Matrices(slot, TensorInfo(whole, broadcast_strides(room, whole), dtype))
+
+
+def _for_tensor_cores(steps: Steps, p: Product) -> Product:
+    """Triton pipelines only whole, aligned vectors, and float32 only along the inner dimension."""
+    m, n, k = p.sizes
+    if min(m, n, k) < _LEAST_TO_PACK:
+        return p
+
+    def is_ready(x: Matrices) -> bool:
+        whole = k % _VECTOR == 0 and (x.runs_along_inner or x.info.shape[-2] % _VECTOR == 0)
+        return whole and is_aligned(x, x.runs_along_inner or p.dtype == torch.float32)
+
+    a, b = (
+        x if is_ready(x) else _packed(steps, x, ceil_div(k, _VECTOR) * _VECTOR) for x in (p.a, p.b)
+    )
+    return replace(p, a=a, b=b)
+
+
 def _plan(steps: Steps) -> None:
-    p, target = Product.of(steps.call), steps.call.target
+    p, target = _for_tensor_cores(steps, Product.of(steps.call)), steps.call.target
     (m, n, k), is_narrow = p.sizes, p.dtype.itemsize == 2
     height = min(128, max(16, power_of_two_from(m)))
     width = min(

@@ -41,7 +41,7 @@ def _plan(steps: Steps) -> None:
         "UNROLL": turns if turns <= _MOST_UNROLLED else 1,
     }
     count = (pool.cells if pool.backward else pool.pooled).numel
-    block = steps.choice("block", 1024 if pool.channels_are_fastest else 512)
+    block = steps.choice("block", 512 if pool.channels_are_fastest or pool.backward else 256)
     kernel = functions_beside(__file__)("pool" + "_grad" * pool.backward)
     grid, warps = ceil_div(count, block), steps.choice("warps", 4)
     steps.launch(kernel, grid, warps, 1, p=fields, count=count, BLOCK=block)

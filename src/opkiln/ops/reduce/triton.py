@@ -14,7 +14,7 @@ from opkiln.core.registry import register_named
 from opkiln.ops.reduce.reduction import Reduction
 
 _kernel = functions_beside(__file__)
-SPACE = {"block": (1024, 2048, 4096, 8192), "warps": (4, 8, 16), "waves": (2, 4, 8, 16)}
+SPACE = {"block": (256, 1024, 2048, 4096, 8192), "warps": (4, 8, 16), "waves": (2, 4, 8, 16)}
 _ACROSS = 128  # results in a tile, where they lie side by side
 
 
@@ -40,7 +40,9 @@ def _launch(
     start: int,
     may_split: bool = True,
 ) -> None:
-    block, length = steps.choice("block", 4096), terms.count
+    # Terms that each lie in a sector of their own go best with one to a thread.
+    is_scattered = min(kept.inner.strides[1] or math.inf, terms.inner.strides[0]) >= 8
+    block, length = steps.choice("block", 256 if is_scattered else 1024), terms.count
     side_by_side = 0 < kept.inner.strides[1] < terms.inner.strides[0]
     across = min(power_of_two_from(kept.count), _ACROSS) if side_by_side else 1
     along = min(power_of_two_from(length), block // across)

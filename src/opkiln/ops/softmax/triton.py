@@ -58,7 +58,7 @@ def _block(steps: Steps) -> None:
 
 def _online(steps: Steps) -> None:
     rows = Rows.of(steps.call)
-    cut = rows.cut_for_triton(steps.call, steps.choice("block", 4096))
+    cut = rows.cut_for_triton(steps.call, steps.choice("block", 8192))
     wide = widened(rows.tensors[0].dtype)
     summaries = steps.scratch(2 * rows.space.count * cut.room, wide) if cut.parts > 1 else 0
     for summarizes, finishes in [(True, False), (False, True)] if cut.parts > 1 else [(True, True)]:

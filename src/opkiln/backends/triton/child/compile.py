@@ -5,7 +5,9 @@ import tempfile
 from typing import Any
 
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.compiler.code_generator import ASTFunction
 
 from opkiln.backends.triton.child.requests import (
     Node,
@@ -15,6 +17,24 @@ from opkiln.backends.triton.child.requests import (
     kernel_of,
     rebuilt,
 )
+
+
+def _mend_nested_tuples() -> None:
+    """Triton 3.6 fills in a tuple argument without updating the types of the tuples around it, and
+    after the first loop a constant that is nested in it has become None."""
+    deserialize = ASTFunction.deserialize
+
+    def retyped(value: Any) -> Any:
+        if not isinstance(value, tl.tuple):
+            return value
+        items = list(map(retyped, value))
+        return tl.tuple(items, tl.core.tuple_type([each.type for each in items], value.type.fields))
+
+    ASTFunction.deserialize = lambda self, function: retyped(deserialize(self, function))
+
+
+if triton.__version__.startswith(("3.6.", "3.7.")):
+    _mend_nested_tuples()
 
 
 def serve(text: str, arch: int) -> tuple[dict[str, Any], bytes]:
