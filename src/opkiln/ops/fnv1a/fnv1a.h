@@ -19,8 +19,19 @@ struct Fnv1a {
   }
 };
 
-#ifndef __CUDACC__
-// Only an innermost loop vectorises, so on the CPU the rounds go outside.
+// Where there are several elements, the rounds go outside: on a GPU their hashes then overlap, and
+// on the CPU only an innermost loop vectorises.
+#ifdef __CUDACC__
+template <int kWidth, class Y, class X>
+OK_INLINE void apply_vector(const Fnv1a& f, Y& y, X& x) {
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) y[i] = x[i];
+  for (i32 round = 0; round < f.rounds; ++round) {
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) y[i] = fnv1a(y[i]);
+  }
+}
+#else
 OK_INLINE void apply_run(Fnv1a f, i64 n, u32* y, u32* x) {
   for (i64 i = 0; i < n; ++i) y[i] = x[i];
   for (i32 round = 0; round < f.rounds; ++round) {

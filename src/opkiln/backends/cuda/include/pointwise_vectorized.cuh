@@ -83,6 +83,13 @@ struct Fragment {
   }
 };
 
+// A functor with a loop of its own may overload this, to put that loop outside.
+template <int kWidth, class F, class... Fragments>
+OK_INLINE void apply_vector(const F& f, Fragments&... fragments) {
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) f(fragments[i]...);
+}
+
 template <int kThreads, int kWidth, int kRepeat, bool kWhole, class F, class Space,
           class... Fragments>
 OK_INLINE void apply_block(const F& f, const Space& vectors, Fragments... fragments) {
@@ -99,8 +106,7 @@ OK_INLINE void apply_block(const F& f, const Space& vectors, Fragments... fragme
   for (int r = 0; r < kRepeat; ++r) {
     if (!kWhole && first + r * kThreads >= vectors.count) return;
     (fragments.unpack(r), ...);
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) f(fragments[i]...);
+    apply_vector<kWidth>(f, fragments...);
     int t = 0;
     bool dense = Space::kDimensions == 1 && (first | 31) + r * kThreads < vectors.count;
     (fragments.template store<kThreads>(offsets[r][t++], dense), ...);
