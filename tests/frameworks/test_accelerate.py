@@ -83,6 +83,7 @@ def assert_alike(ours, theirs, *inputs):
     results = []
     for model in (ours, theirs):
         leaves = [x.detach().requires_grad_() for x in inputs]
+        torch.manual_seed(0)
         y = model(*leaves)
         wanted = [*leaves, *model.parameters()]
         grad = random(*y.shape, device=y.device, dtype=y.dtype, seed=9)
@@ -129,13 +130,55 @@ def test_large_calls_are_taken_and_small_ones_left():
         (None, lambda x: x.softmax(1, torch.float64)),
         (None, lambda x: torch.addmm(x[0, 0, 0], x[0, 1], x[1, 1], beta=2)),
         (None, lambda x: torch.addmm(x[0, 0], x[0, 1], x[1, 1])),
-        (None, lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=1.0)),
+        (None, lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)),
     ],
 )
 def test_functions(always_wins, device, op, function):
     model = ok.accelerate(Calls(function))
     assert_alike(model, Calls(function), random(2, 3, 16, 16, device=device))
     assert taken(model) == {op} - {None}
+
+
+def around(inner, before=lambda x: x):
+    model = Calls(lambda x: inner(before(x)))
+    model.inner = inner
+    return ok.accelerate(model)
+
+
+@torch.no_grad()
+def test_descendants_sleep_while_nothing_is_taken():
+    model = around(nn.Sequential(Calls(mix)))
+    for _ in range(2):
+        model(X[:4]), model(X[:3])
+        assert type(model.inner[0]).forward is Calls.forward
+        assert kernels_run(lambda: copy.deepcopy(model.inner)(X)) == {"softmax"}
+        assert b"opkiln" not in pickle.dumps(model.inner)
+        assert kernels_run(lambda: model(X)) == {"softmax"}
+    model(X[:4])
+    assert type(ok.restore(model).inner[0]) is Calls
+
+
+@torch.no_grad()
+def test_an_encoder_that_decoding_steps_skip_stays_awake():
+    model = around(Calls(mix), lambda tokens: X[tokens])
+    model.encoder = ok.accelerate(Calls(mix))
+    model(torch.tensor([1])), model(torch.tensor([2]))
+    assert type(model.inner).forward is Calls.forward
+    assert kernels_run(lambda: model.encoder(X)) == {"softmax"}
+    assert kernels_run(lambda: model(torch.arange(1024))) == {"softmax"}
+
+
+def test_a_small_input_that_grows_keeps_them_awake():
+    model = around(Calls(mix), lambda x: x.repeat(256, 1))
+    assert [kernels_run(lambda: model(X[:4])) for _ in range(3)] == [{"softmax"}] * 3
+
+
+def test_small_calls_between_a_checkpoint_and_its_backward_change_nothing():
+    model = around(Mlp())
+    model.function = partial(checkpoint, model.inner, use_reentrant=False)
+    loss = model(X).sum()
+    model(X[:4]), model(X[:4])
+    assert "swiglu" in kernels_run(loss.backward)
 
 
 def test_a_wrong_call_gets_pytorchs_own_error(always_wins):

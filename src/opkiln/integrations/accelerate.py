@@ -2,13 +2,17 @@
 
 A mode around a whole model costs microseconds on every operation. So a module opens one only for a
 large input, and only until it has been seen to gain nothing on inputs of that kind.
+
+Even a `forward` that only passes its arguments on costs a one-token step some percent. So on inputs
+for which nothing under a module was taken, its descendants sleep: until it gets another input, they
+have a class with no `forward` of ours.
 """
 
 import copy
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +37,20 @@ class _State(Ledger):
     def __init__(self, fusion: Fused | None) -> None:
         super().__init__()
         self.fusion = fusion
+        # For each kind of input, the largest on which nothing here or below was taken.
+        self.idle_up_to: dict[tuple[Any, ...], int] = {}
+        self.descendants_sleep = False
+
+    @property
+    def may_sleep(self) -> bool:
+        """Not a module that callers enter directly: one that takes tokens, or an encoder that idle
+        steps skip. Nor one whose call checkpointing may yet repeat, and expect the same kernel."""
+        return any(of_floats for of_floats, *_ in self.idle_up_to) and not self.has_trained
+
+
+class _Subclasses(NamedTuple):
+    awake: type[nn.Module]
+    asleep: type[nn.Module]
 
 
 @dataclass(frozen=True)
@@ -54,7 +72,7 @@ def accelerate(model: M) -> M:
         if _STATE not in vars(module) and _may_gain(module):
             kind: Any = type(module)
             if not hasattr(kind, "_opkiln_original"):
-                module.__class__ = _subclass(kind)
+                module.__class__ = _subclasses(kind).awake
             vars(module)[_STATE] = _State(fused(module, _own_forward(module)))
     return model
 
@@ -99,7 +117,7 @@ def _own_forward(module: nn.Module) -> Any:
 
 
 @functools.cache
-def _subclass(base: Any) -> type[nn.Module]:
+def _subclasses(base: Any) -> _Subclasses:
     @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or _is_tracing():  # a compiler sees the plain model
@@ -108,12 +126,19 @@ def _subclass(base: Any) -> type[nn.Module]:
         if _len_torch_function_stack() and isinstance(_get_current_function_mode(), Watch):
             with _pop_mode_temporarily():
                 return forward(self, *args, **kwargs)
-        # A few token numbers may become large tensors, so only floats count as small.
-        if type(x) not in PLAIN or (
-            x.numel() < (SMALLEST_ON_CPU if x.is_cpu else SMALLEST_ON_GPU) and x.is_floating_point()
-        ):
+        if (state := vars(self).get(_STATE)) is None or type(x) not in PLAIN or is_compiling():
             return base.forward(self, *args, **kwargs)
-        return _closely(base.forward, self, x, args, kwargs)
+        kind = _kind_of(x, self)
+        is_idle = x.numel() <= state.idle_up_to.get(kind, -1)
+        if is_idle != state.descendants_sleep:
+            _set_descendants(self, is_idle)
+        if is_idle:
+            return base.forward(self, *args, **kwargs)
+        before = Ledger.taken_by_all
+        result = _closely(base.forward, self, state, x, kind, args, kwargs)
+        if Ledger.taken_by_all == before:
+            state.idle_up_to[kind] = x.numel()
+        return result
 
     def plain_state(self: nn.Module) -> dict[str, Any]:
         return {name: value for name, value in self.__getstate__().items() if name != _STATE}
@@ -123,17 +148,29 @@ def _subclass(base: Any) -> type[nn.Module]:
         return object.__new__, (base,), plain_state(self)
 
     def deepcopy(self: nn.Module, memo: dict[int, Any]) -> nn.Module:
-        twin = memo[id(self)] = object.__new__(type(self))
+        kind = subclasses.awake if type(self) in subclasses else type(self)
+        twin = memo[id(self)] = object.__new__(kind)
         twin.__setstate__(copy.deepcopy(plain_state(self), memo))
         if state := vars(self).get(_STATE):
             vars(twin)[_STATE] = _State(state.fusion)
         return twin
 
     members = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
-    members |= {"forward": forward, "__reduce_ex__": reduce, "_opkiln_original": base}
+    members |= {"__reduce_ex__": reduce, "_opkiln_original": base}
     if not hasattr(base, "__deepcopy__"):
         members["__deepcopy__"] = deepcopy
-    return type(base)(base.__name__, (base,), members)
+    both = (members | {"forward": forward}, members)
+    subclasses = _Subclasses(*(type(base)(base.__name__, (base,), each) for each in both))
+    return subclasses
+
+
+def _set_descendants(module: nn.Module, sleep: bool) -> None:
+    for each in module.modules():
+        if (state := vars(each).get(_STATE)) is None:
+            continue
+        state.descendants_sleep = sleep
+        if each is not module and (original := vars(type(each)).get("_opkiln_original")):
+            each.__class__ = _subclasses(original)[sleep and state.may_sleep]
 
 
 def _first_tensor(*values: Any) -> Any:
@@ -145,17 +182,13 @@ def _first_tensor(*values: Any) -> Any:
     return None
 
 
-def _closely(
-    forward: Callable[..., Any], module: nn.Module, x: Tensor, args: Any, kwargs: Any
-) -> Any:
-    state: _State | None = vars(module).get(_STATE)
-    if state is None or is_compiling():
-        return forward(module, *args, **kwargs)
-    if state.fusion and len(args) == 1 and not kwargs and state.fusion.holds_for(module):
-        return state.fusion.forward(module, state, *args)
-    kind = (
-        x.numel().bit_length(),
-        x.dtype,
+def _kind_of(x: Tensor, module: nn.Module) -> tuple[Any, ...]:
+    """All but its size that decides whether a call is taken."""
+    # Token numbers do not tell what the model computes in.
+    like = x if x.is_floating_point() else next(module.parameters(), x)
+    return (
+        x.is_floating_point(),
+        like.dtype,
         x.device,
         module.training,
         torch.is_grad_enabled(),
@@ -163,6 +196,23 @@ def _closely(
         torch._C._are_functorch_transforms_active(),
         x.is_cuda and torch.backends.cuda.matmul.fp32_precision,
     )
+
+
+def _closely(
+    forward: Callable[..., Any],
+    module: nn.Module,
+    state: _State,
+    x: Tensor,
+    kind: tuple[Any, ...],
+    args: Any,
+    kwargs: Any,
+) -> Any:
+    # A few token numbers may become large tensors, so only floats count as small.
+    if x.is_floating_point() and x.numel() < (SMALLEST_ON_CPU if x.is_cpu else SMALLEST_ON_GPU):
+        return forward(module, *args, **kwargs)
+    if state.fusion and len(args) == 1 and not kwargs and state.fusion.holds_for(module):
+        return state.fusion.forward(module, state, *args)
+    kind = (x.numel().bit_length(), *kind)
     if state.gains.get(kind) is False:
         return forward(module, *args, **kwargs)
     with Watch(state, kind):

@@ -1,7 +1,7 @@
 """Decide, call by call, whether one of our kernels runs in place of PyTorch's."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -20,13 +20,19 @@ PLAIN = (Tensor, torch.nn.Parameter)
 class Ledger:
     """What one module has been seen to do."""
 
+    taken_by_all: ClassVar[int] = 0
+
     def __init__(self) -> None:
         # For each kind of input, whether any call was taken. If not, it is not watched again.
         self.gains: dict[tuple[Any, ...], bool] = {}
         # For each operator that was taken, None; for the others, why not.
         self.reasons: dict[str, str | None] = {}
+        self.has_trained = False  # whether a call was taken while autograd was recording
 
     def note(self, op: str, reason: str | None) -> None:
+        if reason is None:
+            Ledger.taken_by_all += 1
+            self.has_trained |= torch.is_grad_enabled()
         if self.reasons.get(op, "") is not None:
             self.reasons[op] = reason
 

@@ -110,11 +110,25 @@ def _matmul(trains: bool, a: Tensor, b: Tensor) -> str | None:
     return "only a product with one matrix has been measured"
 
 
+def _attention_on_gpu(trains: bool, q: Tensor, k: Tensor, mask: Tensor | None) -> str | None:
+    if q.numel() < _GPU_BOUND or min(q.shape[-2], k.shape[-2]) < 512:
+        return _SMALL
+    if mask is not None or q.dim() != 4 or q.shape[-1] not in (64, 128):
+        return "only heads of 64 and 128 with no mask have been measured to gain"
+    if q.dtype == torch.float32:
+        return None
+    # In 16 bits the forward pass is level with cuDNN's, and the gradient is ahead at a head of 64.
+    gains = trains and q.shape[-1] == 64 and k.shape[-2] >= 2048
+    return None if gains and not torch.are_deterministic_algorithms_enabled() else _LEVEL
+
+
 def _attention(trains: bool, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> str | None:
-    if not (q.is_cpu and _cpu_has_only_avx2()):
+    if q.is_cpu and not _cpu_has_only_avx2():
         return "this device has not been measured"
-    if torch.is_autocast_enabled("cpu"):
+    if torch.is_autocast_enabled(q.device.type):
         return "autocast is on"
+    if q.is_cuda:
+        return _attention_on_gpu(trains, q, k, mask)
     if q.shape[-2] < 128 or q.numel() * k.shape[-2] < 2**25:
         return _SMALL
     return None if mask is None and q.dim() == 4 and q.shape[-1] in (64, 128) else _LEVEL
