@@ -8,6 +8,7 @@ import torch
 from helpers import opkiln_command, random
 
 import opkiln as ok
+from opkiln.workbench.loading.extension import _Builds
 
 OWN = Path(__file__).with_name("kernels") / "own.cu"
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -129,6 +130,26 @@ def test_a_python_function_is_checked_backward_too(tmp_path):
     ]:
         command = ("check", "softmax", "--with", f"{tmp_path}/f.py{name}", "--timeout", "3")
         assert words in str(opkiln_command(*command).exception)
+
+
+def test_a_build_does_not_count_against_the_time_limit(tmp_path):
+    (tmp_path / "f.py").write_text(
+        "import time\nfrom opkiln.workbench.worker import off_the_clock\n"
+        "with off_the_clock():\n    time.sleep(4)\nraise ValueError('built')\n"
+    )
+    result = opkiln_command("check", "relu", "--with", tmp_path / "f.py", "--timeout", "3")
+    assert "ValueError: built" in str(result.exception)
+
+
+def test_an_extension_is_built_after_a_killed_build(monkeypatch, tmp_path):
+    def build(name, sources, build_directory):
+        (Path(build_directory) / "lock").touch(exist_ok=False)
+        return name
+
+    program = ok.load(*EXTENSION).add_cuda.program
+    monkeypatch.setenv("OPKILN_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("torch.utils.cpp_extension.load", build)
+    assert _Builds(program).real == _Builds(program).real
 
 
 def test_one_table_of_the_users_and_ours():

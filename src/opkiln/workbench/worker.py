@@ -12,8 +12,9 @@ import resource
 import signal
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self, TypeVar
@@ -23,8 +24,10 @@ from opkiln.core.errors import OpkilnError
 from opkiln.workbench.child import MOST_OUTPUT, Ending, Watch
 
 T = TypeVar("T")
-_SECONDS_TO_START = 300
+_SECONDS_TO_START, _SECONDS_TO_BUILD = 300, 900
 _CONTEXT = multiprocessing.get_context("forkserver")
+_BUILDING, _BUILT = b"building", b"built"
+_to_parent: list[Connection] = []  # empty outside a child
 
 
 class Stopped(OpkilnError):
@@ -56,6 +59,18 @@ def start_server() -> None:
         os.environ["PYTHONSAFEPATH"] = previous
 
 
+@contextlib.contextmanager
+def off_the_clock() -> Iterator[None]:
+    """Around a slow build, which is no part of the time that a child is allowed."""
+    for channel in _to_parent:
+        channel.send_bytes(_BUILDING)
+    try:
+        yield
+    finally:
+        for channel in _to_parent:
+            channel.send_bytes(_BUILT)
+
+
 class Worker:
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         start_server()
@@ -79,15 +94,28 @@ class Worker:
         return self._answer(seconds)
 
     def _answer(self, seconds: float) -> Any:
-        if self._watch.wait(seconds, self._channel.fileno()):
-            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
-                succeeded, value = pickle.loads(self._channel.recv_bytes())
-                if not succeeded:
-                    raise value
-                return value
-            self._watch.wait(1)
+        end = time.monotonic() + seconds
+        while (message := self._message(end - time.monotonic())) == _BUILDING:
+            left = end - time.monotonic()
+            if self._message(_SECONDS_TO_BUILD) != _BUILT:
+                message, seconds = b"", _SECONDS_TO_BUILD
+                break
+            end = time.monotonic() + left
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            succeeded, value = pickle.loads(message)
+            if not succeeded:
+                raise value
+            return value
         self.close()
         raise Stopped(self.printed(), seconds)
+
+    def _message(self, seconds: float) -> bytes:
+        """Empty if the child has ended or met a limit."""
+        if self._watch.wait(seconds, self._channel.fileno()):
+            with contextlib.suppress(EOFError, OSError):
+                return self._channel.recv_bytes()
+            self._watch.wait(1)
+        return b""
 
     def printed(self) -> Ending:
         return self._watch.ending(self._child.exitcode or 0)
@@ -120,6 +148,7 @@ def _serve(
     os.environ.clear()
     os.environ.update(environment)
     use_threads_again()
+    _to_parent[:] = [channel]
 
     def end_with_parent() -> None:
         if parent := multiprocessing.parent_process():

@@ -30,6 +30,7 @@ from opkiln.sim.staging import Program, flattened, read_source
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.guests.guest import Guest
 from opkiln.workbench.run import find_nvcc
+from opkiln.workbench.worker import off_the_clock
 
 _BRIDGE = Path(__file__).with_name("phi_bridge.cc")
 _IN_PADDLE = "paddle/phi/kernels/"
@@ -66,7 +67,7 @@ def _build(text: str, compiler: HostCompiler, suffix: str = ".cc") -> bytes:
             return (folder / "out").read_bytes()
 
     version = importlib.import_module("paddle").__version__
-    return cached("load", [text, version, compiler.identity, *flags], build)
+    return cached("load", [text, version, compiler.identity, *flags], off_the_clock()(build))
 
 
 @functools.cache

@@ -3,6 +3,7 @@ against the stand-in headers in sim/cuda/include/torch/.
 """
 
 import ctypes
+import fcntl
 import functools
 import hashlib
 import numbers
@@ -23,6 +24,7 @@ from opkiln.sim.staging import Program, flattened
 from opkiln.workbench.loading.functions import allocation_of, default_device, simulating
 from opkiln.workbench.loading.library import load_checked
 from opkiln.workbench.loading.signatures import staged_text
+from opkiln.workbench.worker import off_the_clock
 
 _DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16)
 _DTYPES += (torch.float32, torch.float64, torch.bool, torch.bfloat16)  # type: ignore[assignment]
@@ -147,7 +149,11 @@ class _Builds:
             if not source.exists():
                 write_atomically(source, text.encode())
         try:
-            return cpp_extension.load(name, list(map(str, sources)), build_directory=str(folder))
+            with off_the_clock(), (folder / "held").open("w") as held:
+                # A killed build leaves PyTorch's lock behind, and the next would wait for ever.
+                fcntl.flock(held, fcntl.LOCK_EX)
+                (folder / "lock").unlink(missing_ok=True)
+                return cpp_extension.load(name, [*map(str, sources)], build_directory=str(folder))
         except (RuntimeError, OSError, ImportError) as error:
             raise CompileError(f"PyTorch cannot build {self.program.path}: {error}") from error
 
