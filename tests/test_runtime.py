@@ -179,6 +179,6 @@ def test_strided_and_broadcast_inputs_are_read_in_place():
     x, row = random(2048, 4096, device="cuda").T, random(2048, device="cuda")
     for function in (lambda: ok.add(x, row), lambda: ok.softmax(x), lambda: ok.swiglu(x)):
         torch.cuda.reset_peak_memory_stats()
-        before = torch.cuda.memory_allocated()
+        before = torch.cuda.memory_stats()["requested_bytes.all.current"]
         nbytes = function().nbytes
-        assert torch.cuda.max_memory_allocated() - before <= nbytes * 1.01
+        assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= nbytes * 1.01

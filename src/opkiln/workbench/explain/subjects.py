@@ -85,7 +85,9 @@ def explain_source(
         explanation.loops = source.loop_shares(program, report.sites, lambda c: c.estimated_busy_ns)
     else:
         if (resources := source.resources_of(program)) is None:
-            explanation.notes.append("Registers and spills are unknown: they need nvcc.")
+            explanation.notes.append(
+                "Registers and spills are unknown: they need nvcc, and plain CUDA."
+            )
         doubles = source.doubles_in(program)
         evidence = cuda.Evidence(
             report.traffic, events, resources or {}, doubles, least, call_bytes

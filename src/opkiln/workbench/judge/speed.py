@@ -13,6 +13,7 @@ from functools import partial
 
 import torch
 
+import opkiln
 from opkiln.core.errors import OpkilnError
 from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
@@ -52,7 +53,7 @@ class Refused(OpkilnError):
 
 def measure(trial: Trial, size: Shape, manner: Manner, compiled: bool) -> Speed:
     problem, device = trial.problem, torch.device("cuda" if trial.solution.on_gpu else "cpu")
-    clock, readings = Clock(device), []
+    clock, readings, one = Clock(device), [], torch.ones(1, device=device)
     rivals = {name: f for name, f in peers(problem.op, device, compiled).items() if "orch" in name}
     rivals["opkiln"] = lambda *arguments: run(problem.op, arguments, None, None)
     times: dict[str, list[float]] = {name: [] for name in rivals}
@@ -70,6 +71,7 @@ def measure(trial: Trial, size: Shape, manner: Manner, compiled: bool) -> Speed:
             raise Refused(label, f"its process reported a time of {reading.microseconds} us")
         readings.append(reading)
         for name in list(rivals)[:: -1 if turn % 2 else 1]:
+            opkiln.relu(one)  # as the clock's own work has warmed PyTorch's path on the host
             call = partial(_whole, problem, rivals[name], result.arguments)
             times[name].append(clock.around(call).microseconds)
     moving, computing = _limits(problem, result.arguments, device)

@@ -183,6 +183,8 @@ def _range_of(parameter: Parameter) -> tuple[int, int]:
 
 
 def _dim3(value: Any) -> tuple[int, ...]:
+    if type(value) is int and 0 <= value < 2**32:
+        return value, 1, 1
     sizes = tuple(value) if isinstance(value, (tuple, list)) else (value,)
     if not 1 <= len(sizes) <= 3 or not all(
         isinstance(n, numbers.Integral) and 0 <= int(n) < 2**32 for n in sizes
