@@ -1,4 +1,4 @@
-"""Many processes, kills, a full disk and endless shapes."""
+"""Many processes, kills, a full disk, endless shapes and random cases."""
 
 import errno
 import gc
@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import differential
 import pytest
 import torch
 from helpers import python, random, script
@@ -81,3 +82,12 @@ def test_threads_that_push_each_others_plans_out(monkeypatch):
             assert all(pool.map(work, range(100, 1700, 200)))
     finally:
         sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(6), pytest.param(range(6, 60), marks=pytest.mark.full)], ids=["few", "many"]
+)
+def test_random_cases_against_float64(seeds, device):
+    verdicts = [differential.one_round(seed, device.type, device, 2**14) for seed in seeds]
+    outcomes = dict(zip(seeds, map(differential.outcome, verdicts), strict=True))
+    assert "failed" not in outcomes.values() and "passed" in outcomes.values(), outcomes

@@ -82,14 +82,18 @@ def _gradient(b: Backward) -> list[Tensor | None]:
 def _reference(signal: Tensor, kernel: Tensor) -> Tensor:
     *batch, n = signal.shape
     k = len(kernel)
-    if signal.dtype == torch.float64 and signal.numel() * k > _LARGEST_UNFOLDED:
+    outputs = n - k + 1
+    if signal.dtype != torch.float64 or signal.numel() * k <= _LARGEST_UNFOLDED:
+        rows = signal.reshape(math.prod(batch), 1, n)
+        return F.conv1d(rows, kernel[None, None]).view(*batch, outputs)
+    if signal.isfinite().all() and kernel.isfinite().all():
         # Only workloads are this large, and on their even data a float64 FFT is a sound oracle.
         size = 1 << (n - 1).bit_length()
         spectrum = torch.fft.rfft(signal, size) * torch.fft.rfft(kernel, size).conj()
-        return torch.fft.irfft(spectrum, size)[..., : n - k + 1]
-    return F.conv1d(signal.reshape(math.prod(batch), 1, n), kernel[None, None]).view(
-        *batch, n - k + 1
-    )
+        return torch.fft.irfft(spectrum, size)[..., :outputs]
+    # An FFT would spread a NaN over its whole row.
+    bands = signal.unfold(-1, k, 1).split(max(1, _LARGEST_UNFOLDED // (math.prod(batch) * k)), -2)
+    return torch.cat([band @ kernel for band in bands], -1)
 
 
 def _gradient_terms(g: Tensor, signal: Tensor, kernel: Tensor) -> list[Terms]:
