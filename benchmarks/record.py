@@ -21,6 +21,7 @@ from opkiln.core.cache import write_atomically
 from opkiln.core.samples import Samples
 from opkiln.dispatch.routes import run
 from opkiln.workbench import bench, machine, selection, timing
+from opkiln.workbench.check import takes
 
 
 def first_calls(backend: str) -> dict[str, float]:
@@ -77,9 +78,8 @@ def main() -> None:
     for op in operators:
         if backend == "cuda":
             for workload in bench.workloads(op, backend):
-                saved["results"].append(
-                    asdict(bench.bench(op, workload, [backend], device, True, True))
-                )
+                able = [each for each in ("cuda", "triton") if takes(op, each, workload.dtype)]
+                saved["results"].append(asdict(bench.bench(op, workload, able, device, True, True)))
         elif op.overload == "default":
             # A process each, since what malloc has kept decides whether an output page-faults.
             command = ("-m", "opkiln", "bench", op.base, "--backend", "cpu", "--json")
