@@ -79,7 +79,10 @@ def main() -> None:
         if backend == "cuda":
             for workload in bench.workloads(op, backend):
                 able = [each for each in ("cuda", "triton") if takes(op, each, workload.dtype)]
-                saved["results"].append(asdict(bench.bench(op, workload, able, device, True, True)))
+                # Attention's textbook kernel would take minutes over the other workloads.
+                ladder = op.base != "attention" or workload == op.workloads[0]
+                row = bench.bench(op, workload, able, device, ladder, True)
+                saved["results"].append(asdict(row))
         elif op.overload == "default":
             # A process each, since what malloc has kept decides whether an output page-faults.
             command = ("-m", "opkiln", "bench", op.base, "--backend", "cpu", "--json")

@@ -15,6 +15,7 @@ Job = Callable[[], object]
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
 _SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 4.0
 _SECONDS_PER_BATCH = 0.002
+_SLOW_SECONDS = 0.02  # beside so long a call, the host's cost and the L2 cache do not show
 
 
 class Timing(NamedTuple):
@@ -34,9 +35,23 @@ class Timing(NamedTuple):
 def measure(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
     if device.type == "cpu":
         return [Timing.of(samples) for samples in _wall_clock(jobs, lambda: None, 2000)]
-    # Few enough calls in a batch that the launch queue never fills and makes the host wait.
-    host = [statistics.median(each) for each in _wall_clock(jobs, torch.cuda.synchronize, 100)]
-    return list(map(Timing.of, _device_clock(jobs, host, device), host))
+    timings = list(map(_if_slow, jobs))
+    if quick := [job for job, timing in zip(jobs, timings, strict=True) if timing is None]:
+        # Few enough calls in a batch that the launch queue never fills and makes the host wait.
+        host = [statistics.median(each) for each in _wall_clock(quick, torch.cuda.synchronize, 100)]
+        in_turns = map(Timing.of, _device_clock(quick, host, device), host)
+    return [timing or next(in_turns) for timing in timings]
+
+
+def _if_slow(job: Job) -> Timing | None:
+    """Three calls after a first, if all are slow. A textbook kernel can take seconds over each."""
+    torch.cuda.synchronize()
+    seconds: list[float] = []
+    while len(seconds) < 4:
+        seconds.append(_seconds(job, torch.cuda.synchronize))
+        if seconds[-1] < _SLOW_SECONDS:
+            return None
+    return Timing.of([each * 1e6 for each in seconds[1:]])
 
 
 def end_to_end(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
@@ -52,6 +67,13 @@ def _turns(count: int, rounds: int) -> Iterator[int]:
         yield from range(count)[:: -1 if round_number % 2 else 1]
 
 
+def _seconds(job: Job, wait: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    job()
+    wait()
+    return time.perf_counter() - start
+
+
 def _wall_clock(
     jobs: Sequence[Job],
     wait: Callable[[], None],
@@ -59,13 +81,7 @@ def _wall_clock(
     budget: float = _SECONDS_PER_JOB,
     most_rounds: int = _MOST_ROUNDS,
 ) -> list[list[float]]:
-    def once(job: Job) -> float:
-        start = time.perf_counter()
-        job()
-        wait()
-        return time.perf_counter() - start
-
-    seconds = [min(once(job), once(job)) for job in jobs]
+    seconds = [min(_seconds(job, wait), _seconds(job, wait)) for job in jobs]
     batches = [max(1, min(longest, int(_SECONDS_PER_BATCH / each))) for each in seconds]
     per_round = statistics.mean(each * n for each, n in zip(seconds, batches, strict=True))
     rounds = max(_FEWEST_ROUNDS, min(most_rounds, int(budget / per_round)))
