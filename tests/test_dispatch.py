@@ -52,6 +52,7 @@ RELEASED_SCHEMAS = [
     "reshape(Tensor x, SymInt[] shape",
     "reverse(Tensor x, int dim",
     "rgb_to_grayscale(Tensor image",
+    "rms_norm(Tensor x, Tensor weight, Scalar eps",
     "sigmoid(Tensor x",
     "silu(Tensor x",
     "softmax(Tensor x, int dim",

@@ -74,6 +74,12 @@ def test_correlate(device, data, shape):
     assert_right(BY_NAME["correlate"], (strided(data, shape, device), kernel))
 
 
+@given(data=st.data(), shape=shapes())
+def test_rms_norm(device, data, shape):
+    tensors = strided(data, shape, device), strided(data, shape[-1:], device)
+    assert_right(BY_NAME["rms_norm"], (*tensors, 1e-5))
+
+
 @given(data=st.data(), shape=shapes(), n=SIZES)
 def test_matmul(device, data, shape, n):
     right = data.draw(st.sampled_from([shape[-1:], (shape[-1], n), (*shape[:-2], shape[-1], n)]))

@@ -30,6 +30,7 @@ from opkiln.ops.matmul import linear, matmul
 from opkiln.ops.max_pool2d import max_pool2d
 from opkiln.ops.reduce import amax, sum
 from opkiln.ops.reverse import reverse
+from opkiln.ops.rms_norm import rms_norm
 from opkiln.ops.softmax import softmax
 from opkiln.ops.trace import trace
 from opkiln.ops.transpose import transpose
@@ -88,6 +89,7 @@ __all__ = [
     "restore",
     "reverse",
     "rgb_to_grayscale",
+    "rms_norm",
     "sigmoid",
     "silu",
     "softmax",

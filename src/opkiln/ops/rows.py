@@ -1,10 +1,11 @@
-"""See a call as rows along its one dimension, as softmax and cumsum do."""
+"""See a call as rows along its one dimension, as softmax, rms_norm and cumsum do."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two, power_of_two_from
-from opkiln.core.plan import Buffer, Struct, struct
+from opkiln.core.dtypes import cpp_type
+from opkiln.core.plan import Buffer, Struct, instance, struct
 from opkiln.core.registry import Call
 from opkiln.core.tensors import ALIGNMENT, TensorInfo
 from opkiln.ops.arguments import at_least_1d
@@ -72,7 +73,7 @@ class Rows:
     def _misalignments(self) -> tuple[int, ...]:
         return tuple(info.misalignment // info.dtype.itemsize for info in self.tensors)
 
-    def vectors_along(self) -> tuple[int, bool]:
+    def vectors_along(self, may_be_ragged: bool = True) -> tuple[int, bool]:
         """The width of a vector along a row, and whether rows start or end inside one."""
         if set(self.steps) != {1}:
             return 1, False
@@ -81,7 +82,7 @@ class Rows:
         starts = [self._misalignments, *(a.strides for a in self.space.axes if a.size > 1)]
         aligned = common_power_of_two(widest, self.length, *(s for each in starts for s in each))
         alike = common_power_of_two(widest, *(s - each[0] for each in starts for s in each))
-        width = alike if self.length >= 2 * alike * alike else aligned
+        width = alike if may_be_ragged and self.length >= 2 * alike * alike else aligned
         return width, width > aligned
 
     def cut_across(self, threads: int, most_held: int, wanted_blocks: int) -> CutAcross:
@@ -118,3 +119,9 @@ class Rows:
         num_inputs = len(self.tensors) - 1
         slots = map(Buffer, [num_inputs, *range(num_inputs)])
         return space_type, struct(*slots, space_argument, index(self.length, *self.steps))
+
+    def for_header(self, index: Index, space: Space | None = None) -> tuple[str, Struct]:
+        """The type and the value of the struct in rows.h."""
+        space_type, argument = self.encode(index, space)
+        dtype = cpp_type(self.tensors[0].dtype)
+        return instance("Rows", dtype, len(self.tensors), space_type), argument

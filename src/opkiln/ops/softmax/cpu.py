@@ -6,7 +6,6 @@ from opkiln.backends.indexing import INDEX64, ceil_div
 from opkiln.core.plan import NULL, Argument, Launch, Source, Work, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.rows import Rows
-from opkiln.ops.softmax.rows import encode
 
 _PIECE = 8192  # kPiece in simd.cpp
 _SUMMARY_BYTES = 16
@@ -19,13 +18,13 @@ def _launch(name: str, entry: str, *arguments: Argument) -> tuple[Launch]:
 
 
 def _naive(call: Call) -> Work:
-    kind, rows = encode(Rows.of(call), INDEX64)
+    kind, rows = Rows.of(call).for_header(INDEX64)
     return Work(_launch("naive", instance("softmax_naive", kind), rows))
 
 
 def _simd(call: Call) -> Work:
     rows = Rows.of(call)
-    kind, argument = encode(rows, INDEX64)
+    kind, argument = rows.for_header(INDEX64)
     entry = instance("softmax_simd", kind)
     if rows.length <= _PIECE:
         return Work(_launch("simd", entry, argument, NULL))
@@ -35,7 +34,7 @@ def _simd(call: Call) -> Work:
 
 def _columns(call: Call) -> Work:
     rows = Rows.of(call)
-    kind, argument = encode(rows, INDEX64, rows.space.in_steps_of(_STRIP))
+    kind, argument = rows.for_header(INDEX64, rows.space.in_steps_of(_STRIP))
     breadth, across = rows.space.inner
     entry = instance("softmax_columns", _STRIP, kind)
     return Work(_launch("columns", entry, argument, INDEX64(breadth), INDEX64(*across)))

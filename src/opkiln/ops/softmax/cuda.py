@@ -8,7 +8,6 @@ from opkiln.backends.indexing import Index, Space, ceil_div, power_of_two_from
 from opkiln.core.plan import NULL, Argument, Launch, Source, Work, instance
 from opkiln.core.registry import Call, Variant
 from opkiln.ops.rows import Rows
-from opkiln.ops.softmax.rows import encode
 
 THREADS = 256
 _SMALLEST_BLOCK = 128
@@ -48,7 +47,7 @@ def _launch(
     space: Space | None = None,
     cluster: int = 1,
 ) -> Launch:
-    kind, argument = encode(rows, Index.covering(rows.tensors), space)
+    kind, argument = rows.for_header(Index.covering(rows.tensors), space)
     source = Source((Path(__file__).with_name(file),), instance(kernel, *parameters, kind))
     return Launch(source, (argument, *extra), (*grid, 1), (threads, 1, 1), cluster)
 

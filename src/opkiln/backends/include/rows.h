@@ -1,10 +1,10 @@
-// The rows of a softmax or of its gradient, along any dimension. rows.py builds this.
+// The rows of some tensors of one shape and dtype, along any dimension. ops/rows.py builds this.
 #pragma once
 #include "indexing.h"
 
 namespace ok {
 
-// Tensor 0 is the output. The inputs are x for softmax, and dy and y for its gradient.
+// Tensor 0 is the output, and the inputs follow in the order of the schema.
 template <class T, int kTensors, class Space>
 struct Rows {
   using Stored = T;
