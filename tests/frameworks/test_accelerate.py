@@ -195,6 +195,71 @@ def test_swiglu_is_found_by_its_structure(kind):
     assert ("swiglu" in taken(model)) == (kind not in (Reused, Branching))
 
 
+@torch.no_grad()
+def test_a_forward_that_writes_to_its_input_still_does():
+    class Residual(Mlp):
+        def forward(self, x):
+            x += self.c(self.act(self.a(x)) * self.b(x))
+            return x
+
+    x = X.clone()
+    assert ok.accelerate(Residual())(x) is x
+
+
+def as_in_llama(self, x):
+    dtype = x.dtype
+    x = x.to(torch.float32)
+    x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps)
+    return self.w * x.to(dtype)
+
+
+def cast_last(self, x):
+    y = x.float()
+    return (torch.rsqrt(self.eps + torch.mean(y * y, dim=-1, keepdim=True)) * y * self.w).type_as(x)
+
+
+def never_cast_back(self, x):
+    x = x.float()
+    return x * (x.square().mean(-1, True) + self.eps).rsqrt() * self.w
+
+
+def norm_module(forward):
+    module = type("Norm", (nn.Module,), {"forward": forward})()
+    module.w, module.eps = nn.Parameter(random(512)), 0.5
+    return module
+
+
+@pytest.mark.parametrize(
+    "forward, is_found",
+    [
+        (as_in_llama, True),
+        (cast_last, True),
+        (lambda self, x: x * ((x**2).mean(-1, True) + 1e-3).rsqrt() * self.w, True),
+        (never_cast_back, False),
+        (lambda self, x: x * ((x**2).mean(0, True) + self.eps).rsqrt() * self.w, False),
+        (lambda self, x: x * ((x**2).mean(-1) + self.eps).rsqrt() * self.w, False),
+        (lambda self, x: x * ((x**4).mean(-1, True) + self.eps).rsqrt() * self.w, False),
+        (lambda self, x: x * ((x**2).mean(-1, True) + self.eps).rsqrt() * (1 + self.w), False),
+        (lambda self, x: 2 * x * ((x**2).mean(-1, True) + self.eps).rsqrt() * self.w, False),
+        (lambda self, x: x * ((x**2).mean(-1, True) + self.w**2).rsqrt() * self.w, False),
+        (lambda self, x: x * ((x**2).mean(-1, True) + self.eps).rsqrt() * self.eps, False),
+    ],
+)
+def test_rms_norm_is_found_by_its_structure(always_wins, device, forward, is_found):
+    plain = norm_module(forward).to(device)
+    model = ok.accelerate(copy.deepcopy(plain))
+    for eps in (0.5, 2.0):
+        model.eps = plain.eps = eps
+        assert_alike(model, plain, random(512, 512, device=device))
+    assert taken(model) == ({"rms_norm"} if is_found else set())
+
+
+def test_a_norm_of_mixed_dtypes_stays_with_pytorch():
+    model, x = ok.accelerate(norm_module(as_in_llama)), random(64, 512)
+    assert kernels_run(lambda: model(x)) == {"rms_norm"}
+    assert torch.equal(model(x.bfloat16()), as_in_llama(model, x.bfloat16()))
+
+
 def test_a_hooked_or_replaced_activation_is_not_skipped():
     model, seen = ok.accelerate(Mlp()), []
     with model.act.register_forward_hook(lambda *_: seen.append("act")):

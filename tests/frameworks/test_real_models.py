@@ -67,7 +67,7 @@ def test_bench_models(monkeypatch):
     result = opkiln_command("bench", "--models", "--backend", "cpu", "--json")
     assert result.exit_code == 0, result.exception
     records = json.loads(result.stdout)["models"]
-    assert [each["taken"] for each in records] == [["swiglu"], ["swiglu"], []]
+    assert [each["taken"] for each in records] == [["rms_norm", "swiglu"]] * 2 + [[]]
     assert all(entry["speedup"] > 0 for each in records for entry in each["entries"])
     misspelt = opkiln_command("bench", "--models", "--backend", "cpu", "tyni")
     assert "unknown model" in str(misspelt.exception)

@@ -1,23 +1,19 @@
-"""Find `silu(gate) * up` in a module's forward, whatever its layers are called, and fuse it.
+"""Fuse `silu(gate) * up` or an RMSNorm in a module's forward, whatever its parts are called."""
 
-Only straight-line code that names nothing but its own children and a few of PyTorch's functions is
-traced, so tracing has no side effects and misses none.
-"""
-
-import dis
+import functools
 import operator
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
+from opkiln.integrations.norms import Norm, norm_in
 from opkiln.integrations.takeover import Ledger, attempt
+from opkiln.integrations.tracing import traced
 from opkiln.integrations.translations import Translated
 
-_HARMLESS_NAMES = {"F", "chunk", "functional", "mul", "nn", "silu", "torch"}
 _PRODUCTS = (operator.mul, torch.mul, "mul")
 
 
@@ -42,8 +38,10 @@ def _has_hooks(m: Any) -> bool:
 
 
 def fused(module: nn.Module, forward: Any) -> Fused | None:
-    if not (graph := _traced(module, forward)):
+    if not (graph := traced(module, forward)):
         return None
+    if norm := norm_in(graph):
+        return Fused(functools.partial(_rms_norm, norm, forward), {})
     with graph.inserting_before():
         ledger = graph.placeholder("ledger")
     skipped, found = {}, False
@@ -65,6 +63,12 @@ def fused(module: nn.Module, forward: Any) -> Fused | None:
     return Fused(code.globals["forward"], skipped)
 
 
+def _rms_norm(norm: Norm, forward: Any, module: nn.Module, ledger: Ledger, x: Tensor) -> Tensor:
+    eps = getattr(module, norm.eps) if isinstance(norm.eps, str) else norm.eps
+    result = attempt(Translated("rms_norm", (x, getattr(module, norm.weight), eps)), ledger)
+    return forward(module, x) if result is None else result  # type: ignore[no-any-return]
+
+
 def _swiglu(ledger: Ledger, gate: Tensor, up: Tensor) -> Tensor:
     result = attempt(Translated("swiglu", (gate, up)), ledger)
     return F.silu(gate) * up if result is None else result
@@ -79,31 +83,6 @@ def _is_silu(node: Any, module: nn.Module) -> bool:
     child: Any = module._modules[str(node.target)]
     if type(child).forward is nn.SiLU.forward:
         return not child.inplace
-    graph = _traced(child, type(child).forward)
+    graph = traced(child, type(child).forward)
     nodes = list(graph.nodes) if graph else []
     return len(nodes) == 3 and nodes[2].args[0] is nodes[1] and _is_silu(nodes[1], child)
-
-
-def _traced(module: nn.Module, forward: Any) -> fx.Graph | None:
-    if not isinstance(forward, FunctionType):
-        return None
-    code = forward.__code__
-    if code.co_argcount != 2 or code.co_kwonlyargcount or code.co_freevars:
-        return None
-    if code.co_exceptiontable or not {*code.co_names} <= {*module._modules, *_HARMLESS_NAMES}:
-        return None
-    if any(i.opcode in dis.hasjrel or i.opname == "STORE_ATTR" for i in dis.get_instructions(code)):
-        return None
-    graph = fx.Graph()
-    tracer = fx.proxy.GraphAppendingTracer(graph)
-
-    def child(name: str) -> Callable[..., fx.Proxy]:
-        return lambda *args, **kwargs: tracer.create_proxy("call_module", name, args, kwargs)
-
-    stand_in = SimpleNamespace(**{name: child(name) for name in module._modules})
-    try:
-        result = forward(stand_in, tracer.create_proxy("placeholder", "x", (), {}))
-        graph.output(tracer.create_arg(result))
-    except Exception:  # whatever it is that cannot be traced, the module just stays as it is
-        return None
-    return graph

@@ -70,6 +70,15 @@ def _softmax(trains: bool, x: Tensor, dim: int) -> str | None:
     return None if x.shape[dim] >= (128 if x.is_cpu else 2048) else _LEVEL
 
 
+def _rms_norm(trains: bool, x: Tensor, weight: Tensor, eps: float) -> str | None:
+    """Against the formula spelled out in several of PyTorch's operators."""
+    if torch.is_autocast_enabled(x.device.type):
+        return "autocast is on"
+    if x.shape[-1] < 512 or x.shape[-1] > 8192 or x.shape[-1] % 8:
+        return "only rows of 512 to 8192, in multiples of 8, have been measured"
+    return _by_size(x, 2**15)
+
+
 def _cumsum(trains: bool, x: Tensor, dim: int) -> str | None:
     if small := _by_size(x, 2**17):
         return small
@@ -140,6 +149,7 @@ _RULES: dict[str, Callable[..., str | None]] = {
     "linear": _linear,
     "matmul": _matmul,
     "max_pool2d": _max_pool2d,
+    "rms_norm": _rms_norm,
     "sigmoid": _sigmoid,
     "silu": _silu,
     "softmax": _softmax,
