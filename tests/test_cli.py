@@ -5,6 +5,7 @@ import pytest
 from helpers import python
 
 from opkiln.cli import main
+from opkiln.workbench import bench as benching
 from opkiln.workbench.selection import shape_named
 
 
@@ -97,3 +98,17 @@ def test_bad_usage_exits_2_with_the_cause(opkiln, line, words):
 )
 def test_shapes_as_people_write_them(text, shape):
     assert shape_named(text) == shape
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_peer_that_raises_is_recorded_unless_it_took_the_gpu_along(opkiln, monkeypatch, is_lost):
+    def faulty(*_):
+        raise RuntimeError("an illegal memory access")
+
+    monkeypatch.setattr(benching, "peers", lambda *_: {"Other": faulty})
+    monkeypatch.setattr(benching, "_gpu_is_lost", lambda: is_lost)
+    result = opkiln("bench relu --backend cpu --shape 64 --json")
+    if is_lost:
+        assert result[0] == 2 and "Other faulted on the GPU" in result[2]
+    else:
+        assert document(result)["results"][0]["entries"][-1]["status"] == "failed"

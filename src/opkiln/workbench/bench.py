@@ -275,7 +275,21 @@ def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Exp
         if entry.name == "opkiln" and not isinstance(error, (CompileError, KernelFault)):
             raise
         entry.status, entry.message = "failed", f"{type(error).__name__}: {error}"
+        if entry.variant is None and _gpu_is_lost():
+            raise OpkilnError(
+                f"{entry.name} faulted on the GPU, so this process can time nothing more; run "
+                f"without it installed, or name other operators. It raised {entry.message}"
+            ) from None
     return entry.status == "ok"
+
+
+def _gpu_is_lost() -> bool:
+    try:
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
 
 
 def _lines_of(plans: Sequence[Plan]) -> int | None:

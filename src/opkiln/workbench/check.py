@@ -166,11 +166,13 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
             return problem
         if repeats and subject.variant is None and not all(map(same_bits, got, compute(subject))):
             return "a second run gave different bits"
-        if subject.meets_pytorch and any(each.terms for each in expected):
-            return next(
-                filter(None, map(worse_than_pytorch, got, compute(reference), expected)), None
-            )
-        return None
+        if not subject.meets_pytorch or not any(each.terms for each in expected):
+            return None
+        try:
+            theirs = compute(reference)
+        except RuntimeError:  # on a GPU, PyTorch's attention refuses some strides and sizes
+            return None
+        return next(filter(None, map(worse_than_pytorch, got, theirs, expected)), None)
 
     guards.damage()  # forget what an earlier case left
     outputs = oracle.expected_outputs(op, fresh(), case.exact)

@@ -211,7 +211,7 @@ ATTENTION: Operator = _declare(
     cost=_cost,
     cases=samples.cases,
     workloads=samples.WORKLOADS,
-    peers={"flag_gems": reference.through},
+    peers={"flag_gems": reference.through_flag_gems},
 )
 WITH_STATS: Operator = _declare(
     "attention.stats",

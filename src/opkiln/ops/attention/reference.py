@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from opkiln.core.contract import Terms
+from opkiln.core.errors import NoKernelError
 
 _SCORES_IN_A_BAND = 2**26
 _HALF_UNDERFLOW = 2.0**-14  # below this, float16 rounds as if the number were this large
@@ -68,8 +69,6 @@ class _Inputs(NamedTuple):
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> Tensor:
     if q.dtype != torch.float64:
-        # On a GPU, PyTorch can pick a kernel that then refuses a last stride other than 1.
-        q, k, v = (x if x.stride(-1) == 1 else x.new_empty(x.shape).copy_(x) for x in (q, k, v))
         return through(F, q, k, v, mask, *options)
     x = _Inputs.of(q, k, v, mask, *options)
     first, *rest = x.bands()
@@ -87,6 +86,12 @@ def through(library: Any, *arguments: Any) -> Tensor:
     return library.scaled_dot_product_attention(
         *tensors, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
     )
+
+
+def through_flag_gems(library: Any, *arguments: Any) -> Tensor:
+    if arguments[4]:
+        raise NoKernelError("in FlagGems 5.0, causal attention makes an illegal memory access")
+    return through(library, *arguments)
 
 
 def _rounded(x: Tensor) -> Tensor:
