@@ -43,6 +43,9 @@ def arguments_of(op, choose, samples, most):
         # Sizes such as the colours of a pixel must stay.
         shape = tuple(n if n in (3, 4) else size(choose, most) for n in workload.shape)
         count = (workload.elements or math.prod)(shape)
+        # Beyond 2^15 samples, correlate's oracle is an FFT, which is too rough for float64.
+        if op.base == "correlate" and count > 2**15:
+            continue
         if count * (shape[-2] if op.base == "attention" else 1) ** 0.5 > most:
             continue
         try:
@@ -109,7 +112,11 @@ def main():
     counts, end = Counter(), time.monotonic() + options.seconds
     while not counts or time.monotonic() < end:
         seed = options.first + counts.total()
-        verdict = one_round(seed, options.backend, device, most)
+        try:
+            verdict = one_round(seed, options.backend, device, most)
+        except Exception as error:
+            error.add_note(f"The seed was {seed}.")
+            raise
         counts[outcome(verdict)] += 1
         for failure in verdict.failures:
             subject = verdict.subject

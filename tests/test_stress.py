@@ -91,3 +91,12 @@ def test_random_cases_against_float64(seeds, device):
     verdicts = [differential.one_round(seed, device.type, device, 2**14) for seed in seeds]
     outcomes = dict(zip(seeds, map(differential.outcome, verdicts), strict=True))
     assert "failed" not in outcomes.values() and "passed" in outcomes.values(), outcomes
+
+
+def test_a_workers_locks_leave_no_warning():
+    done = script("""
+        from opkiln.workbench.worker import Worker
+        with Worker() as worker:
+            worker.ask(60, exec, "import multiprocessing as m; m.kept = m.Lock()")
+    """)
+    assert done.stderr == ""

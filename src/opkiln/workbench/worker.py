@@ -148,6 +148,8 @@ def _serve(
     os.environ.clear()
     os.environ.update(environment)
     use_threads_again()
+    # Otherwise each lock that a library makes has a name, and is reported as leaked at the end.
+    multiprocessing.set_start_method("fork", force=True)
     _to_parent[:] = [channel]
 
     def end_with_parent() -> None:

@@ -90,7 +90,7 @@ def through(library: Any, *arguments: Any) -> Tensor:
 
 def through_flag_gems(library: Any, *arguments: Any) -> Tensor:
     if arguments[4]:
-        raise NoKernelError("in FlagGems 5.0, causal attention makes an illegal memory access")
+        raise NoKernelError("with FlagGems 5.0, a causal call can end in an illegal memory access")
     return through(library, *arguments)
 
 

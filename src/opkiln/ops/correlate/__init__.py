@@ -122,6 +122,9 @@ def _cases(samples: Samples) -> Iterator[Case]:
     quiet[2000:4000] *= 1e-4 if samples.dtype == torch.float16 else 1e-8
     sparse[torch.arange(6000) % 150 > 0] = 0
     yield Case("NaN and infinity", (spoiled, taps))
+    wild = taps.clone()
+    wild[90] = math.inf
+    yield Case("an infinite tap", (samples.random(600), wild))
     yield Case("a quiet stretch", (quiet, taps))
     yield Case("loud samples under silent taps", (sparse, taps * (torch.arange(203) < 9).to(taps)))
 

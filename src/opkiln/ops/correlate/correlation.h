@@ -39,6 +39,11 @@ struct Correlation {
       }
       return sum;
     }
+
+    // For a sum that took the padding in as zeros.
+    OK_INLINE bool may_be_spoiled(Index i, Index taps, W sum) const {
+      return sum != sum && (i < padding || i - padding > samples - taps);
+    }
   };
 
   OK_INLINE Row operator[](Index position) const {

@@ -63,6 +63,9 @@ void correlate_tile(const C& c, const typename C::Row& row, i64 first, i64 n) {
   // Taps that would meet only padding are left out.
   add_terms(sums, row, first, n, larger<i64>(0, c.padding - first - n),
             smaller(c.taps, c.samples + c.padding - first));
+  for (i64 i = 0; c.padding && i < n; ++i) {
+    if (row.may_be_spoiled(first + i, c.taps, sums[i])) sums[i] = row.output(first + i, c.taps);
+  }
   scatter(row.y + first * row.y_step, row.y_step, sums, n);
 }
 

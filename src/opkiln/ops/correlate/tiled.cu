@@ -100,6 +100,11 @@ __global__ void __launch_bounds__(kThreads) correlate_tiled(C c, const u32* redo
     int i = r * kThreads + threadIdx.x;
     if (first + i < c.outputs) row.set(first + i, x[i]);
   }
+#pragma unroll 1
+  for (int i = threadIdx.x; c.padding && i < kTile && first + i < c.outputs; i += kThreads) {
+    if (row.may_be_spoiled(first + i, c.taps, x[i]))
+      row.set(first + i, row.output(first + i, c.taps));
+  }
 }
 
 // The kernel's gradient has few outputs and very many taps. kLanes threads hold the outputs, and

@@ -10,8 +10,8 @@ from opkiln.ops.rms_norm.norm import WEIGHT_GRADIENT, eps_of, for_no_rows, is_gr
 
 _WARP, _SMALLEST_BLOCK, _LARGEST_BLOCK = 32, 128, 512
 _MOST_HELD = 4  # vectors of each tensor, in one thread
-_HELD, _HELD_IN_GRADIENT = 2, 2
-_RESIDENT = 512  # the gradient's threads on each processor
+_HELD, _HELD_IN_GRADIENT = 4, 1
+_RESIDENT = 1024  # the gradient's threads on each processor
 
 
 def _source(name: str, kernel: str, *parameters: object) -> Source:
