@@ -40,6 +40,13 @@ class _State(Ledger):
         # For each kind of input, the largest on which nothing here or below was taken.
         self.idle_up_to: dict[tuple[Any, ...], int] = {}
         self.descendants_sleep = False
+        self._parameters: dict[str, Any] | None = None
+
+    def dtype_of(self, module: nn.Module) -> torch.dtype | None:
+        """That of its first parameter. Its owner is found once, since that walk is slow."""
+        if self._parameters is None:
+            self._parameters = next(filter(None, (m._parameters for m in module.modules())), {})
+        return getattr(next(iter(self._parameters.values()), None), "dtype", None)
 
     @property
     def may_sleep(self) -> bool:
@@ -128,7 +135,7 @@ def _subclasses(base: Any) -> _Subclasses:
                 return forward(self, *args, **kwargs)
         if (state := vars(self).get(_STATE)) is None or type(x) not in PLAIN or is_compiling():
             return base.forward(self, *args, **kwargs)
-        kind = _kind_of(x, self)
+        kind = _kind_of(x, self, state)
         is_idle = x.numel() <= state.idle_up_to.get(kind, -1)
         if is_idle != state.descendants_sleep:
             _set_descendants(self, is_idle)
@@ -161,6 +168,8 @@ def _subclasses(base: Any) -> _Subclasses:
         members["__deepcopy__"] = deepcopy
     both = (members | {"forward": forward}, members)
     subclasses = _Subclasses(*(type(base)(base.__name__, (base,), each) for each in both))
+    if "forward" in vars(subclasses.asleep):  # a base that wraps it anew for each subclass
+        del subclasses.asleep.forward
     return subclasses
 
 
@@ -182,13 +191,13 @@ def _first_tensor(*values: Any) -> Any:
     return None
 
 
-def _kind_of(x: Tensor, module: nn.Module) -> tuple[Any, ...]:
+def _kind_of(x: Tensor, module: nn.Module, state: _State) -> tuple[Any, ...]:
     """All but its size that decides whether a call is taken."""
-    # Token numbers do not tell what the model computes in.
-    like = x if x.is_floating_point() else next(module.parameters(), x)
+    dtype = x.dtype
     return (
-        x.is_floating_point(),
-        like.dtype,
+        dtype.is_floating_point,
+        # Token numbers do not tell what the model computes in.
+        dtype if dtype.is_floating_point else state.dtype_of(module),
         x.device,
         module.training,
         torch.is_grad_enabled(),

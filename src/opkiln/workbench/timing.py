@@ -13,7 +13,7 @@ from opkiln.core.dtypes import widened
 Job = Callable[[], object]
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
-_SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 4.0
+_SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 12.0
 _SECONDS_PER_BATCH = 0.002
 _SLOW_SECONDS = 0.02  # beside so long a call, the host's cost and the L2 cache do not show
 
@@ -62,9 +62,13 @@ def end_to_end(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
 
 
 def _turns(count: int, rounds: int) -> Iterator[int]:
-    """Each round runs in the other order, so that no job always follows the same rival."""
+    """Forwards and then backwards, each time from one job further on.
+
+    A job that follows itself finds the host's caches warm, so all must do that equally often.
+    """
     for round_number in range(rounds):
-        yield from range(count)[:: -1 if round_number % 2 else 1]
+        order = [(round_number // 2 + at) % count for at in range(count)]
+        yield from order[:: -1 if round_number % 2 else 1]
 
 
 def _seconds(job: Job, wait: Callable[[], None]) -> float:
