@@ -26,9 +26,7 @@ def operators(name: str) -> dict:
         row["title"] = " ".join(filter(None, words)) + ", backward" * row["backward"]
         row["ours"] = row["entries"][0]
         row["by_name"] = {entry["name"]: entry for entry in reversed(row["entries"])}
-        row["by_name"] |= {
-            "Triton": e for e in row["entries"] if e["default"] and e["backend"] == "triton"
-        }
+        row["by_name"] |= {e["backend"]: e for e in row["entries"] if e["default"]}
         ladder = [e for e in row["entries"] if e["backend"] == "cuda" and e["status"] == "ok"]
         row["ladder"] = sorted(ladder, key=lambda entry: -entry["median_us"])
     return saved
