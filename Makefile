@@ -11,10 +11,10 @@ run: .venv/.installed
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 8
 
-test-all: lint
+test-all: .venv/.installed-dev lint
 	$(BIN)/pytest -n auto --maxprocesses 8 --full
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -28,7 +28,9 @@ docs: .venv/.installed
 	$(BIN)/pip install --editable .
 	touch $@
 
-.venv/.installed-dev: pyproject.toml
+# PyTorch goes first: it pins CUDA's packages, and pip would otherwise try their newest ones.
+.venv/.installed-test .venv/.installed-dev: .venv/.installed-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --editable '.[dev,cuda]'
-	touch $@ .venv/.installed
+	$(BIN)/pip install --no-compile torch
+	$(BIN)/pip install --no-compile --editable '.[$*,cuda]'
+	touch $@ .venv/.installed-test .venv/.installed

@@ -12,12 +12,15 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from opkiln.sim.bang import build as bang_build
+from opkiln.sim.cuda import build as cuda_build
+
 settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=25,
+    max_examples=12,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("seeded-full", settings.get_profile("seeded"), max_examples=100)
@@ -42,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture
 def fewer_cases(request):
-    """Outside the full run, leave an operator a quarter of its cases: another one in each test.
+    """Outside the full run, leave an operator three of its cases: other ones in each test.
 
     Nearly every case compiles a kernel of its own, which is most of the suite's time.
     """
@@ -51,16 +54,33 @@ def fewer_cases(request):
     def fewer_cases(op):
         def some(samples, every=op.cases):
             cases = list(every(samples))
-            return cases[first::4] if len(cases) > 5 else cases
+            step = -(-len(cases) // 3)
+            return cases[seed % step :: step]
 
         if not request.config.getoption("--full"):
             originals.append((op, op.cases))
             object.__setattr__(op, "cases", some)
 
-    first = zlib.crc32(request.node.name.encode()) % 4
+    seed = zlib.crc32(request.node.name.encode())
     yield fewer_cases
     for op, cases in originals:
         object.__setattr__(op, "cases", cases)
+
+
+@pytest.fixture(scope="module")
+def built_once():
+    """For a program that is run many times: even a cache hit has to preprocess it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for builder in (bang_build, cuda_build):
+            images, build = {}, builder.build_program
+
+            def once(*arguments, images=images, build=build, **keywords):
+                if (key := repr((arguments, keywords))) not in images:
+                    images[key] = build(*arguments, **keywords)
+                return images[key]
+
+            patch.setattr(builder, "build_program", once)
+        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")

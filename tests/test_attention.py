@@ -46,6 +46,7 @@ def test_decoding_where_padding_hides_whole_shares_of_the_keys(check, dtype):
     check(q.repeat(1, 3, 1, 1).cumsum(1), k, v, keep, enable_gqa=True)
 
 
+@FULL
 def test_rows_that_a_models_lowest_number_masks_wholly_are_means(check):
     q, k, v = qkv((), 35, 37, 8)
     mask = torch.zeros(35, 37).masked_fill(torch.ones(35, 37).triu(-1) > 0, torch.finfo().min)

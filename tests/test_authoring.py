@@ -138,7 +138,6 @@ def phi(command, name, path, status=0):
 
 
 @needs_paddle
-@pytest.mark.full
 @pytest.mark.parametrize("name, dtypes", [("trace", 7), ("reshape", 4)])
 def test_the_phi_examples_on_real_paddle(name, dtypes):
     folder = ROOT / "examples" / "phi" / name
@@ -146,7 +145,13 @@ def test_the_phi_examples_on_real_paddle(name, dtypes):
     assert files == new.files_of(name, style="phi")
     records = phi("check", name, folder)
     assert len(records) == dtypes and all(record["passed"] > 5 for record in records)
-    entries = phi("bench", name, folder)[0]["entries"]
+
+
+@needs_paddle
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["trace", "reshape"])
+def test_a_phi_kernel_is_timed_beside_paddles_own(name):
+    entries = phi("bench", name, ROOT / "examples" / "phi" / name)[0]["entries"]
     assert [(entry["name"], entry["median_us"] > 0) for entry in entries[:2]] == [
         (name, True),
         ("Paddle", True),

@@ -74,6 +74,7 @@ def test_the_cache_follows_xdg(monkeypatch, tmp_path):
         assert str(cache.cache_dir()) == f"{expected}/opkiln"
 
 
+@pytest.mark.full
 def test_a_second_process_compiles_nothing(folder, tmp_path):
     log, compiler = tmp_path / "log", tmp_path / "my compiler"
     compiler.write_text(f'#!/bin/sh\necho ran >> "{log}"\nexec {shutil.which("c++")} "$@"\n')

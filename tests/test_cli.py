@@ -27,6 +27,7 @@ def document(result):
     return parsed
 
 
+@pytest.mark.full
 def test_python_dash_m_from_another_folder(tmp_path):
     done = python("-m", "opkiln", "list", "SOFTMAX", cwd=tmp_path)
     assert done.returncode == 0 and "cluster" in done.stdout

@@ -6,6 +6,7 @@ import pytest
 import torch
 from helpers import OPERATORS
 
+from opkiln.core import registry
 from opkiln.core.dtypes import dtype_name
 from opkiln.workbench.check import check, subjects
 
@@ -25,11 +26,14 @@ def matrix():
 @pytest.mark.parametrize("op, dtype, backend", list(matrix()))
 def test_every_variant_meets_the_rule(op, dtype, backend, fewer_cases):
     device = torch.empty(0, device=backend).device
-    default, *named = subjects([op], backend, device, [dtype])
-    verdicts = list(check([default], workers=1))
+    # A variant that refuses some calls might refuse all of a few cases, so it too gets every one.
+    thorough = {None, *(each.name for each in registry.variants(op, backend) if each.needs)}
+    every = subjects([op], backend, device, [dtype])
+    verdicts = list(check([each for each in every if each.variant in thorough], workers=1))
     if backend == "cpu":
         fewer_cases(op)
-    for verdict in (*verdicts, *check(named, workers=1)):
+    rest = [each for each in every if each.variant not in thorough]
+    for verdict in (*verdicts, *check(rest, workers=1)):
         assert not verdict.failures, verdict.subject.variant
         if verdict.subject.variant is None:
             assert verdict.passed and not verdict.skipped

@@ -23,7 +23,7 @@ def matrix():
             newest = variant.max_arch or ARCHITECTURES[-1]
             own = [d for d in variant.dtypes or op.dtypes if d in dtypes]
             narrow = next((d for d in (torch.bfloat16, torch.float16) if d in own), own[0])
-            quick = {(lowest, narrow), (90, op.dtypes[0]), (90, own[0])}
+            quick = [(lowest, narrow), (90, own[0])][: 1 if variant.name == "naive" else 2]
             for arch in (a for a in ARCHITECTURES if lowest <= a <= newest):
                 for dtype in own:
                     name = f"{op.name}-{variant.name}-{variant.layout}-{dtype_name(dtype)}-{arch}"
@@ -46,8 +46,11 @@ def test_variant_compiles(op, variant, dtype, arch, pytestconfig):
         assert compile_kernel(source, arch).cubin.startswith(b"\x7fELF")
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    "op",
+    [pytest.param(op, marks=[pytest.mark.full] * (op.base != "matmul")) for op in OPERATORS],
+    ids=lambda op: op.name,
+)
 def test_benchmarked_kernels_do_not_spill(op):
     for workload in (w for w in op.workloads if w.device == "cuda"):
         arguments = shapes_of(workload)

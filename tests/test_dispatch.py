@@ -76,11 +76,12 @@ def test_schemas_are_the_released_ones():
 
 
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
-def test_opcheck(device, op):
+def test_opcheck(device, op, pytestconfig):
     cases = list(op.cases(Samples.seeded(op.dtypes[0], device)))
     empty = next(c for c in cases if c.arguments[0].numel() == 0)
     strided = next(c for c in cases if not c.arguments[0].is_contiguous())
-    for arguments in (typical_case(op, device), empty.arguments, strided.arguments):
+    every = (strided.arguments, typical_case(op, device), empty.arguments)
+    for arguments in every if pytestconfig.getoption("--full") else every[:1]:
         if oracle.is_differentiable(op, arguments):
             arguments = oracle.map_tensors(op, arguments, lambda x: x.detach().requires_grad_())
         torch.library.opcheck(torch_op(op), arguments)

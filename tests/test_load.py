@@ -132,6 +132,7 @@ def test_a_python_function_is_checked_backward_too(tmp_path):
         assert words in str(opkiln_command(*command).exception)
 
 
+@pytest.mark.full
 def test_a_build_does_not_count_against_the_time_limit(tmp_path):
     (tmp_path / "f.py").write_text(
         "import time\nfrom opkiln.workbench.worker import off_the_clock\n"

@@ -24,6 +24,7 @@ def test_import_compiles_nothing_and_touches_no_device(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.full
 def test_a_forked_child_does_not_wait_for_its_parents_threads():
     script("""
         import os, signal

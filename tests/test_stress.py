@@ -93,6 +93,7 @@ def test_random_cases_against_float64(seeds, device):
     assert "failed" not in outcomes.values() and "passed" in outcomes.values(), outcomes
 
 
+@pytest.mark.full
 def test_a_workers_locks_leave_no_warning():
     done = script("""
         from opkiln.workbench.worker import Worker

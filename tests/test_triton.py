@@ -116,6 +116,7 @@ def test_a_constant_in_a_nested_tuple_survives_a_loop():
     assert compile_kernel(step.source, 90).cubin
 
 
+@pytest.mark.full
 def test_this_process_never_imports_triton_and_works_without_it():
     script(
         """

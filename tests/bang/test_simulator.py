@@ -16,6 +16,7 @@ from opkiln.workbench.run import Settings, run_simulated
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "bang"
 CASES = marked_findings(PROGRAMS / "findings.mlu")
+pytestmark = pytest.mark.usefixtures("built_once")
 
 
 def simulate(name, *arguments, arch=None, **settings):
@@ -117,7 +118,10 @@ def experiments():
     return re.findall(r"\| `run (\w+\.mlu)([^`]*)` \| (\d) \| ([^|]*)\|", page)
 
 
-@pytest.mark.parametrize("file, options, status, expected", experiments())
+@pytest.mark.parametrize(
+    "file, options, status, expected",
+    [pytest.param(*row, marks=[pytest.mark.full] * ("--sweep" in row[1])) for row in experiments()],
+)
 def test_the_experiments_of_the_manual(file, options, status, expected):
     result = opkiln_command("run", EXAMPLES / file, *options.split(), "--sim", "--json")
     document = json.loads(result.stdout)
@@ -162,6 +166,7 @@ def test_the_stand_in_never_replaces_a_real_compiler(tmp_path):
     assert (tmp_path / "bin" / "cncc").read_text() == "real"
 
 
+@pytest.mark.full
 def test_the_backend_goes_through_cncc_and_cnrt_which_doctor_does_not_take_for_hardware(home):
     script(
         """

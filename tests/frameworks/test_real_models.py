@@ -1,6 +1,8 @@
 """Pretrained models through the examples, more than one process, and `bench --models`."""
 
 import json
+import runpy
+import sys
 from pathlib import Path
 
 import numpy
@@ -14,7 +16,18 @@ ROOT = Path(__file__).parents[2]
 EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
 
 
-@pytest.mark.full
+@pytest.fixture
+def example(monkeypatch, capsys):
+    """Run a script in this process, which has PyTorch loaded, and return what it printed."""
+
+    def example(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return example
+
+
 @pytest.mark.parametrize(
     "package, name, command, op",
     [
@@ -22,23 +35,20 @@ EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
         ("transformers", "HuggingFaceTB/SmolLM2-135M-Instruct", ["generate.py"], "swiglu"),
     ],
 )
-def test_a_pretrained_model_answers_the_same(package, name, command, op):
+def test_a_pretrained_model_answers_the_same(example, package, name, command, op):
     pytest.importorskip(package)
     try:
         pytest.importorskip("huggingface_hub").hf_hub_download(name, "model.safetensors")
     except Exception as error:
         pytest.skip(f"the hub does not give {name}: {type(error).__name__}")
-    done = python(*command, cwd=EXAMPLES)
-    assert done.returncode == 0, done.stderr
-    lines = dict(line.split(": ", 1) for line in done.stdout.splitlines())
+    lines = dict(line.split(": ", 1) for line in example(*command).splitlines())
     assert lines["accelerated"] == lines["plain"] and len(lines["plain"]) > 30
     assert op in lines["taken"]
 
 
-def test_the_picture_example(tmp_path):
+def test_the_picture_example(example, tmp_path):
     images, operations = pytest.importorskip("PIL.Image"), pytest.importorskip("PIL.ImageOps")
-    done = python("picture.py", PICTURE, tmp_path / "small.png", cwd=EXAMPLES)
-    assert done.returncode == 0, done.stderr
+    example("picture.py", PICTURE, tmp_path / "small.png")
     gray = numpy.array(operations.invert(images.open(PICTURE).convert("RGB")).convert("L"), float)
     expected = torch.max_pool2d(torch.from_numpy(gray)[None], 2)[0].numpy()
     assert abs(numpy.asarray(images.open(tmp_path / "small.png")) - expected).max() <= 1

@@ -106,6 +106,7 @@ def test_a_killed_batch_resumes_with_none_lost_or_doubled(tmp_path):
     assert [(r["file"], r["verdict"]) for r in records(results)[11:]] == [("absent.py", "accepted")]
 
 
+@pytest.mark.full
 def test_sources_travel_with_their_task(tmp_path):
     files = {
         tmp_path / "a" / "x.cu": '#include "../h.cuh"\n',

@@ -31,6 +31,7 @@ def test_the_examples_are_accepted(problem, path, simulate):
     assert simulate or path.suffix == ".mlu" or judgement.timings
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["swiglu", "reverse-array", *HARDER])
 def test_textbook_solutions_are_accepted(textbook, name):
     judgement = verdict.judge(problems.named(name), textbook(name), simulate=True)

@@ -10,9 +10,8 @@ from opkiln.sim.staging import Program
 from opkiln.workbench.run import Settings, run_simulated
 
 SOURCE = Path(__file__).with_name("programs") / "findings.cu"
-
-
 CASES = marked_findings(SOURCE)
+pytestmark = pytest.mark.usefixtures("built_once")
 
 
 def run(name, **settings):

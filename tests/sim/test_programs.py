@@ -45,6 +45,7 @@ def test_a_gpu_prints_the_same(path):
     assert theirs.ok and theirs.stdout == ours.stdout
 
 
+@pytest.mark.full
 @pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
 @pytest.mark.parametrize(
     "path",

@@ -55,6 +55,7 @@ def test_a_program_with_headers_macros_and_arguments_under_an_awkward_path(tmp_p
     assert report(*command, "--no-check", "--", "5")["ok"]
 
 
+@pytest.mark.full
 def test_output_goes_to_stdout_and_findings_to_stderr():
     done = python("-m", "opkiln", "run", "endings.cu", "nest", cwd=SOURCES, CUDA_VISIBLE_DEVICES="")
     assert (done.returncode, done.stdout) == (1, "started\n")
