@@ -12,6 +12,7 @@ import opkiln as ok
 from opkiln.backends.indexing import Index, Space
 from opkiln.core.dtypes import NUMBERS
 
+FULL = pytest.mark.full
 SIZES = st.sampled_from([1, 2, 3, 4, 5, 8, 16, 17, 33, 64, 130])
 
 
@@ -115,6 +116,24 @@ def test_max_pool2d_with_any_window(device, data, ceil_mode, with_indices):
     x._base.round_()  # for ties
     op = BY_NAME["max_pool2d.indices" if with_indices else "max_pool2d.taps"]
     assert_right(op, (x, size, stride, padding, dilation, ceil_mode))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    "name, window",
+    [
+        ("max_pool2d.indices", ((17, 19), (3, 2), (8, 5), (1, 2), True)),
+        ("max_pool2d", ((40, 70), (40, 70), (0, 0), (1, 1), False)),
+        pytest.param("max_pool2d.taps", ((5, 50), (1, 1), (1, 25), (1, 1), False), marks=FULL),
+        pytest.param("max_pool2d.taps", ((64, 1), (1, 64), (32, 0), (1, 1), False), marks=FULL),
+        pytest.param("max_pool2d.taps", ((15, 15), (1, 1), (7, 7), (1, 1), False), marks=FULL),
+    ],
+)
+def test_max_pool2d_with_a_large_window(device, name, window, channels_last):
+    x = random(1, 8, 40, 70, device=device).round()
+    x[0, 0], x[0, 1, 5::9, 3::11], x[0, 2, :30] = -math.inf, math.nan, -math.inf
+    x = x.contiguous(memory_format=torch.channels_last) if channels_last else x
+    assert_right(BY_NAME[name], (x, *window))
 
 
 @given(data=st.data(), shape=shapes(min_rank=2))

@@ -4,19 +4,22 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from opkiln.backends.indexing import INDEX64
+from opkiln.backends.indexing import INDEX64, ceil_div
 from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
 from opkiln.core.registry import Call, Variant
-from opkiln.ops.max_pool2d.window import Pool
+from opkiln.ops.max_pool2d.window import Pool, Window
 
-_MOST_UNROLLED = 64  # cells of a window; also the largest stride and dilation
+_MOST_UNROLLED = 225  # cells of a window
+_MOST_BUFFERED = 2**15  # elements of the rows under a run of windows, which go on the stack
+_RUN = 128  # kRun in pool_rows
+_MOST_GATHERED = 25  # windows over one cell
 _BAND = 2**15  # elements
 
 
 def _work(
     pool: Pool, file: str, kernel: str, parameters: tuple[object, ...], *extra: Argument
 ) -> Work:
-    kind, argument = pool.encode(INDEX64, fixed=file != "naive")
+    kind, argument = pool.encode(INDEX64, fixed=file != "naive" and _is_small(pool.window))
     source = Source((Path(__file__).with_name(f"{file}.cpp"),), instance(kernel, *parameters, kind))
     return Work((Launch(source, (argument, *extra)),))
 
@@ -29,25 +32,36 @@ def _naive(call: Call) -> Work:
 
 def _forward(call: Call) -> Work:
     pool = Pool.of(call)
-    return _work(pool, "simd", "pool_pixels" if _goes_across_channels(pool) else "pool_rows", ())
+    if _goes_across_channels(pool):
+        return _work(pool, "simd", "pool_pixels", ())
+    if _is_small(pool.window):
+        return _work(pool, "simd", "pool_rows", ())
+    return _work(pool, "wide", "pool_wide", ())
 
 
 def _backward(call: Call) -> Work:
     pool = Pool.of(call)
-    if _goes_across_channels(pool) and pool.tensors[2].strides[1] == 1:
+    overlap = math.prod(map(ceil_div, pool.window.size, pool.window.stride))
+    side_by_side = _goes_across_channels(pool) and pool.tensors[2].strides[1] == 1
+    if side_by_side and overlap <= _MOST_GATHERED:
         return _work(pool, "gradient", "pool_grad_pixels", ())
     return _work(pool, "gradient", "pool_grad_rows", (_BAND,))
 
 
+def _is_small(window: Window) -> bool:
+    """Whether it gets kernels of its own, with its loops unrolled."""
+    height, width = window.size
+    line = _RUN * window.stride[1] + width * window.dilation[1]
+    is_near = max(window.stride[0], window.dilation[0]) <= _MOST_BUFFERED  # keeps products in int
+    return height * width <= _MOST_UNROLLED and height * line <= _MOST_BUFFERED and is_near
+
+
 def _goes_across_channels(pool: Pool) -> bool:
-    return pool.channels_are_fastest and pool.cells.shape[1] >= 8
+    return pool.cells.strides[1] == 1 and pool.cells.shape[1] >= 8
 
 
 def _fits(call: Call) -> str | None:
     pool = Pool.of(call)
-    window = pool.window
-    if max(math.prod(window.size), *window.stride, *window.dilation) > _MOST_UNROLLED:
-        return f"a window of at most {_MOST_UNROLLED} cells, and no larger stride or dilation"
     return f"rows of at most {_BAND}" if pool.backward and pool.cells.shape[3] > _BAND else None
 
 

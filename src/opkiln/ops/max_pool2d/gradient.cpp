@@ -8,18 +8,17 @@ namespace ok {
 // One thread owns a band of a plane's rows, and adds each window's gradient to its winner there.
 template <int kBand, class P>
 void pool_grad_rows(P pool) {
-  using Window = typename P::Window;
   using W = Wide<typename P::Stored>;
-  constexpr i64 kReach = (Window::height - 1) * Window::dilation_down + 1;
   i64 rows = smaller(pool.height, kBand / pool.width), bands = ceil_div(pool.height, rows);
 
   parallel_for(pool.images * pool.channels * bands, rows * pool.width, [&](i64 begin, i64 end) {
     const P p = pool;  // a copy that no store can alias, so its fields stay in registers
+    const i64 reach = i64(p.window.height - 1) * p.window.dilation_down + 1;
     alignas(64) W buffer[kBand];
     i64 in_first_window[256];  // each tap's index; far outside for one that no window has
     for (int tap = 0; P::kTaps && tap < 256; ++tap) {
       in_first_window[tap] =
-          tap < Window::height * Window::width ? p.index_of(0, 0, tap) : i64(1) << 62;
+          tap < p.window.height * p.window.width ? p.index_of(0, 0, tap) : i64(1) << 62;
     }
     for (i64 item = begin; item < end; ++item) {
       i64 top = item % bands * rows, c = item / bands % p.channels,
@@ -30,14 +29,14 @@ void pool_grad_rows(P pool) {
           is_direct<typename P::Stored>(p.in_cells.column) ? reinterpret_cast<W*>(to) : buffer;
       for (i64 i = 0; i < cells; ++i) sums[i] = 0;
 
-      i64 first = larger<i64>(0, top + Window::pad_top - kReach + Window::stride_down) /
-                  Window::stride_down;
+      i64 first = larger<i64>(0, top + p.window.pad_top - reach + p.window.stride_down) /
+                  p.window.stride_down;
       for (i64 oh = first; oh < p.pooled_height && p.top(oh) < top + height; ++oh) {
         for (i64 ow = 0; ow < p.pooled_width; ++ow) {
           i64 place = p.winners[p.in_winners.at(image, c, oh, ow)];
           if (P::kTaps)
-            place = in_first_window[place] + oh * Window::stride_down * p.width +
-                    ow * Window::stride_across;
+            place = in_first_window[place] + oh * p.window.stride_down * p.width +
+                    ow * p.window.stride_across;
           place -= top * p.width;
           if (u64(place) < u64(cells))
             sums[place] += widen(p.pooled[p.in_pooled.at(image, c, oh, ow)]);

@@ -51,6 +51,21 @@ struct Pool {
   OK_INLINE Index top(Index oh) const { return oh * window.stride_down - window.pad_top; }
   OK_INLINE Index left(Index ow) const { return ow * window.stride_across - window.pad_left; }
 
+  // The rows or the columns of a window that are not padding.
+  struct Span {
+    Index begin, end;
+  };
+  static OK_INLINE Span real(Index first, Index count, Index dilation, Index limit) {
+    return {ceil_div(larger<Index>(-first, 0), dilation),
+            smaller(count, ceil_div(larger<Index>(limit - first, 0), dilation))};
+  }
+  OK_INLINE Span real_rows(Index oh) const {
+    return real(top(oh), window.height, window.dilation_down, height);
+  }
+  OK_INLINE Span real_columns(Index ow) const {
+    return real(left(ow), window.width, window.dilation_across, width);
+  }
+
   // How the cell (h, w), which is the tap (i, j) of some window, is told.
   OK_INLINE Index told(Index h, Index w, Index i, Index j) const {
     return kTaps ? i * window.width + j : h * width + w;

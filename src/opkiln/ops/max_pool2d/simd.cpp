@@ -1,4 +1,4 @@
-// Max pooling on the CPU, with the window fixed at compile time.
+// Max pooling on the CPU, with SIMD across outputs.
 #include "simd.h"
 #include "parallel.h"
 #include "pool.h"
@@ -10,7 +10,6 @@ template <class P, int N>
 struct Contest {
   using W = Wide<typename P::Stored>;
   using Tap = If<sizeof(W) == 4, i32, i64>;  // as wide as a value, so that both fill the same lanes
-  using Window = typename P::Window;
   alignas(64) W best[N];
   alignas(64) Tap taps[N];
 
@@ -26,11 +25,9 @@ struct Contest {
 
   // The tap of a window's first real cell, which stands if every cell is -inf.
   static OK_INLINE Tap first_tap(const P& p, i64 oh, i64 ow) {
-    i64 i = ceil_div<i64>(larger<i64>(-p.top(oh), 0), Window::dilation_down);
-    i64 j = ceil_div<i64>(larger<i64>(-p.left(ow), 0), Window::dilation_across);
-    bool real = i < Window::height && p.top(oh) + i * Window::dilation_down < p.height &&
-                j < Window::width && p.left(ow) + j * Window::dilation_across < p.width;
-    return real ? i * Window::width + j : -1;
+    auto down = p.real_rows(oh), across = p.real_columns(ow);
+    bool real = down.begin < down.end && across.begin < across.end;
+    return real ? down.begin * p.window.width + across.begin : -1;
   }
 
   static OK_INLINE typename P::Winner told(const P& p, i64 oh, i64 ow, i32 tap) {
@@ -38,7 +35,8 @@ struct Contest {
   }
 };
 
-// SIMD along a row of outputs. Input rows are put between margins of -inf, so no check remains.
+// SIMD along a row of outputs, with the window fixed at compile time. Input rows are put between
+// margins of -inf, so no check remains.
 template <class P>
 void pool_rows(P pool) {
   using Window = typename P::Window;
@@ -94,7 +92,7 @@ void pool_rows(P pool) {
         OK_SIMD for (i64 k = 0; k < lanes; ++k) {
           W best = P::kHasWinners ? -infinity<W>() : lines[0][k * SW];
           typename Outputs::Tap winner = P::kHasWinners ? outputs.taps[k] : 0;
-#pragma GCC unroll 64
+#pragma GCC unroll 256
           for (int tap = !P::kHasWinners; tap < kLines * Window::width; ++tap) {
             Outputs::challenge(best, winner,
                                lines[tap / Window::width][k * SW + tap % Window::width * DW], tap);
@@ -118,31 +116,33 @@ void pool_rows(P pool) {
 
 // SIMD across the channels of one output pixel.
 template <class P>
-void pool_pixels(P p) {
-  using Window = typename P::Window;
+void pool_pixels(P pool) {
   constexpr int kRun = 256;
   using Outputs = Contest<P, kRun>;
   using W = typename Outputs::W;
 
-  parallel_for(p.images * p.pooled_height, p.width * p.channels, [&](i64 begin, i64 end) {
+  i64 read = pool.width * pool.channels * smaller<i64>(pool.window.height, pool.height);
+  parallel_for(pool.images * pool.pooled_height, read, [&](i64 begin, i64 end) {
+    const P p = pool;
     Outputs outputs;
     alignas(64) W buffer[kRun];
     for (i64 pixel = begin * p.pooled_width; pixel < end * p.pooled_width; ++pixel) {
       i64 ow = pixel % p.pooled_width, oh = pixel / p.pooled_width % p.pooled_height;
       i64 image = pixel / p.pooled_width / p.pooled_height;
+      auto down = p.real_rows(oh), across = p.real_columns(ow);
       for (i64 c = 0; c < p.channels; c += kRun) {
         i64 n = smaller<i64>(kRun, p.channels - c);
         auto first_tap = Outputs::first_tap(p, oh, ow);
         for (i64 k = 0; k < n; ++k) outputs.best[k] = -infinity<W>(), outputs.taps[k] = first_tap;
-#pragma GCC unroll 1
-        for (int tap = 0; tap < Window::height * Window::width; ++tap) {
-          i64 h = p.top(oh) + tap / Window::width * Window::dilation_down;
-          i64 w = p.left(ow) + tap % Window::width * Window::dilation_across;
-          if (h < 0 || h >= p.height || w < 0 || w >= p.width) continue;
-          const W* x =
-              read_run(p.cells + p.in_cells.at(image, c, h, w), p.in_cells.channel, n, buffer);
-          OK_SIMD for (i64 k = 0; k < n; ++k)
-              Outputs::challenge(outputs.best[k], outputs.taps[k], x[k], tap);
+        for (i64 i = down.begin; i < down.end; ++i) {
+          for (i64 j = across.begin; j < across.end; ++j) {
+            i64 h = p.top(oh) + i * p.window.dilation_down;
+            i64 w = p.left(ow) + j * p.window.dilation_across;
+            const W* x =
+                read_run(p.cells + p.in_cells.at(image, c, h, w), p.in_cells.channel, n, buffer);
+            OK_SIMD for (i64 k = 0; k < n; ++k)
+                Outputs::challenge(outputs.best[k], outputs.taps[k], x[k], i * p.window.width + j);
+          }
         }
         scatter(p.pooled + p.in_pooled.at(image, c, oh, ow), p.in_pooled.channel, outputs.best, n);
         if constexpr (P::kHasWinners) {
