@@ -59,7 +59,7 @@ def _cases(samples: Samples) -> Iterator[Case]:
         yield Case(label, (x, -1))
     yield Case("far from zero", (samples.random(9, 96) + 1000, -1))
     yield Case("extremes", (samples.extremes()[: 4 * 96].view(4, 96), -1))
-    for length, dim in [(96, -1), (40001, -1), (3000, 0)]:
+    for length, dim in [(23, -1), (96, -1), (40001, -1), (3000, 0)]:
         x = samples.random(7, length)
         x[0, :-3] = x[1, ::2] = x[2] = -math.inf
         x[3, -1], x[4, 0], x[5] = math.nan, math.inf, torch.finfo(samples.dtype).min

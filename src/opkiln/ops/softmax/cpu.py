@@ -10,7 +10,8 @@ from opkiln.ops.rows import Rows
 _PIECE = 8192  # kPiece in simd.cpp
 _SUMMARY_BYTES = 16
 _STRIP = 512
-_SHORT_ROW = 24
+_BATCH = 2048
+_TINY_ROW, _SHORT_ROW = 24, 256
 
 
 def _launch(name: str, entry: str, *arguments: Argument) -> tuple[Launch]:
@@ -42,10 +43,32 @@ def _columns(call: Call) -> Work:
 
 def _columns_suit(call: Call) -> bool:
     rows = Rows.of(call)
-    return rows.space.inner.size >= 8 and (rows.lie_side_by_side or rows.length < _SHORT_ROW)
+    return rows.space.inner.size >= 8 and (rows.lie_side_by_side or rows.length < _TINY_ROW)
+
+
+def _short(call: Call) -> Work:
+    rows = Rows.of(call)
+    together = _BATCH // rows.length
+    kind, argument = rows.for_header(INDEX64, rows.space.in_steps_of(together))
+    entry = instance("softmax_short", _BATCH, kind)
+    return Work(_launch("short", entry, argument, INDEX64(rows.space.inner.size, together)))
+
+
+def _short_needs(call: Call) -> str | None:
+    rows = Rows.of(call)
+    are_dense = set(rows.steps) == {1} and set(rows.space.inner.strides) == {rows.length}
+    if are_dense and rows.length <= _SHORT_ROW:
+        return None
+    return f"rows of at most {_SHORT_ROW} that follow one another in memory"
+
+
+def _short_suits(call: Call) -> bool:
+    longest = 40 if len(call.inputs) == 2 else 95  # the gradient has less to hide its copies behind
+    return 5 <= Rows.of(call).length <= longest
 
 
 VARIANTS = (
+    Variant("short", _short, needs=_short_needs, suits=_short_suits),
     Variant("columns", _columns, suits=_columns_suit),
     Variant("simd", _simd),
     Variant("naive", _naive),
