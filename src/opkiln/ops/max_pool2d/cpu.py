@@ -12,7 +12,7 @@ from opkiln.ops.max_pool2d.window import Pool, Window
 _MOST_UNROLLED = 225  # cells of a window
 _MOST_BUFFERED = 2**15  # elements of the rows under a run of windows, which go on the stack
 _RUN = 128  # kRun in pool_rows
-_MOST_GATHERED = 25  # windows over one cell
+_QUICKLY_GATHERED, _MOST_GATHERED = 9, 25  # windows over one cell
 _BAND = 2**15  # elements
 
 
@@ -43,6 +43,8 @@ def _backward(call: Call) -> Work:
     pool = Pool.of(call)
     overlap = math.prod(map(ceil_div, pool.window.size, pool.window.stride))
     side_by_side = _goes_across_channels(pool) and pool.tensors[2].strides[1] == 1
+    if side_by_side and overlap > _QUICKLY_GATHERED and pool.cells.dtype.itemsize >= 4:
+        return _work(pool, "gradient", "pool_grad_channels", ())
     if side_by_side and overlap <= _MOST_GATHERED:
         return _work(pool, "gradient", "pool_grad_pixels", ())
     return _work(pool, "gradient", "pool_grad_rows", (_BAND,))
