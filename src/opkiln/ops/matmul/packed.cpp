@@ -2,59 +2,10 @@
 //
 // Registers hold kRows x kColumns sums. A panel of b stays in L1 while panels of a pass by from L2.
 // Both are first packed in the order of use, which also widens 16-bit values and hides the strides.
-#include "panels.h"
+#include "packing.h"
 #include "parallel.h"
-#include "product.h"
 
 namespace ok {
-
-constexpr int kRows = kPanelRows, kDepth = 256, kBlock = 16 * kRows;
-
-template <class W>
-struct Panels {
-  static constexpr int kColumns = kPanelColumns<W>;
-
-  // sums = a b, or sums += a b with `add`. The three are dense.
-  static __attribute__((noinline)) void multiply(W* sums, i64 pitch, const W* a, const W* b,
-                                                 i64 depth, bool add) {
-#pragma GCC unroll 24
-    for (int e = 0; e < kRows * kPanelVectors; ++e)
-      __builtin_prefetch(sums + e / kPanelVectors * pitch + e % kPanelVectors * kColumns / kPanelVectors, 1);
-    multiply_panels<kRows, 1, kRows, kColumns>(a, b, depth, [&](int i, int j, Simd<W> own) {
-      W* at = sums + i * pitch + j;
-      store_simd(at, add ? load_simd<Simd<W>>(at) + own : own);
-    });
-  }
-
-  // `count` lines from `first` on, as panels of [k][kLines]. The last panel is filled with zeros.
-  template <int kLines, class T>
-  static __attribute__((noinline)) void pack(W* to, Lines<T, i64> from, i64 first, i64 count, i64 k,
-                                             i64 depth) {
-    i64 whole = count / kLines * kLines;
-    if (from.line_step == 1) {
-      for (i64 d = 0; d < depth; ++d) {
-        for (i64 line = 0; line < whole; line += kLines)
-          widen_run(to + line * depth + d * kLines, from.at(first + line, k + d), kLines);
-      }
-    } else {
-      alignas(64) W buffers[kLines][kDepth];
-      for (i64 line = 0; line < whole; line += kLines) {
-        const W* lines[kLines];
-        for (int i = 0; i < kLines; ++i)
-          lines[i] = read_run(from.at(first + line + i, k), from.inner_step, depth, buffers[i]);
-        OK_SIMD for (i64 d = 0; d < depth; ++d) {
-#pragma GCC unroll 64
-          for (int i = 0; i < kLines; ++i) to[line * depth + d * kLines + i] = lines[i][d];
-        }
-      }
-    }
-    for (i64 d = 0; whole < count && d < depth; ++d) {
-      for (int i = 0; i < kLines; ++i)
-        to[whole * depth + d * kLines + i] =
-            whole + i < count ? widen(*from.at(first + whole + i, k + d)) : 0;
-    }
-  }
-};
 
 // Writes a row of sums through the epilogue.
 template <class P>
@@ -70,13 +21,15 @@ constexpr i64 kHeight = 516, kTileBytes = 2048;  // the largest tile of c: rows,
 template <class P>
 void matmul_packed(P p) {
   using W = typename P::W;
-  static constexpr int kColumns = Panels<W>::kColumns, kWidth = kTileBytes / sizeof(W),
+  using Own = Panels<W>;
+  static constexpr int kColumns = Own::kColumns, kWidth = kTileBytes / sizeof(W),
                        kPitch = kWidth + 16;
   i64 down = ceil_div(p.m, kHeight), across = ceil_div<i64>(p.n, kWidth);
   while (p.batch.count * down * across % max_threads &&
          p.batch.count * down * across < 8 * max_threads) {
-    if (larger(p.m / down, p.n / across) < 2 * kColumns) break;
-    ++(p.m / down > p.n / across ? down : across);
+    bool is_narrow = p.n / across < 2 * kColumns;
+    if (is_narrow && p.m / down < 4 * kRows) break;
+    ++(is_narrow || p.m / down > p.n / across ? down : across);
   }
   i64 height = ceil_div<i64>(p.m, down * kRows) * kRows;
   i64 width = ceil_div<i64>(p.n, across * kColumns) * kColumns;
@@ -84,7 +37,8 @@ void matmul_packed(P p) {
 
   parallel_for(p.batch.count * down * across, height * width * (1 + p.k / 16),
                [&](i64 begin, i64 end) {
-    alignas(64) W sums[kHeight * kPitch], a[kBlock * kDepth], b[kWidth * kDepth], biases[kWidth];
+    alignas(64) W sums[kHeight * kPitch], a[kBlock * Own::kLine], b[kWidth * kDepth],
+        biases[kWidth];
     for (i64 item = begin; item < end; ++item) {
       auto one = p[item / (down * across)];
       i64 top = item % down * height, left = item / down % across * width;
@@ -93,15 +47,21 @@ void matmul_packed(P p) {
 
       for (i64 k = 0; k == 0 || k < p.k; k += kDepth) {
         i64 depth = smaller<i64>(kDepth, p.k - k);
-        Panels<W>::template pack<kColumns>(b, one.b, left, columns, k, depth);
+        if (one.b.line_step == 1) {
+          Own::template pack<kColumns>(b, one.b, left, columns, k, depth);
+        } else {
+          Own::pack_turned(b, one.b, left, columns, k, depth);
+        }
         for (i64 block = 0; block < rows; block += kBlock) {
           i64 count = smaller<i64>(kBlock, rows - block);
-          Panels<W>::template pack<kRows>(a, one.a, top + block, count, k, depth);
-          for (i64 j = 0; j < columns; j += kColumns) {
-            for (i64 i = 0; i < count; i += kRows) {
-              Panels<W>::multiply(sums + (block + i) * kPitch + j, kPitch, a + i * depth,
-                                  b + j * depth, depth, k > 0);
-            }
+          W* to = sums + block * kPitch;
+          if (one.a.line_step == 1) {
+            Own::template pack<kRows>(a, one.a, top + block, count, k, depth);
+            Own::template multiply_block<1, kRows>(to, kPitch, a, count, b, columns, depth, k > 0);
+          } else {
+            Own::copy_lines(a, one.a, top + block, count, k, depth);
+            Own::template multiply_block<Own::kLine, 1>(to, kPitch, a, count, b, columns, depth,
+                                                        k > 0);
           }
           for (i64 i = block; k + depth == p.k && i < block + count; ++i)
             finish_run(p, one, top + i, left, columns, sums + i * kPitch, biases);

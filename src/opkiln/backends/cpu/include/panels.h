@@ -11,10 +11,11 @@ constexpr int kPanelRows = 6, kPanelVectors = kSimdBytes == 64 ? 4 : 2;
 template <class W> constexpr int kPanelColumns = kPanelVectors * kSimdBytes / sizeof(W);
 
 // Calls finish(i, j, sums) with the sums over k of a[i kALine + k kAInner] b[k kBPitch + j], for
-// i below kRows and a vector of j at a time.
-template <int kRows, int kALine, int kAInner, int kBPitch, class W, class Finish>
+// i below kRows and kVectors vectors of j, one at a time.
+template <int kRows, int kALine, int kAInner, int kBPitch, int kVectors = kPanelVectors, class W,
+          class Finish>
 OK_INLINE void multiply_panels(const W* a, const W* b, i64 depth, Finish finish) {
-  constexpr int kLanes = kSimdBytes / sizeof(W), kSums = kRows * kPanelVectors;
+  constexpr int kLanes = kSimdBytes / sizeof(W), kSums = kRows * kVectors;
   Simd<W> sums[kSums];
 #pragma GCC unroll 24
   for (int e = 0; e < kSums; ++e) sums[e] = Simd<W>{};
@@ -22,10 +23,10 @@ OK_INLINE void multiply_panels(const W* a, const W* b, i64 depth, Finish finish)
   for (i64 k = 0; k < depth; ++k, a += kAInner, b += kBPitch) {
 #pragma GCC unroll 24
     for (int e = 0; e < kSums; ++e)
-      sums[e] += load_simd<Simd<W>>(b + e % kPanelVectors * kLanes) * a[e / kPanelVectors * kALine];
+      sums[e] += load_simd<Simd<W>>(b + e % kVectors * kLanes) * a[e / kVectors * kALine];
   }
 #pragma GCC unroll 24
-  for (int e = 0; e < kSums; ++e) finish(e / kPanelVectors, e % kPanelVectors * kLanes, sums[e]);
+  for (int e = 0; e < kSums; ++e) finish(e / kVectors, e % kVectors * kLanes, sums[e]);
 }
 
 }  // namespace ok
