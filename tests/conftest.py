@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from opkiln.backends.indexing import ceil_div
 from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
 
@@ -54,7 +55,7 @@ def fewer_cases(request):
     def fewer_cases(op):
         def some(samples, every=op.cases):
             cases = list(every(samples))
-            step = -(-len(cases) // 3)
+            step = ceil_div(len(cases), 3)
             return cases[seed % step :: step]
 
         if not request.config.getoption("--full"):

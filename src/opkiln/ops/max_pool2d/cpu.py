@@ -11,7 +11,7 @@ from opkiln.ops.max_pool2d.window import Pool, Window
 
 _MOST_UNROLLED = 225  # cells of a window
 _MOST_BUFFERED = 2**15  # elements of the rows under a run of windows, which go on the stack
-_RUN = 128  # kRun in pool_rows
+_RUN = 128  # windows
 _QUICKLY_GATHERED, _MOST_GATHERED = 9, 25  # windows over one cell
 _BAND = 2**15  # elements
 
@@ -35,7 +35,7 @@ def _forward(call: Call) -> Work:
     if _goes_across_channels(pool):
         return _work(pool, "simd", "pool_pixels", ())
     if _is_small(pool.window):
-        return _work(pool, "simd", "pool_rows", ())
+        return _work(pool, "simd", "pool_rows", (_RUN,))
     return _work(pool, "wide", "pool_wide", ())
 
 

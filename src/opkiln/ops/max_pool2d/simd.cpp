@@ -37,10 +37,10 @@ struct Contest {
 
 // SIMD along a row of outputs, with the window fixed at compile time. Input rows are put between
 // margins of -inf, so no check remains.
-template <class P>
+template <int kRun, class P>
 void pool_rows(P pool) {
   using Window = typename P::Window;
-  constexpr int kRun = 128, kLanes = 8, SW = Window::stride_across, DW = Window::dilation_across;
+  constexpr int kLanes = 8, SW = Window::stride_across, DW = Window::dilation_across;
   constexpr int kReach = (Window::width - 1) * DW + 1,
                 kLine = ceil_div(kRun * SW + kReach + kLanes, 16) * 16;
   // Without winners the order does not matter, so a window's rows first merge into one line.
