@@ -21,7 +21,9 @@ from opkiln.core.tuning import Hardware
 _MAX_ARGUMENT_BYTES = 4096
 _PORTABLE_CLUSTER = 8
 _REMEMBERED_MAPS = 256
-_CLUSTER_DIMENSION = 4  # CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+# CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION and _PROGRAMMATIC_STREAM_SERIALIZATION.
+_CLUSTER_DIMENSION, _EARLY_START = 4, 6
+_ATTRIBUTE = struct.Struct("=I4x3I52x")
 # A launch record: CUlaunchConfig (up to the stream, the stream, the rest), the length of the
 # arguments, and the arguments.
 _RECORD = "=32sQ24s"
@@ -74,7 +76,7 @@ class CudaRuntime:
         )
         self._functions: dict[Source, Any] = {}
         self._shared_limits: dict[int, int] = {}
-        self._cluster_attributes: dict[int, Any] = {}
+        self._attribute_arrays: dict[bytes, Any] = {}
 
     def allocator(self, nbytes: int) -> Allocate:
         quick, anywhere = quick_allocator(self._device), allocate_on(self._device)
@@ -108,7 +110,7 @@ class CudaRuntime:
             layout, size = f"{skipped}x{layout}", skipped + size
         fill_record = struct.Struct(_RECORD + layout).pack_into
         geometry = struct.pack("=7I4x", *step.grid, *step.block, step.shared_bytes)
-        attributes = struct.pack("=QI4xQ", *self._attributes(step.cluster), size)
+        attributes = struct.pack("=QI4xQ", *self._attributes(step), size)
         launch, get_context = self._launch_kernel, self._get_context
         get_stream = torch._C._cuda_getCurrentRawStream
         index, own_context = self._device.index, int(self._context)
@@ -180,12 +182,17 @@ class CudaRuntime:
         name = getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
         self._call("cuFuncSetAttribute", function, name, value)
 
-    def _attributes(self, cluster: int) -> tuple[int, int]:
+    def _attributes(self, step: Launch) -> tuple[int, int]:
         """The address and length of a CUlaunchAttribute array that lives as long as we do."""
-        if cluster == 1:
+        packed = b""
+        if step.cluster > 1:
+            packed += _ATTRIBUTE.pack(_CLUSTER_DIMENSION, step.cluster, 1, 1)
+        if step.early and self.target.arch >= 90:
+            packed += _ATTRIBUTE.pack(_EARLY_START, 1, 0, 0)
+        if not packed:
             return 0, 0
-        attribute = (ctypes.c_uint32 * 18)(_CLUSTER_DIMENSION, 0, cluster, 1, 1)
-        return ctypes.addressof(self._cluster_attributes.setdefault(cluster, attribute)), 1
+        array = self._attribute_arrays.setdefault(packed, ctypes.create_string_buffer(packed))
+        return ctypes.addressof(array), len(packed) // _ATTRIBUTE.size
 
     @contextlib.contextmanager
     def _current(self) -> Iterator[None]:

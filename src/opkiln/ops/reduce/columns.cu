@@ -2,6 +2,7 @@
 //
 // A vector now holds one term of each of kWidth results. kAcross threads take neighbouring
 // vectors, which coalesces, and the rest of the block shares out the terms.
+#include "overlap.cuh"
 #include "reduction.h"
 #include "vector.cuh"
 
@@ -22,6 +23,7 @@ __global__ void __launch_bounds__(kThreads, sizeof(Vector<typename R::Input, kWi
   auto* x = r.x + offsets[1];
   Index terms = exists ? r.reduced.count : 0;
 
+  wait_for_earlier_kernel(), let_next_kernel_start();
   Value totals[kWidth];
   typename R::Lift lifts[kWidth];
 #pragma unroll

@@ -89,6 +89,7 @@ def _rows(reduction: Reduction, parts: int) -> _Shaped:
         (argument, reduction.index(reduced.count)),
         grid=(ceil_div(reduction.kept.count, THREADS // lanes), parts, 1),
         block=(THREADS, 1, 1),
+        early=True,
     )
     return _Shaped(launch, ceil_div(vectors.count, lanes * unroll))
 
@@ -109,6 +110,7 @@ def _columns(reduction: Reduction, parts: int) -> _Shaped:
         (argument, reduction.index(*reduction.kept.inner.strides)),
         grid=(ceil_div(vectors.count, across), parts, 1),
         block=(threads, 1, 1),
+        early=True,
     )
     return _Shaped(
         launch, ceil_div(terms, threads // across * unroll), 8 if vector_bytes <= 2 else 4

@@ -1,6 +1,7 @@
 """The CUDA variants of softmax and its gradient, best first: when each applies, and its launch."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,11 +101,13 @@ def _split(call: Call) -> Work:
     parts = min(pieces, ceil_div(16 * call.target.processors, rows.space.count))
     parameters = (THREADS, vectors.width, held, vectors.ragged)
     grid = (rows.space.count, parts)
-    steps = tuple(
+    summarize, finish = (
         _launch("split.cu", kernel, parameters, rows, grid, THREADS, call.scratch())
         for kernel in ("softmax_split_summarize", "softmax_split_finish")
     )
-    return Work(steps, (rows.space.count * parts * _SUMMARY_BYTES,))
+    return Work(
+        (summarize, replace(finish, early=True)), (rows.space.count * parts * _SUMMARY_BYTES,)
+    )
 
 
 def _columns(call: Call) -> Work:

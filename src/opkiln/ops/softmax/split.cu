@@ -4,6 +4,7 @@
 // The row is read twice, but by the whole device. So this is also the fastest way through a few
 // rows that would otherwise leave most multiprocessors idle: their second read hits the L2 cache.
 #include "held.cuh"
+#include "overlap.cuh"
 
 namespace ok {
 
@@ -15,6 +16,7 @@ __global__ void __launch_bounds__(kThreads)
   using Index = typename Rows::Index;
   constexpr Index kPiece = kThreads * kCount;
 
+  let_next_kernel_start();
   auto summary = Rule::empty();
   for (Index first = blockIdx.y * kPiece; first * i64(kWidth) < rows.length;
        first += gridDim.y * kPiece) {
@@ -35,6 +37,7 @@ __global__ void __launch_bounds__(kThreads)
 
   Index first = blockIdx.y * kPiece;
   Piece share(rows, blockIdx.x, first + threadIdx.x);  // in flight while the summaries merge
+  wait_for_earlier_kernel();
   auto summary = Rule::empty();
   for (u32 part = threadIdx.x; part < gridDim.y; part += kThreads) {
     summary = merge_two<Rule>(summary, parts[i64(blockIdx.x) * gridDim.y + part]);
