@@ -144,6 +144,36 @@ def test_a_graph_captures_even_a_first_call(tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("in_a_graph", [False, True])
+def test_early_launches_see_what_the_kernel_before_wrote(in_a_graph):
+    """Each step reads the last one's result, and is given the memory that the last one read."""
+    start = torch.randn(40, 2047, device="cuda", dtype=torch.bfloat16)
+    weight = torch.randn(2047, 2047, device="cuda", dtype=torch.bfloat16)
+
+    def chain(between=lambda: None):
+        x = start
+        for _ in range(20):
+            for step in (
+                lambda x: ok.matmul(x, weight),
+                lambda x: ok.softmax(x, variant="split"),
+                lambda x: ok.matmul(ok.sum(x, 0).expand(40, -1), weight),
+            ):
+                x = step(x)
+                between()
+        return x
+
+    expected, graph = chain(torch.cuda.synchronize), torch.cuda.CUDAGraph()
+    if in_a_graph:
+        with torch.cuda.graph(graph):
+            result = chain()
+        graph.replay()
+    else:
+        torch.cuda._sleep(200_000_000)  # so that all the launches are queued
+        result = chain()
+    assert expected.isfinite().all() and torch.equal(result, expected)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("current", ["none", "foreign"])
 def test_a_launch_uses_pytorchs_context_and_restores_the_threads(current):
     from cuda.bindings import driver

@@ -6,7 +6,7 @@ from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.plan import Launch, Struct, Work
 from opkiln.core.registry import Call, Variant
 from opkiln.core.tensors import ALIGNMENT
-from opkiln.ops.matmul import hopper
+from opkiln.ops.matmul import hopper, tiling
 from opkiln.ops.matmul.product import Product, few_rows, source
 from opkiln.ops.matmul.staging import Staging, is_aligned
 
@@ -98,7 +98,7 @@ VARIANTS = (
         dtypes=_NARROW,
         min_arch=90,
         max_arch=90,
-        space=hopper.SPACE,
+        space=tiling.SPACE,
     ),
     Variant(
         "split",

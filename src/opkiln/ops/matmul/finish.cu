@@ -1,4 +1,5 @@
 // Adds up the splits of the inner dimension, always in the same order, and applies the epilogue.
+#include "overlap.cuh"
 #include "product.h"
 #include "vector.cuh"
 
@@ -9,12 +10,13 @@ template <int kWidth, class P>
 __global__ void matmul_finish(P p, int splits) {
   using Index = typename P::Index;
   Index position = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kWidth, line = position / p.n;
-  if (line >= p.batch.count * p.m) return;
   auto one = p[line / p.m];
   Index row = line % p.m, column = position % p.n;
+  wait_for_earlier_kernel(), let_next_kernel_start();
+  if (line >= p.batch.count * p.m) return;
 
   Array<typename P::W, kWidth> sums = {};
-#pragma unroll 4
+#pragma unroll 8
   for (int split = 0; split < splits; ++split) {
     auto part = Vector<typename P::W, kWidth>::load(p.partial_of(one, split, row, column)).unpack();
 #pragma unroll

@@ -1,6 +1,7 @@
 // What the two Hopper products share: their list of work, and a plain way out for their sums.
 #pragma once
 #include "hopper.cuh"
+#include "overlap.cuh"
 #include "product.h"
 #include "vector.cuh"
 

@@ -34,6 +34,7 @@ __global__ void __launch_bounds__(384, 1)
     publish_barriers();
   }
   __syncthreads();
+  wait_for_earlier_kernel(), let_next_kernel_start();
 
   Ring<kStages> ring;
   if (group == 2) {

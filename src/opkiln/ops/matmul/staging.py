@@ -8,15 +8,16 @@ from pathlib import Path
 import torch
 
 from opkiln.backends.cuda import pointwise
-from opkiln.backends.indexing import ceil_div
-from opkiln.backends.pointwise import Loop, Operand, moving
-from opkiln.core.dtypes import cpp_bits, cpp_type, widened
-from opkiln.core.plan import NULL, Launch, Step, Struct, Work, constant
+from opkiln.backends.indexing import Index, Space, ceil_div
+from opkiln.backends.pointwise import Loop, Operand
+from opkiln.core.dtypes import cpp_type, widened
+from opkiln.core.plan import NULL, Buffer, Launch, Step, Struct, Work, constant
 from opkiln.core.registry import Call
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
 from opkiln.ops.matmul.product import Matrices, Product, source
 
 _LINE_BYTES = 128
+_THREADS = 256
 
 
 def is_aligned(x: Matrices, along_inner: bool) -> bool:
@@ -36,6 +37,23 @@ def distinct_shape(info: TensorInfo) -> Shape:
     return (*(size if step else 1 for size, step in batch), *info.shape[-2:])
 
 
+def _repacking(packed: Matrices, x: Matrices) -> Launch:
+    shape, along = list(distinct_shape(x.info)), -1 if x.runs_along_inner else -2
+    strides = [list(packed.info.strides), list(x.info.strides), [0] * len(shape)]
+    length, step = shape[along], x.info.strides[along]
+    shape[along] = ceil_div(length, 8)
+    strides[0][along], strides[1][along], strides[2][along] = 8, 8 * step * (length > 8), 8
+    vectors, index = Space.of(shape, *strides), Index.covering([packed.info, x.info])
+    kind, argument = vectors.encode(index)
+    return Launch(
+        source("repack.cu", "matmul_repack", kind),
+        (Buffer(packed.slot), Buffer(x.slot), argument, index(length, step)),
+        grid=(ceil_div(vectors.count, _THREADS), 1, 1),
+        block=(_THREADS, 1, 1),
+        early=True,
+    )
+
+
 class Staging:
     """Collects a product's steps and scratch."""
 
@@ -53,10 +71,8 @@ class Staging:
     def _aligned(self, x: Matrices) -> Matrices:
         if is_aligned(x, x.runs_along_inner) or x.info.numel == 0:
             return x
-        packed, (copy,) = self._room_for(x, x.info.dtype, 1)
-        original = Operand(x.slot, x.info, False, cpp_bits(x.info.dtype), x.info.strides)
-        loop = moving(distinct_shape(x.info), replace(copy, cpp=original.cpp), original)
-        self._steps.append(pointwise.vectorized(loop))
+        packed, _ = self._room_for(x, x.info.dtype, 1)
+        self._steps.append(_repacking(packed, x))
         return packed
 
     def split_in_three(self, x: Matrices) -> Matrices:
@@ -113,7 +129,8 @@ class Staging:
         finish = Launch(
             source("finish.cu", "matmul_finish", width, kind),
             (argument, constant("i", splits)),
-            grid=(ceil_div(count // width, 256), 1, 1),
-            block=(256, 1, 1),
+            grid=(ceil_div(count // width, _THREADS), 1, 1),
+            block=(_THREADS, 1, 1),
+            early=True,
         )
         return Work((*self._steps, launch(kind, argument, splits), finish), tuple(self._scratch))

@@ -55,9 +55,9 @@ struct Accumulator {
   }
   static OK_INLINE int column(int e) { return e / 4 * 8 + threadIdx.x % 4 * 2 + e % 2; }
 
-  // Starts sums = a b, or sums += a b with `add`. b is the first of kWidth / 64 Squares in a row.
-  template <bool kAAlongInner, bool kBAlongInner>
-  OK_INLINE void multiply(const Square<T>& a, const Square<T>& b, bool add) {
+  // Starts sums = a b, or sums += a b with `add`. b's lines may go on in the Slabs after it.
+  template <bool kAAlongInner, bool kBAlongInner, int kRows>
+  OK_INLINE void multiply(const Square<T>& a, const Slab<T, kRows>& b, bool add) {
     begin_products();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
