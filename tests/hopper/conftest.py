@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.backends.cuda.simulated import SimulatedCuda
@@ -66,3 +67,15 @@ def hopper(headers, monkeypatch):
     direct.forget_plans()
     yield runtime
     direct.forget_plans()
+
+
+@pytest.fixture(params=["modelled", pytest.param("cuda", marks=pytest.mark.gpu)])
+def model(request):
+    """The modelled runtime, or None for a real card."""
+    if request.param == "modelled":
+        return request.getfixturevalue("hopper")
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    direct.forget_plans()
+    request.addfinalizer(direct.forget_plans)
+    return None

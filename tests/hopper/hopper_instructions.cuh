@@ -45,8 +45,8 @@ struct Jobs {
 
 struct Block {
   alignas(1024) unsigned char shared[kSharedBytes];
-  Jobs<48> products[512];
-  Jobs<4> stores[512];
+  Jobs<48> products[1024];
+  Jobs<4> stores[1024];
   Jobs<32> fetches[32];  // for each Barrier
   u32 barriers, arrived[16], openings[16], progress;
 };
@@ -244,6 +244,11 @@ inline void store_adding(float* to, const void* from, u32 bytes) {
   auto& stores = model::block().stores[threadIdx.x];
   stores.add(run, to, from).b = bytes;
   stores.commit();
+}
+
+inline void add_four(void* to, const float (&four)[4]) {
+  model::require(u64(to) % 16 == 0);
+  for (int i = 0; i < 4; ++i) static_cast<float*>(to)[i] += four[i];
 }
 
 template <int kPending> void wait_for_stores() {

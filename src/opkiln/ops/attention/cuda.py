@@ -18,7 +18,7 @@ from opkiln.ops.attention.problem import Problem, source
 _NARROW = (torch.float16, torch.bfloat16)
 _WARP = 32
 _FEW_QUERIES = 16
-_LEAST_KEYS_OF_A_SHARE = 256
+_LEAST_KEYS_OF_A_SHARE = 128
 _MOST_PARTIAL_BYTES = 4 << 20
 
 
@@ -29,6 +29,7 @@ class Cut(NamedTuple):
     warps: int
     rows: int
     step: int
+    is_swizzled: bool = False
 
     @property
     def height(self) -> int:
@@ -39,7 +40,8 @@ class Cut(NamedTuple):
 
     def shared_bytes(self, problem: Problem, own_tiles: int) -> int:
         head = self.head_size(problem)
-        row = 3 * 2 * head if self.engine == "Thirds" else head * problem.dtype.itemsize + 16
+        padded = head * problem.dtype.itemsize + (0 if self.is_swizzled else 16)
+        row = 3 * 2 * head if self.engine == "Thirds" else padded
         return (own_tiles * self.height + 2 * self.step) * row
 
     def fitted(self, call: Call, problem: Problem, own_tiles: int) -> "Cut":
@@ -56,7 +58,8 @@ class Cut(NamedTuple):
         """The kernel of that file, whose template takes `first`, the cut and the problem."""
         kind, _ = problem.encode(problem.scoring, self.head_size(problem))
         files = f"{'thirds.cuh' if self.engine == 'Thirds' else 'engines.cuh'} {file}.cu"
-        cut = instance("Cut", *self, problem.is_aligned)
+        engine = instance("Swizzled", self.engine) if self.is_swizzled else self.engine
+        cut = instance("Cut", engine, self.warps, self.rows, self.step, problem.is_aligned)
         return source(files, f"attention_{file}", first, cut, kind)
 
 
@@ -103,10 +106,11 @@ def _decode(call: Call) -> Work:
     problem = Problem.of(call).with_group_as_queries()
     engine = "Plain" if call.target.arch < 80 else "Mma" if problem.dtype in _NARROW else "Split"
     # Each block is one warp, so it takes several to keep a processor's share of the bus busy.
-    is_narrow = problem.head_size * problem.dtype.itemsize <= 128
-    cut = Cut(engine, 1, _FEW_QUERIES, 64 if engine == "Mma" and problem.head_size <= 128 else 32)
+    row_bytes = problem.head_size * problem.dtype.itemsize
+    step = 64 if engine == "Mma" and problem.head_size <= 128 else 32
+    cut = Cut(engine, 1, _FEW_QUERIES, step, is_swizzled=row_bytes % 128 == 0)
     shares = min(
-        (8 if is_narrow else 4) * call.target.processors // math.prod(problem.heads),
+        (8 if row_bytes <= 128 else 4) * call.target.processors // math.prod(problem.heads),
         problem.keys_seen // _LEAST_KEYS_OF_A_SHARE,
         _MOST_PARTIAL_BYTES // _partial_bytes(problem),
     )
@@ -137,6 +141,7 @@ def _flash(call: Call, problem: Problem, cut: Cut, shares: int) -> Work:
         (argument, call.scratch(), constant("i", shares)),
         grid=(heads * problem.queries, 1, 1),
         block=(problem.head_size, slices, 1),
+        early=True,
     )
     return Work((flash, merge), (shares * _partial_bytes(problem),))
 

@@ -8,39 +8,47 @@
 namespace ok {
 
 struct WithPaddedTiles {
-  template <class T, int kRows, int kHead> using Tile = PaddedTile<T, kRows, kHead>;
+  template <class T, int kRows, int kHead> using Tile = RowTile<T, kRows, kHead, false>;
+};
+
+// Padding costs fewer registers, but a copy into rows that start off 128 bytes is slower. That
+// shows when the memory bus is the limit.
+template <class Engine>
+struct Swizzled : Engine {
+  template <class T, int kRows, int kHead> using Tile = RowTile<T, kRows, kHead, true>;
 };
 
 // Plain multiply-adds, for any card.
 struct Plain : WithPaddedTiles {
-  template <int kRows, int kStep, class T, int kHeight, int kHead>
-  static OK_INLINE void compare(Sums<kRows, kStep>& sums, const Tile<T, kHeight, kHead>& a, int top,
-                                const Tile<T, kStep, kHead>& b) {
+  template <int kRows, int kStep, class T, int kHeight, int kHead, bool kSwizzled>
+  static OK_INLINE void compare(Sums<kRows, kStep>& sums,
+                                const RowTile<T, kHeight, kHead, kSwizzled>& a, int top,
+                                const RowTile<T, kStep, kHead, kSwizzled>& b) {
 #pragma unroll 1
     for (int d = 0; d < kHead; d += 4) {
       Array<float, 4> own[kRows / 8], other;
       sums.each([&](float& sum, int r, int c) {
-        if (c == 0) own[r] = Vector<T, 4>::load(&a.at[top + sums.row(r)][d]).unpack();
-        if (r == 0) other = Vector<T, 4>::load(&b.at[sums.column(c)][d]).unpack();
+        if (c == 0) own[r] = Vector<T, 4>::load(a.at(top + sums.row(r), d)).unpack();
+        if (r == 0) other = Vector<T, 4>::load(b.at(sums.column(c), d)).unpack();
 #pragma unroll
         for (int e = 0; e < 4; ++e) sum = fmaf(own[r][e], other[e], sum);
       });
     }
   }
 
-  template <int kRows, int kStep, class T, int kHead>
+  template <int kRows, int kStep, class T, int kHead, bool kSwizzled>
   static OK_INLINE void blend(Sums<kRows, kHead>& sums, Sums<kRows, kStep>& weights,
-                              const Tile<T, kStep, kHead>& b) {
+                              const RowTile<T, kStep, kHead, kSwizzled>& b) {
 #pragma unroll 1
     for (int lane = 0; lane < 4; ++lane) {  // of the four that share a row, each takes its turn
 #pragma unroll
       for (int j = 0; j < kStep / 4; ++j) {
-        const T* row = b.at[j / 2 * 8 + 2 * lane + j % 2];
+        int row = j / 2 * 8 + 2 * lane + j % 2;
         float weight[kRows / 8];
         Array<float, 2> pair;
         sums.each([&](float& sum, int r, int c) {
           if (c == 0) weight[r] = __shfl_sync(0xffffffff, weights(r, j), lane, 4);
-          if (r == 0 && c % 2 == 0) pair = Vector<T, 2>::load(row + sums.column(c)).unpack();
+          if (r == 0 && c % 2 == 0) pair = Vector<T, 2>::load(b.at(row, sums.column(c))).unpack();
           sum = fmaf(weight[r], pair[c % 2], sum);
         });
       }
@@ -51,27 +59,28 @@ struct Plain : WithPaddedTiles {
 // Tensor cores, for 16-bit types. Two neighbouring blocks of sums, once rounded, are laid out just
 // as the left operand of the next product.
 struct Mma : WithPaddedTiles {
-  template <int kRows, int kStep, class T, int kHeight, int kHead>
-  static OK_INLINE void compare(Sums<kRows, kStep>& sums, const Tile<T, kHeight, kHead>& a, int top,
-                                const Tile<T, kStep, kHead>& b) {
+  template <int kRows, int kStep, class T, int kHeight, int kHead, bool kSwizzled>
+  static OK_INLINE void compare(Sums<kRows, kStep>& sums,
+                                const RowTile<T, kHeight, kHead, kSwizzled>& a, int top,
+                                const RowTile<T, kStep, kHead, kSwizzled>& b) {
     int lane = threadIdx.x % kWarp;
 #pragma unroll
     for (int d = 0; d < kHead; d += 16) {
       u32 left[kRows / 16][4], right[4];
 #pragma unroll
       for (int i = 0; i < kRows / 16; ++i)
-        ldmatrix(left[i], &a.at[top + 16 * i + lane % 16][d + lane / 16 * 8]);
+        ldmatrix(left[i], a.at(top + 16 * i + lane % 16, d + lane / 16 * 8));
 #pragma unroll
       for (int j = 0; j < kStep / 16; ++j) {
-        ldmatrix(right, &b.at[16 * j + lane / 16 * 8 + lane % 8][d + lane / 8 % 2 * 8]);
+        ldmatrix(right, b.at(16 * j + lane / 16 * 8 + lane % 8, d + lane / 8 % 2 * 8));
         add<T>(sums, j, left, right);
       }
     }
   }
 
-  template <int kRows, int kStep, class T, int kHead>
+  template <int kRows, int kStep, class T, int kHead, bool kSwizzled>
   static OK_INLINE void blend(Sums<kRows, kHead>& sums, Sums<kRows, kStep>& weights,
-                              const Tile<T, kStep, kHead>& b) {
+                              const RowTile<T, kStep, kHead, kSwizzled>& b) {
     int lane = threadIdx.x % kWarp;
 #pragma unroll
     for (int k = 0; k < kStep / 16; ++k) {
@@ -83,7 +92,7 @@ struct Mma : WithPaddedTiles {
       }
 #pragma unroll
       for (int j = 0; j < kHead / 16; ++j) {
-        ldmatrix<true>(right, &b.at[16 * k + lane % 16][16 * j + lane / 16 * 8]);
+        ldmatrix<true>(right, b.at(16 * k + lane % 16, 16 * j + lane / 16 * 8));
         add<T>(sums, j, left, right);
       }
     }
@@ -138,9 +147,10 @@ struct Split : WithPaddedTiles {
   }
 
   // ldmatrix moves floats too, as pairs of halves: 8 x 4 of them to a matrix.
-  template <int kRows, int kStep, int kHeight, int kHead>
-  static OK_INLINE void compare(Sums<kRows, kStep>& sums, const Tile<float, kHeight, kHead>& a,
-                                int top, const Tile<float, kStep, kHead>& b) {
+  template <int kRows, int kStep, int kHeight, int kHead, bool kSwizzled>
+  static OK_INLINE void compare(Sums<kRows, kStep>& sums,
+                                const RowTile<float, kHeight, kHead, kSwizzled>& a, int top,
+                                const RowTile<float, kStep, kHead, kSwizzled>& b) {
     int lane = threadIdx.x % kWarp;
 #pragma unroll 2
     for (int d = 0; d < kHead; d += 16) {
@@ -148,13 +158,13 @@ struct Split : WithPaddedTiles {
       u32 bits[4];
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) {
-        ldmatrix(bits, &a.at[top + i / 2 * 16 + lane % 16][d + i % 2 * 8 + lane / 16 * 4]);
+        ldmatrix(bits, a.at(top + i / 2 * 16 + lane % 16, d + i % 2 * 8 + lane / 16 * 4));
 #pragma unroll
         for (int e = 0; e < 4; ++e) left[i / 2].set(i % 2, e, bits[e]);
       }
 #pragma unroll
       for (int j = 0; j < kStep / 8; ++j) {
-        ldmatrix(bits, &b.at[8 * j + lane % 8][d + lane / 8 * 4]);
+        ldmatrix(bits, b.at(8 * j + lane % 8, d + lane / 8 * 4));
         add(sums, j, left, bits);
       }
     }
@@ -162,9 +172,9 @@ struct Split : WithPaddedTiles {
 
   // The instruction wants columns t and t + 4 where a thread has 2t and 2t + 1. A sum does not mind
   // its order, so b's rows are taken in that order too.
-  template <int kRows, int kStep, int kHead>
+  template <int kRows, int kStep, int kHead, bool kSwizzled>
   static OK_INLINE void blend(Sums<kRows, kHead>& sums, Sums<kRows, kStep>& weights,
-                              const Tile<float, kStep, kHead>& b) {
+                              const RowTile<float, kStep, kHead, kSwizzled>& b) {
     int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
 #pragma unroll
     for (int k = 0; k < kStep / 16; ++k) {
@@ -179,7 +189,7 @@ struct Split : WithPaddedTiles {
         u32 bits[4];
 #pragma unroll
         for (int e = 0; e < 4; ++e)
-          bits[e] = bit_cast<u32>(b.at[16 * k + e / 2 * 8 + 2 * t + e % 2][8 * j + g]);
+          bits[e] = bit_cast<u32>(*b.at(16 * k + e / 2 * 8 + 2 * t + e % 2, 8 * j + g));
         add(sums, j, left, bits);
       }
     }

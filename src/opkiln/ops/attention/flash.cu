@@ -1,6 +1,7 @@
 // FlashAttention. A block keeps a tile of queries, and keys and values pass by it once.
 //
 // Values arrive while the scores are computed, and the next keys while the values are blended.
+#include "overlap.cuh"
 #include "weights.cuh"
 
 namespace ok {
@@ -28,6 +29,7 @@ __global__ void __launch_bounds__(C::kThreads)
   int begin = kShares ? blockIdx.y * keys_of_share : 0, end = p.keys_seen(first + C::kHeight - 1);
   if (kShares) end = begin + smaller(end - begin, keys_of_share);
   auto h = p.head(number);
+  if (kShares) let_next_kernel_start();
 
   Sums<C::kRows, P::kHead> result;
   RunningSoftmax<C::kRows> softmax;
@@ -37,13 +39,17 @@ __global__ void __launch_bounds__(C::kThreads)
     shared.k.template fetch<C>(h.k, begin, end, p.depth);
     wait_for<C, 1>(shared.q);
   }
+  // A lone warp's barriers cost nothing, so it refills each tile at once and has both on their way.
+  constexpr bool kIsAlone = C::kThreads == kWarp;
   for (int key = begin; key < end; key += C::kStep) {
-    wait_for<C>(shared.k);
+    kIsAlone ? __syncwarp() : wait_for<C>(shared.k);
     shared.v.template fetch<C>(h.v, key, end, p.width);
+    if (kIsAlone) wait_for<C, 1>(shared.k);
     Sums<C::kRows, C::kStep> s;
     C::Engine::compare(s, shared.q, own, shared.k);
-    wait_for<C>(shared.v);
-    if (key + C::kStep < end) shared.k.template fetch<C>(h.k, key + C::kStep, end, p.depth);
+    bool is_last = key + C::kStep >= end;
+    kIsAlone && !is_last ? __syncwarp() : wait_for<C>(shared.v);
+    if (!is_last) shared.k.template fetch<C>(h.k, key + C::kStep, end, p.depth);
 
     s.each([&](float& x, int r, int c) {
       x = scored(p, h, x, first + own + s.row(r), key + s.column(c));
@@ -51,6 +57,7 @@ __global__ void __launch_bounds__(C::kThreads)
     if (key + C::kStep > p.keys_seen(first)) hide_unseen(p, s, first + own, key);
     softmax.weigh(p, s);
     softmax.rescale(result);
+    if (kIsAlone && !is_last) wait_for<C, 1>(shared.v);
     C::Engine::blend(result, s, shared.v);
   }
 
@@ -78,6 +85,8 @@ __global__ void attention_merge(P p, const Partial<P::kHead>* partials, int shar
   __shared__ float sums[kSlices], results[kSlices][P::kHead];
   int query = blockIdx.x % p.queries, column = threadIdx.x, slice = threadIdx.y;
   partials += i64(blockIdx.x / p.queries) * shares * p.queries + query;
+  auto h = p.head(blockIdx.x / p.queries);
+  wait_for_earlier_kernel();
   float top = -infinity<float>(), sum = 0, result = 0;
 #pragma unroll 4
   for (int i = column % kWarp; i < shares; i += kWarp)
@@ -94,7 +103,6 @@ __global__ void attention_merge(P p, const Partial<P::kHead>* partials, int shar
   __syncthreads();
   if (slice > 0) return;
   for (int i = 1; i < kSlices; ++i) sum += sums[i], result += results[i][column];
-  auto h = p.head(blockIdx.x / p.queries);
   result *= p.conclude(h, query, top, sum, column == 0);
   if (column < p.width) h.out(query, column) = narrow<typename P::Stored>(result);
 }

@@ -3,7 +3,8 @@
 // One warpgroup feeds the block: it has a warp each for q, k, v and a mask of the keys. The others
 // own 64 queries each. They start the next scores together with the blend of the last weights, and
 // work on those scores while the blend runs. They also take turns to start, so that the tensor
-// cores serve one while another is at its softmax. A block stays for many tiles.
+// cores serve one while another is at its softmax. A block stays for many tiles, and if it has room
+// for two of q, a tile's result leaves while the next one's first scores are computed.
 #include "warpgroups.cuh"
 
 namespace ok {
@@ -21,19 +22,23 @@ OK_INLINE void for_each_tile(const P& p, int height, u32 paired, Work work) {
   }
 }
 
-template <int kGroups, int kStep, int kStages, class P>
+template <int kGroups, int kStep, int kStages, int kQueryStages, class P>
 __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
     attention_hopper(const __grid_constant__ Mapped q, const __grid_constant__ Mapped k,
                      const __grid_constant__ Mapped v, P p, u32 paired) {
   using T = typename P::Stored;
   constexpr int kHeight = 64 * kGroups;
   constexpr bool kMasks = P::kScoring == Scoring::kKeyMask;
+  // The feeders keep as few registers as they can, and the groups share the rest.
+  constexpr int kOfFeeders = kGroups > 2 ? 32 : (kStep + P::kHead > 256) ? 24 : 40;
+  constexpr int kAtLaunch = 512 / (kGroups + 1) / 8 * 8;
+  constexpr int kOfGroups = (kAtLaunch * (kGroups + 1) - kOfFeeders) / kGroups / 8 * 8;
   struct Shared {
-    Slabs<T, kHeight, P::kHead> q;
+    Slabs<T, kHeight, P::kHead> q[kQueryStages];
     Slabs<T, kStep, P::kHead> k[kStages], v[kStages];
     Slab<T, kHeight> staging;
     float bias[kStages][kStep];
-    Handover<1> queries;
+    Handover<kQueryStages> queries;
     Handover<kStages> keys, values;
   };
   extern __shared__ __align__(1024) unsigned char memory[];
@@ -49,10 +54,10 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
   }
   __syncthreads();
 
-  Ring<1> of_q;
+  Ring<kQueryStages> of_q;
   Ring<kStages> of_k, of_v;
   if (group == kGroups) {
-    give_up_registers<kGroups == 3 ? 32 : kStep == 176 ? 24 : 40>();
+    give_up_registers<kOfFeeders>();
     // Calls fill(head, first key, stage, barrier) for each step, once its stage is free.
     auto stream = [&](Handover<kStages>& handover, auto fill) {
       for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
@@ -66,8 +71,8 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
       for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
         i64 offset = p.head(number).q.data - p.first.q.data;
         Barrier& filled = shared.queries.claim(of_q);
-        filled.expect(sizeof(shared.q));
-        shared.q.fetch(q, filled, offset, first);
+        filled.expect(sizeof(shared.q[0]));
+        shared.q[of_q.stage].fetch(q, filled, offset, first);
         of_q.advance();
       });
     } else if (threadIdx.x % 128 == kWarp) {
@@ -89,18 +94,30 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
       });
     }
   } else {
-    take_registers<kGroups == 3 ? 160 : kStep == 176 ? 240 : 232>();
+    take_registers<kOfGroups>();
     auto wait_for_turn = [&] { sync_at<256>(1 + group); };
     auto pass_turn = [&] { arrive_at<256>(1 + (group + 1) % kGroups); };
     if (group == kGroups - 1) pass_turn();
 
-    for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
-      int own = first + 16 * warp, end = p.keys_seen(first + kHeight - 1);
-      Sums<16, P::kHead> result;
-      Sums<16, kStep> s;
-      RunningSoftmax<16> softmax;
+    Sums<16, P::kHead> result;
+    RunningSoftmax<16> softmax;
+    u32 done_number = 0;  // the tile whose result is still here
+    int done_first = -1;
+    auto deliver = [&] {
+      if (done_first < 0) return;
+      auto h = p.head(done_number);
+      softmax.conclude(p, h, done_first + 16 * warp, result);
+      Rounded<T, P::kHead>(result).store(shared.staging, h.out, done_first, p.queries, p.width);
+    };
 
-      auto start_scores = [&] { start_compare(s, shared.q, group, shared.k[of_k.stage]); };
+    for_each_tile(p, kHeight, paired, [&](u32 number, int first) {
+      int own = first + 16 * warp, top = first + 64 * group;
+      int end = top < p.queries ? p.keys_seen(top + 63) : 1;
+      Sums<16, kStep> s;
+
+      auto start_scores = [&] {
+        start_compare(s, shared.q[of_q.stage], group, shared.k[of_k.stage]);
+      };
       auto weigh = [&](int key) {
         settle(s);
         if (key + kStep >= end) shared.queries.release(of_q);
@@ -110,7 +127,7 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
           });
         }
         shared.keys.release(of_k);
-        if (key + kStep > p.keys_seen(first)) hide_unseen(p, s, own, key);
+        if (key + kStep > p.keys_seen(top)) hide_unseen(p, s, own, key);
         softmax.weigh(p, s);
         settle(s);
         // Just here, this branch keeps ptxas from moving the wait for the blend before the softmax.
@@ -126,13 +143,17 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
         shared.values.release(of_v);
       };
 
+      if (kQueryStages == 1) deliver();
       shared.queries.wait(of_q), shared.keys.wait(of_k);
-      start_scores();
+      wait_for_turn(), start_scores(), pass_turn();
+      if (kQueryStages > 1) deliver();
+      result = {}, softmax = {};
       wait_for_products<0>();
       weigh(0);
       settle(result);
       Rounded<T, kStep> weights(s);
-      for (int key = kStep; key < end; key += kStep) {
+      int key = kStep;
+      for (; key < end; key += kStep) {
         wait_for_turn();
         start_scores(), start_result(weights);
         pass_turn();
@@ -145,11 +166,16 @@ __global__ void __launch_bounds__(128 * (kGroups + 1), 1)
         weights = Rounded<T, kStep>(s);
       }
       start_result(weights);
-      auto h = p.head(number);
       finish_result();
-      softmax.conclude(p, h, own, result);
-      Rounded<T, P::kHead>(result).store(shared.staging, h.out, first, p.queries, p.width);
+      // The groups below may see more keys. This one lets those go by.
+      for (; key < p.keys_seen(first + kHeight - 1); key += kStep) {
+        wait_for_turn(), pass_turn();
+        shared.keys.wait(of_k), shared.keys.release(of_k);
+        shared.values.wait(of_v), shared.values.release(of_v);
+      }
+      done_number = number, done_first = first;
     });
+    deliver();
     if (group == 0) wait_for_turn();  // leave no barrier half full
   }
 }

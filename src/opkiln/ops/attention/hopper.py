@@ -1,16 +1,16 @@
-"""The launches of hopper.cu and hopper_grad.cu."""
+"""The launches of hopper.cu and of its two gradients."""
 
 import math
 from typing import NamedTuple
 
-from opkiln.backends.cuda.tensor_maps import SLAB_COLUMNS, tensor_map
+from opkiln.backends.cuda.tensor_maps import SHARED_BYTES, SLAB_COLUMNS, tensor_map
 from opkiln.backends.indexing import INDEX64, ceil_div
 from opkiln.core.plan import Fill, Launch, Struct, Work, constant, struct
 from opkiln.core.registry import Call
 from opkiln.ops.attention.problem import Problem, source
 
 _GROUP_ROWS, _GROUP_THREADS = 64, 128
-_OWN_KEYS, _DQ_OF_STEP = 128, 2 * 64 * 64  # as in hopper_grad.cu
+_QUERY_GRADIENT_BYTES = 4 * 2 * 64 * 64  # as in hopper_grad.cuh
 _STAGES = 2
 _SMALL_BYTES = 3072  # barriers, notes and biases
 _CACHED_BYTES = 24 << 20  # what heads that run together may ask of the L2 cache
@@ -21,7 +21,14 @@ class Tiling(NamedTuple):
     step: int  # keys at a time
 
 
-SPACE = {"groups": (2, 3), "step": (128, 176)}
+# What fits in the registers and in shared memory, by head size.
+TILINGS = {
+    64: (Tiling(2, 128), Tiling(2, 176), Tiling(3, 128), Tiling(4, 64)),
+    128: (Tiling(2, 128), Tiling(2, 176)),
+    192: (Tiling(2, 96),),
+    256: (Tiling(2, 64),),
+}
+SPACE = {"groups": (2, 3, 4), "step": (64, 96, 128, 176)}
 
 
 def head_size(problem: Problem) -> int:
@@ -31,23 +38,29 @@ def head_size(problem: Problem) -> int:
 def _tiling(call: Call, problem: Problem) -> Tiling:
     """A larger tile is quicker, unless too much of it lies past an end or the causal diagonal."""
 
-    def waste(length: int, tile: int) -> float:
-        return ceil_div(length, tile) * tile / (ceil_div(length, 128) * 128)
+    def padded(groups: int) -> int:
+        return ceil_div(problem.queries, _GROUP_ROWS * groups) * groups
 
-    tiling, processors = Tiling(2, 128), call.target.processors
-    if not problem.is_causal or problem.keys_seen >= 4096:
-        if head_size(problem) == 64:  # twice the exponentials for each product want a third group
-            fills = math.prod(problem.heads) * ceil_div(problem.queries, 128) > processors
-            tiling = Tiling(3 if fills and waste(problem.queries, 192) < 1.2 else 2, 128)
-        elif problem.scoring == "Raw" and waste(problem.keys, 176) < 1.05:
-            tiling = Tiling(2, 176)
+    def suits(groups: int) -> bool:
+        tiles = math.prod(problem.heads) * ceil_div(problem.queries, _GROUP_ROWS * (groups - 1))
+        return tiles > call.target.processors and padded(groups) < 1.2 * padded(2)
+
+    head, is_long = head_size(problem), not problem.is_causal or problem.keys_seen >= 4096
+    tiling = TILINGS[head][0]
+    if head == 64:  # twice the exponentials for each product want more groups
+        if is_long and suits(3):
+            tiling = Tiling(3, 128)
+        elif problem.scoring == "Raw" and suits(4):
+            tiling = Tiling(4, 64)
+    elif head == 128 and problem.scoring == "Raw" and problem.keys_seen >= 4096:
+        tiling = Tiling(2, 176)
     return tiling._replace(**call.tuned)
 
 
 def needs(call: Call) -> str | None:
     problem = Problem.of(call)
-    if problem.head_size > 128 or not (problem.queries and problem.keys):
-        return "head sizes up to 128, and at least one query and one key"
+    if not (problem.queries and problem.keys):
+        return "at least one query and one key"
     if problem.scoring == "FullMask":
         return "a mask that is the same for every query"
     if not problem.is_aligned:
@@ -56,9 +69,8 @@ def needs(call: Call) -> str | None:
         recipe, _ = tensor_map(view.slot, view.info)
         if 0 in recipe.byte_strides or recipe.sizes[2] >= 2**31:
             return "rows that are not broadcast, in under 32 GiB"
-    groups, step = _tiling(call, problem)
-    if groups == 3 and (head_size(problem), step) != (64, 128):
-        return "a head size up to 64 and a step of 128 for three groups"
+    if _tiling(call, problem) not in (fitting := TILINGS[head_size(problem)]):
+        return f"one of these groups and steps at this head size: {list(map(tuple, fitting))}"
     return None
 
 
@@ -80,13 +92,15 @@ def forward(call: Call) -> Work:
     tiles = ceil_div(problem.queries, height)
     paired = problem.is_causal and heads * tiles > processors
     kind, argument = problem.encode(problem.scoring, head)
-    elements = (height + 2 * _STAGES * step) * head + height * SLAB_COLUMNS
+    of_q = 2 * height * head
+    others = 2 * (2 * _STAGES * step * head + height * SLAB_COLUMNS) + _SMALL_BYTES
+    query_stages = min(2, (SHARED_BYTES - others) // of_q)
     launch = Launch(
-        source("hopper.cu", "attention_hopper", groups, step, _STAGES, kind),
+        source("hopper.cu", "attention_hopper", groups, step, _STAGES, query_stages, kind),
         (*_mapped(problem, q=height, k=step, v=step), argument, constant("I", paired)),
         grid=(min(heads * ceil_div(tiles, 1 + paired), processors), 1, 1),
         block=((groups + 1) * _GROUP_THREADS, 1, 1),
-        shared_bytes=2 * elements + _SMALL_BYTES,
+        shared_bytes=query_stages * of_q + others,
     )
     return Work((launch,))
 
@@ -94,25 +108,31 @@ def forward(call: Call) -> Work:
 def backward(call: Call) -> Work:
     problem = Problem.of(call)
     head, sets, sums = head_size(problem), problem.spaces[0].count, call.scratch(1)
-    step = _DQ_OF_STEP // head
-    steps = math.prod(problem.heads) * ceil_div(problem.queries, step)
-    sums_bytes = 4 * _DQ_OF_STEP * steps
+    is_wide = head > 128
+    own_keys, step = 64 if is_wide else 128, 128 if head == 64 else 64
+    parts = math.prod(problem.heads) * ceil_div(problem.queries, step) * ceil_div(head, 128)
+    sums_bytes = parts * _QUERY_GRADIENT_BYTES
     # q and grad together take as much room as the sums.
     together = min(max(_CACHED_BYTES * sets // (2 * sums_bytes), 1), sets)
     kind, argument = problem.encode(problem.scoring, head)
-    maps = _mapped(problem, q=step, k=_OWN_KEYS, v=_OWN_KEYS, grad=step)
-    elements = 2 * (_OWN_KEYS + _STAGES * step) * head + 2 * _OWN_KEYS * step
+    maps = _mapped(problem, q=step, k=own_keys, v=own_keys, grad=step)
+    operands = 4 * (own_keys + _STAGES * step) * head
+    # Slopes and weights, or two turns of slopes and dq.
+    passed_on = (
+        (2 + 4) * own_keys * step if is_wide else 4 * own_keys * step + _QUERY_GRADIENT_BYTES
+    )
+    name = "hopper_wide_grad" if is_wide else "hopper_grad"
     gradients = Launch(
-        source("hopper_grad.cu", "attention_hopper_grad", _STAGES, kind),
+        source(f"{name}.cu", f"attention_{name}", _STAGES, kind),
         (*maps, argument, sums, constant("I", together)),
-        grid=(sets * ceil_div(problem.keys, _OWN_KEYS), 1, 1),
+        grid=(sets * ceil_div(problem.keys, own_keys), 1, 1),
         block=(3 * _GROUP_THREADS, 1, 1),
-        shared_bytes=2 * elements + 4 * _DQ_OF_STEP + 2 * _SMALL_BYTES,
+        shared_bytes=operands + passed_on + 2 * _SMALL_BYTES,
     )
     rounding = Launch(
-        source("hopper_grad.cu", "attention_round_dq", kind),
+        source("hopper_grad.cuh", "attention_round_dq", kind),
         (argument, sums),
-        grid=(steps, 1, 1),
+        grid=(parts, 1, 1),
         block=(2 * _GROUP_THREADS, 1, 1),
     )
     work = (Fill(sums.slot, sums_bytes), problem.noting(), gradients, rounding)

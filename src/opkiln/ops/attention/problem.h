@@ -69,7 +69,10 @@ struct Attention {
     return h;
   }
 
-  OK_INLINE Head head(i64 number) const { return head(number / inner.count, number % inner.count); }
+  OK_INLINE Head head(i64 number) const {
+    i64 group = inner.count == 1 ? number : number / inner.count;
+    return head(group, number - group * inner.count);
+  }
   OK_INLINE i64 heads() const { return outer.count * inner.count; }
 
   // A query sees this many keys, and a key is seen from this query on.

@@ -22,11 +22,19 @@ struct Cut {
 template <class C, int kRows, class P>
 using TileOf = typename C::Engine::template Tile<typename P::Stored, kRows, P::kHead>;
 
-// Each row has 16 bytes to spare, so that eight rows in a column meet no bank twice.
-template <class T, int kRows, int kHead>
-struct alignas(16) PaddedTile {
+// Eight rows in a column must meet no bank twice. So each row has 16 bytes to spare, or else is
+// kSwizzled: the 16-byte chunks of each 128 bytes change places, in a way that depends on the row.
+template <class T, int kRows, int kHead, bool kSwizzled>
+struct alignas(16) RowTile {
   static constexpr int kChunk = 16 / sizeof(T), kChunks = kHead / kChunk;
-  T at[kRows][kHead + kChunk];
+  T elements[kRows][kHead + (kSwizzled ? 0 : kChunk)];
+
+  OK_INLINE T* at(u32 row, u32 column) {
+    return &elements[row][kSwizzled ? column ^ row % 8 * kChunk : column];
+  }
+  OK_INLINE const T* at(u32 row, u32 column) const {
+    return const_cast<RowTile*>(this)->at(row, column);
+  }
 
   // Starts to copy the rows from `first` on. What lies outside `rows` x `columns` arrives as zeros.
   template <class C>
@@ -43,10 +51,10 @@ struct alignas(16) PaddedTile {
         for (int j = 0; j < kHead; j += kAcross * kChunk) {
           bool inside = first + row + i < rows && left + j < columns;
           if constexpr (kCopiesInBackground) {
-            cp_async<16>(&at[row + i][left + j], inside ? source + j : from.data, inside ? 16 : 0);
+            cp_async<16>(at(row + i, left + j), inside ? source + j : from.data, inside ? 16 : 0);
           } else {
             using Chunk = Vector<T, kChunk>;
-            (inside ? Chunk::load(source + j) : Chunk{}).store(&at[row + i][left + j]);
+            (inside ? Chunk::load(source + j) : Chunk{}).store(at(row + i, left + j));
           }
         }
       }
@@ -54,7 +62,7 @@ struct alignas(16) PaddedTile {
 #pragma unroll 4
       for (int e = threadIdx.x; e < kRows * kHead; e += C::kThreads) {
         int row = e / kHead, column = e % kHead;
-        at[row][column] = first + row < rows && column < columns ? from(first + row, column) : T{};
+        *at(row, column) = first + row < rows && column < columns ? from(first + row, column) : T{};
       }
     }
     if constexpr (kCopiesInBackground) cp_async_commit();

@@ -4,44 +4,22 @@ from helpers import BY_NAME, assert_right, qkv, random
 from plans import launches, plans_of
 
 import opkiln as ok
+from opkiln.ops.attention.hopper import TILINGS
 
 FULL = pytest.mark.full
 BF16, F16 = torch.bfloat16, torch.float16
 
 
-@FULL
-@pytest.mark.parametrize("dtype, variant", [(BF16, "hopper"), (torch.float32, "split")])
-def test_the_model_runs_the_products_that_a_gpu_has_confirmed(hopper, dtype, variant):
-    a, b = random(60, 200, dtype=dtype), random(200, 136, dtype=dtype, seed=1)
-    assert_right(BY_NAME["matmul"], (a, b), variant, backend="cuda")
-    assert set(hopper.launched) == {f"matmul_{variant}"}
-
-
-@FULL
-def test_a_few_rows_that_end_between_vectors(hopper):
-    a, b = random(9, 200, dtype=BF16), random(200, 100, dtype=BF16, seed=1)
-    whole = a.new_full((9, 128), 7)
-    ok.matmul(a, b, out=whole[:, :100], backend="cuda")
-    torch.testing.assert_close(whole[:, :100], a @ b)
-    assert hopper.launched == ["matmul_hopper"] and whole[:, 100:].eq(7).all()
-
-
-@pytest.fixture(params=["modelled", pytest.param("cuda", marks=pytest.mark.gpu)])
-def check(request):
-    is_modelled = request.param == "modelled"
-    model = request.getfixturevalue("hopper") if is_modelled else None
-    if not is_modelled and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs a Hopper GPU")
-
+@pytest.fixture
+def check(model):
     def check(q, k, v, mask=None, is_causal=False, scale=None):
-        tensors = (x if x is None or is_modelled else x.cuda() for x in (q, k, v, mask))
+        tensors = (x if x is None or model else x.cuda() for x in (q, k, v, mask))
         arguments = (*tensors, is_causal, scale, q.dim() > 2)
         variant, kernel = ("thirds", "flash") if q.dtype == torch.float32 else ("hopper", "hopper")
         assert_right(BY_NAME["attention"], arguments, variant, backend="cuda")
-        assert not model or set(model.launched) == {
-            f"attention_{kernel}",
-            f"attention_{kernel}_grad",
-        }
+        gradient = "wide_grad" if max(q.shape[-1], v.shape[-1]) > 128 else "grad"
+        kernels = {f"attention_{kernel}", f"attention_{kernel}_{gradient}"}
+        assert not model or set(model.launched) == kernels
 
     return check
 
@@ -54,6 +32,8 @@ def check(request):
         pytest.param((2,), 520, 130, 64, marks=FULL),
         pytest.param((), 1030, 300, 40, marks=FULL),
         pytest.param((), 1, 1, 72, marks=FULL),
+        pytest.param((2,), 200, 270, 256, marks=FULL),
+        pytest.param((), 270, 150, 136, marks=FULL),
     ],
 )
 def test_causal(check, heads, queries, keys, size):
@@ -67,13 +47,25 @@ def test_all_keys(check, sizes):
 
 
 @FULL
-def test_grouped_heads_in_place_with_a_negative_scale_and_narrower_values(check):
-    q, k, v = (random(2, 150, n, 80, dtype=BF16, seed=n).transpose(1, 2) for n in (4, 2, 2))
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(
+    "size, tiling", [(n, each) for n, all_ in TILINGS.items() for each in all_]
+)
+def test_each_tiling(check, model, monkeypatch, size, tiling, is_causal):
+    """With more tiles than processors, and a last one that leaves some groups nothing."""
+    monkeypatch.setattr("opkiln.ops.attention.hopper._tiling", lambda call, problem: tiling)
+    check(*qkv((2 if model else 100,), 300, 360, size, BF16), is_causal=is_causal)
+
+
+@FULL
+@pytest.mark.parametrize("size", [80, 192])
+def test_grouped_heads_in_place_with_a_negative_scale_and_narrower_values(check, size):
+    q, k, v = (random(2, 150, n, size, dtype=BF16, seed=n).transpose(1, 2) for n in (4, 2, 2))
     check(q, k, v.flip(2)[..., :24], is_causal=True, scale=-0.1)
 
 
 @FULL
-@pytest.mark.parametrize("size", [64, 128])
+@pytest.mark.parametrize("size", [64, 128, 256])
 def test_key_padding(check, size):
     keep = torch.arange(300) >= torch.tensor([0, 170, 300]).view(3, 1, 1, 1)
     check(*qkv((3, 1), 130, 300, size, BF16), keep)
@@ -112,7 +104,6 @@ def test_what_the_kernels_cannot_take_is_refused(hopper):
         ((q, k, v, q[..., :20]), "the same for every query"),
         ((q[..., 1:], k[..., 1:], v), "start and end on 16 bytes"),
         ((q, k[:, :1].expand(2, 20, 64), v), "not broadcast"),
-        ((q, k, v.repeat(1, 1, 3)), "head sizes up to 128"),
     ]:
         with pytest.raises(ok.OpkilnError, match=need):
             ok.attention(*arguments, backend="cuda", variant="hopper")

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from helpers import BY_NAME, assert_right, random
+
+import opkiln as ok
+from opkiln.ops.matmul.tiling import WIDTHS, Tiling
+
+pytestmark = pytest.mark.full
+BF16 = torch.bfloat16
+
+
+@pytest.mark.parametrize("dtype, variant", [(BF16, "hopper"), (torch.float32, "split")])
+def test_the_model_runs_the_products_that_a_gpu_has_confirmed(hopper, dtype, variant):
+    a, b = random(60, 200, dtype=dtype), random(200, 136, dtype=dtype, seed=1)
+    assert_right(BY_NAME["matmul"], (a, b), variant, backend="cuda")
+    assert set(hopper.launched) == {f"matmul_{variant}"}
+
+
+def test_a_few_rows_that_end_between_vectors(hopper):
+    a, b = random(9, 200, dtype=BF16), random(200, 100, dtype=BF16, seed=1)
+    whole = a.new_full((9, 128), 7)
+    ok.matmul(a, b, out=whole[:, :100], backend="cuda")
+    torch.testing.assert_close(whole[:, :100], a @ b)
+    assert hopper.launched == ["matmul_hopper"] and whole[:, 100:].eq(7).all()
+
+
+@pytest.mark.parametrize("groups, width", [(n, each) for n in WIDTHS for each in WIDTHS[n]])
+def test_each_tile_with_a_bias(model, monkeypatch, groups, width):
+    """The gradients bring the other layouts. An odd width is stored without the copy engine."""
+    tiling = Tiling(groups, width, cluster=1 if model or width < 128 else 2)
+    monkeypatch.setattr("opkiln.ops.matmul.hopper.quickest", lambda *_: tiling)
+    for outputs in (296, 301):
+        shapes = (140, 72), (outputs, 72), (outputs,)
+        tensors = (random(*s, dtype=BF16, device="cpu" if model else "cuda") for s in shapes)
+        assert_right(BY_NAME["linear"], (*tensors, None), "hopper", backend="cuda")
+
+
+def test_operands_that_start_anywhere_are_repacked(model):
+    whole = random(40, 2 * 67 + 8, dtype=BF16, device="cpu" if model else "cuda")
+    for start in range(8):
+        a, b = whole[:, start : start + 67], whole[:, start : start + 2 * 67 : 2].T
+        assert_right(BY_NAME["matmul"], (a, b), "hopper", backend="cuda")
