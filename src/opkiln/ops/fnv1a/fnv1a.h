@@ -4,10 +4,22 @@
 
 namespace ok {
 
+// A GPU shifts on the same units that do the XORs, and those set the pace. So two of the bytes are
+// picked out by a dot product, on the units that multiply.
+OK_INLINE u32 byte_of(u32 x, int byte) {
+#if OK_PTX
+  if (byte >= 2) {
+    asm("dp4a.u32.u32 %0, %0, %1, 0;" : "+r"(x) : "r"(1u << 8 * byte));
+    return x;
+  }
+#endif
+  return x >> 8 * byte & 0xff;
+}
+
 OK_INLINE u32 fnv1a(u32 x) {
   u32 hash = 2166136261u;
 #pragma unroll
-  for (int byte = 0; byte < 4; ++byte) hash = (hash ^ (x >> 8 * byte & 0xff)) * 16777619u;
+  for (int byte = 0; byte < 4; ++byte) hash = (hash ^ byte_of(x, byte)) * 16777619u;
   return hash;
 }
 
