@@ -138,7 +138,9 @@ def phi(command, name, path, status=0):
 
 
 @needs_paddle
-@pytest.mark.parametrize("name, dtypes", [("trace", 7), ("reshape", 4)])
+@pytest.mark.parametrize(
+    "name, dtypes", [("trace", 7), pytest.param("reshape", 4, marks=pytest.mark.full)]
+)
 def test_the_phi_examples_on_real_paddle(name, dtypes):
     folder = ROOT / "examples" / "phi" / name
     files = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}

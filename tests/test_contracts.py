@@ -14,7 +14,7 @@ from opkiln.workbench.check import check, subjects
 def matrix():
     for op in OPERATORS:
         # The operators that share a loop share its conversions, so a few try the 16-bit types.
-        narrow = {"add": torch.bfloat16, "softmax": torch.float16, "transpose": torch.bfloat16}
+        narrow = {"add": torch.bfloat16, "silu": torch.float16, "transpose": torch.bfloat16}
         quick = (op.dtypes[0], narrow.get(op.name))
         for dtype in op.dtypes:
             name = f"{op.name}-{dtype_name(dtype)}"

@@ -20,17 +20,19 @@ from opkiln.sim.cuda.build import ARCH
 from opkiln.workbench.check import check, subjects
 
 CPU = torch.device("cpu")
+TEXTBOOK = ("naive", "tiled", "online", "shuffle")
 FAULTY = Path(__file__).with_name("programs") / "copies.cuh"
 
 
 def matrix():
-    """Every portable variant in one dtype. Other dtypes and the defaults are in the full matrix."""
+    """Every tuned portable variant in one dtype. The rest are in the full matrix."""
     for op in OPERATORS:
         newer = {v.name for v in registry.variants(op, "cuda") if v.min_arch > ARCH}
         first = {v.name: (v.dtypes or op.dtypes)[0] for v in registry.variants(op, "cuda")}
         for subject in subjects([op], "cuda", CPU):
             if subject.variant not in newer:
                 quick = subject.variant and subject.dtype == first[subject.variant]
+                quick = quick and (subject.variant not in TEXTBOOK or op.name == "add")
                 name = f"{op.name}-{subject.variant or 'default'}-{dtype_name(subject.dtype)}"
                 yield pytest.param(subject, id=name, marks=[] if quick else pytest.mark.full)
 
