@@ -73,7 +73,8 @@ def render(page: Path) -> str:
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     environment.filters["us"] = microseconds
     template = environment.from_string((HERE / f"{page.name}.jinja").read_text(encoding="utf-8"))
-    models = [read("models-h100"), read("models-cpu")]
+    files = {"": "h100", ", AVX-512": "cpu", ", AVX2": "cpu-avx2"}
+    models = {kind: read(f"models-{name}") for kind, name in files.items()}
     return template.render(sweeps(), h100=operators("h100"), cpu=operators("cpu"), models=models)
 
 
