@@ -139,6 +139,27 @@ def test_functions(always_wins, device, op, function):
     assert taken(model) == {op} - {None}
 
 
+@pytest.mark.parametrize(
+    "norm, is_taken",
+    [
+        (partial(nn.RMSNorm, 512), True),
+        (partial(nn.RMSNorm, 512, eps=1e-5), True),
+        (partial(nn.RMSNorm, 512, elementwise_affine=False), False),
+        (partial(nn.RMSNorm, (512, 512)), False),
+        (partial(nn.RMSNorm, 512, dtype=torch.bfloat16), False),
+        (partial(Calls, lambda x: torch.rms_norm(x, [512], x[0, 0])), True),
+    ],
+)
+def test_pytorchs_own_rms_norm(norm, is_taken):
+    model = ok.accelerate(norm())
+    x = random(2, 512, 512, dtype=norm.keywords.get("dtype", torch.float32))
+    x[1] *= 1e-3  # so that eps counts
+    with torch.no_grad():
+        torch.testing.assert_close(model(x), norm()(x))
+    assert_alike(model, norm(), x[:1])
+    assert taken(model) == ({"rms_norm"} if is_taken else set())
+
+
 def around(inner, before=lambda x: x):
     model = Calls(lambda x: inner(before(x)))
     model.inner = inner

@@ -30,7 +30,9 @@ M = TypeVar("M", bound=nn.Module)
 
 _STATE = "_opkiln"
 # PyTorch's other modules call nothing that we have, or have fast paths that a mode would end.
-_OF_PYTORCH = {each.forward for each in (nn.Linear, nn.MaxPool2d, nn.Sigmoid, nn.SiLU, nn.Softmax)}
+_OF_PYTORCH = {
+    each.forward for each in (nn.Linear, nn.MaxPool2d, nn.RMSNorm, nn.Sigmoid, nn.SiLU, nn.Softmax)
+}
 
 
 class _State(Ledger):

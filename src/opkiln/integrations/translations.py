@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from opkiln.integrations import wins
+
 
 class Translated(NamedTuple):
     op: str  # the name of a public function
@@ -51,6 +53,20 @@ def _sigmoid(input: Tensor) -> Translated:
     return Translated("sigmoid", (input,))
 
 
+def _rms_norm(
+    input: Tensor, normalized_shape: Any, weight: Tensor | None = None, eps: float | None = None
+) -> Translated:
+    obstacle: str | None
+    if weight is None or tuple(normalized_shape) != weight.shape or weight.dim() != 1:
+        obstacle = "it needs a weight, along the last dimension alone"
+    elif eps is None and input.dtype != torch.float32:
+        obstacle = "the default eps is known only for float32"
+    else:
+        obstacle = wins.against_pytorchs_rms_norm(input, weight)
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+    return Translated("rms_norm", (input, weight, eps), {}, obstacle)
+
+
 def _max_pool2d(input: Tensor, kernel_size: Any, *rest: Any, **named: Any) -> Translated:
     return Translated("max_pool2d", (input, kernel_size, *rest), named)
 
@@ -87,6 +103,8 @@ TRANSLATIONS: dict[Any, Callable[..., Translated]] = {
     F.max_pool2d: _max_pool2d,
     torch.max_pool2d: _max_pool2d,
     F.max_pool2d_with_indices: _max_pool2d_with_indices,
+    F.rms_norm: _rms_norm,
+    torch.rms_norm: _rms_norm,
     F.scaled_dot_product_attention: _attention,
     F.silu: _silu,
     F.softmax: _along("softmax"),

@@ -79,6 +79,15 @@ def _rms_norm(trains: bool, x: Tensor, weight: Tensor, eps: float) -> str | None
     return _by_size(x, 2**15)
 
 
+def against_pytorchs_rms_norm(x: Tensor, weight: Tensor) -> str | None:
+    """Further conditions, since `F.rms_norm` is quicker than the formula spelled out."""
+    if not x.is_cpu:
+        return "PyTorch fuses it on this device"
+    if torch.is_grad_enabled() and weight.requires_grad and not x.requires_grad:
+        return _LEVEL
+    return _by_size(x, 2**18)
+
+
 def _cumsum(trains: bool, x: Tensor, dim: int) -> str | None:
     if small := _by_size(x, 2**17):
         return small
