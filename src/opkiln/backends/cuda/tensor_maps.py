@@ -6,7 +6,6 @@ from opkiln.core.plan import TensorMap
 from opkiln.core.tensors import TensorInfo
 
 SLAB_COLUMNS = 64
-SHARED_BYTES = 227 * 1024  # the most that a block can have for its Slabs
 
 
 def tensor_map(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opkiln.backends.cuda.limits import most_shared_bytes
 from opkiln.backends.indexing import ceil_div
 from opkiln.core.plan import NULL, Launch, Source, Work, constant, instance
 from opkiln.core.registry import Call, Variant
@@ -47,7 +48,7 @@ class Cut(NamedTuple):
     def fitted(self, call: Call, problem: Problem, own_tiles: int) -> "Cut":
         """Halved until it fits in a block's shared memory."""
         cut, least_step = self, 64 if self.engine == "Thirds" else 16
-        while cut.shared_bytes(problem, own_tiles) > _most_shared_bytes(call):
+        while cut.shared_bytes(problem, own_tiles) > most_shared_bytes(call.target.arch):
             if cut.step > least_step:
                 cut = cut._replace(step=cut.step // 2)
             else:
@@ -63,14 +64,12 @@ class Cut(NamedTuple):
         return source(files, f"attention_{file}", first, cut, kind)
 
 
-def _most_shared_bytes(call: Call) -> int:
-    return {75: 64, 80: 163, 90: 227, 100: 227}.get(call.target.arch, 99) * 1024
-
-
 def _needs_room(call: Call) -> str | None:
     own_tiles = 2 if len(call.inputs) > 4 else 1
     least = Cut("Plain", 1, 16, 16).shared_bytes(Problem.of(call), own_tiles)
-    return None if least <= _most_shared_bytes(call) else f"{least} bytes of shared memory"
+    return (
+        None if least <= most_shared_bytes(call.target.arch) else f"{least} bytes of shared memory"
+    )
 
 
 def _needs_slabs(call: Call) -> str | None:

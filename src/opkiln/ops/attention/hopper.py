@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from opkiln.backends.cuda.tensor_maps import SHARED_BYTES, SLAB_COLUMNS, tensor_map
+from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.backends.cuda.tensor_maps import SLAB_COLUMNS, tensor_map
 from opkiln.backends.indexing import INDEX64, ceil_div
 from opkiln.core.plan import Fill, Launch, Struct, Work, constant, struct
 from opkiln.core.registry import Call
@@ -94,7 +95,7 @@ def forward(call: Call) -> Work:
     kind, argument = problem.encode(problem.scoring, head)
     of_q = 2 * height * head
     others = 2 * (2 * _STAGES * step * head + height * SLAB_COLUMNS) + _SMALL_BYTES
-    query_stages = min(2, (SHARED_BYTES - others) // of_q)
+    query_stages = min(2, (most_shared_bytes(call.target.arch) - others) // of_q)
     launch = Launch(
         source("hopper.cu", "attention_hopper", groups, step, _STAGES, query_stages, kind),
         (*_mapped(problem, q=height, k=step, v=step), argument, constant("I", paired)),

@@ -2,12 +2,13 @@
 
 import math
 
-from opkiln.backends.cuda.tensor_maps import SHARED_BYTES, tensor_map
+from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.backends.cuda.tensor_maps import tensor_map
 from opkiln.backends.indexing import Space, ceil_div
-from opkiln.core.plan import Launch, Struct, TensorMap, Work, constant, struct
+from opkiln.core.plan import Launch, Struct, Work, constant, struct
 from opkiln.core.registry import Call
 from opkiln.core.tensors import TensorInfo
-from opkiln.ops.matmul.product import Matrices, Product, source
+from opkiln.ops.matmul.product import Product, source
 from opkiln.ops.matmul.staging import Staging, is_aligned
 from opkiln.ops.matmul.tiling import SPACE, SQUARE, Tiling, choices, possible_splits, quickest
 
@@ -26,10 +27,6 @@ def needs(call: Call) -> str | None:
     )
 
 
-def _tensor_map(x: Matrices, along_inner: bool) -> tuple[TensorMap, int]:
-    return tensor_map(x.slot, x.info, along_inner)
-
-
 def plan(call: Call) -> Work:
     staging = Staging(call)
     staging.align_operands()
@@ -45,13 +42,13 @@ def plan(call: Call) -> Work:
     rows_of_b = tiling.rows_of_b(layouts[1])
     box = rows_of_b // cluster if layouts[1] else math.gcd(rows_of_b // cluster, SQUARE)
     of_b = tensor_map(product.b.slot, product.b.info, layouts[1], box)
-    recipes = (_tensor_map(product.c, True) if by_tma else of_a, of_a, of_b)
+    recipes = (tensor_map(product.c.slot, product.c.info) if by_tma else of_a, of_a, of_b)
     maps, units = [recipe for recipe, _ in recipes], [unit for _, unit in recipes]
     stage_bytes, other_bytes = (
         groups * _SQUARE_BYTES + rows_of_b * _ROW_BYTES,
         2 * groups * _SQUARE_BYTES + 1024,
     )
-    stages = min(_MOST_STAGES, (SHARED_BYTES - other_bytes) // stage_bytes)
+    stages = min(_MOST_STAGES, (most_shared_bytes(call.target.arch) - other_bytes) // stage_bytes)
     tiles = product.batch.count * tiling.tiles(*product.sizes[:2])
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
@@ -94,7 +91,7 @@ def plan_split(call: Call) -> Work:
         info = TensorInfo(
             (*batch, 3, outer, inner), (*steps, between, *parts.steps), parts.info.dtype
         )
-        maps.append(_tensor_map(Matrices(parts.slot, info), along_inner)[0])
+        maps.append(tensor_map(parts.slot, info, along_inner)[0])
         places.append([step // between for step in steps])
     # The kernel numbers matrices as `product.batch` does, which is in the order of c.
     space = Space.of(product.c.info.shape[:-2], product.c.info.strides[:-2], *places)

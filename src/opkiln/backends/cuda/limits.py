@@ -1,0 +1,6 @@
+"""What a plan may ask of each architecture, known without a device."""
+
+
+def most_shared_bytes(arch: int) -> int:
+    """For one block."""
+    return {75: 64, 80: 163, 90: 227, 100: 227}.get(arch, 99) * 1024
