@@ -1,0 +1,2 @@
+def solve(x, y, n):
+    y.copy_(x)
