@@ -17,6 +17,8 @@ from opkiln.dispatch.routes import run
 from opkiln.workbench import oracle
 from opkiln.workbench.check import first_mismatch
 
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
 OPERATORS = [op for op in registry.operators() if op.reference]
 BY_NAME = {op.name: op for op in registry.operators()}
 

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import marked_findings, opkiln_command, script
+from helpers import ROOT, marked_findings, opkiln_command, script
 
 from opkiln import OpkilnError
 from opkiln.sim.bang import stand_in
@@ -14,7 +14,7 @@ from opkiln.sim.staging import Program
 from opkiln.workbench.run import Settings, run_simulated
 
 PROGRAMS = Path(__file__).with_name("programs")
-EXAMPLES = Path(__file__).parents[2] / "examples" / "bang"
+EXAMPLES = ROOT / "examples" / "bang"
 CASES = marked_findings(PROGRAMS / "findings.mlu")
 pytestmark = pytest.mark.usefixtures("built_once")
 
@@ -114,7 +114,7 @@ def test_bad_usage(arguments, words):
 
 
 def experiments():
-    page = (EXAMPLES.parents[1] / "docs" / "bang.md").read_text()
+    page = (ROOT / "docs" / "bang.md").read_text()
     return re.findall(r"\| `run (\w+\.mlu)([^`]*)` \| (\d) \| ([^|]*)\|", page)
 
 

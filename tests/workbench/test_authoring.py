@@ -10,13 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import opkiln_command, python, random, script
+from helpers import ROOT, opkiln_command, python, random, script
 
 import opkiln as ok
 from opkiln.workbench.run import find_nvcc
 from opkiln.workbench.scaffolds import new
 
-ROOT = Path(__file__).parents[1]
 OWN = ROOT / "tests" / "kernels" / "own.cu"
 needs_paddle = pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
 

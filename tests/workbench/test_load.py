@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import opkiln_command, random
+from helpers import EXAMPLES, ROOT, opkiln_command, random
 
 import opkiln as ok
 from opkiln.workbench.loading.extension import _Builds
 
-OWN = Path(__file__).with_name("kernels") / "own.cu"
-EXAMPLES = Path(__file__).parents[1] / "examples"
+OWN = ROOT / "tests" / "kernels" / "own.cu"
 EXTENSION = EXAMPLES / "own" / "add.cu", EXAMPLES / "own" / "bind.cpp"
 JOINED = f"{EXTENSION[0]},{EXTENSION[1]}:add_cuda"
 

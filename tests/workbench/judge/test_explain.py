@@ -4,14 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import opkiln_command
+from helpers import EXAMPLES, opkiln_command
 
 from opkiln.sim.staging import Program
 from opkiln.workbench.explain.subjects import explain_solution
 from opkiln.workbench.judge import problems
 from opkiln.workbench.run import find_nvcc
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def explain(*arguments):

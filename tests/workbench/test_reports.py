@@ -2,10 +2,9 @@
 
 import json
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
-from helpers import opkiln_command
+from helpers import ROOT, opkiln_command
 
 from opkiln.workbench.bench import Entry, Row
 from opkiln.workbench.report import bench_page, saved
@@ -60,7 +59,7 @@ def test_names_stay_text(tmp_path):
 
 
 def test_explain_shows_findings_beside_the_source(tmp_path):
-    example = Path(__file__).parents[1] / "examples" / "cuda" / "transpose.cu"
+    example = ROOT / "examples" / "cuda" / "transpose.cu"
     source = tmp_path / "<b>转置.cu"
     source.write_bytes(f"{example.read_text()}// 转置 {NASTY}\n".encode("gbk"))
     assert opkiln_command("explain", source, "--html", tmp_path / "x.html").exit_code == 0
@@ -108,6 +107,6 @@ def test_compare(tmp_path):
 
 
 def test_the_saved_results_can_be_compared_with():
-    for path in (Path(__file__).parents[1] / "benchmarks" / "results").glob("[ch]*.json"):
+    for path in (ROOT / "benchmarks" / "results").glob("[ch]*.json"):
         rows = saved.read(path).rows
         assert {each.change for each in saved.changes(rows, rows)} == {"same"}

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy
 import pytest
 import torch
-from helpers import opkiln_command, python
+from helpers import ROOT, opkiln_command, python
 
 from opkiln.workbench import models
 
-ROOT = Path(__file__).parents[2]
 EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
 
 

@@ -2,11 +2,10 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import opkiln_command, random
+from helpers import ROOT, opkiln_command, random
 
 import opkiln as ok
 from opkiln.core import tuning
@@ -93,7 +92,7 @@ def test_a_search_is_ranked_by_the_estimate_and_resumes(file):
 
 
 def test_bad_candidates_are_recorded_and_skipped(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).with_name("kernels"))
+    monkeypatch.syspath_prepend(ROOT / "tests" / "kernels")
     from moody import tune_it
 
     result = tune_it()

@@ -1,18 +1,17 @@
 """Right solutions are accepted, and the classic mistakes are named."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
-from helpers import opkiln_command
+from helpers import ROOT, opkiln_command
 
 from opkiln import OpkilnError
 from opkiln.sim.staging import MOST_BYTES, Program
 from opkiln.workbench.accuracy import mismatch
 from opkiln.workbench.judge import folder, problems, verdict
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "judge"
+EXAMPLES = ROOT / "examples" / "judge"
 HARDER = [problem.name for problem in problems.PROBLEMS if not problem.is_easy]
 WHERE = [True, pytest.param(False, marks=pytest.mark.gpu)]
 
