@@ -1,57 +1,104 @@
-"""The CUDA simulator's speed, the cost of checking, and compile times.
+"""Measure the simulators' speed, the cost of checking, and compile times.
 
-python benchmarks/simulator_speed.py
+python benchmarks/simulator_speed.py benchmarks/results/simulator-speed.json
 """
 
+import argparse
+import datetime
+import json
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from opkiln.core.cache import write_atomically
 from opkiln.core.host_compiler import cpu_facts, find_compiler
-from opkiln.sim.cuda.build import RUNTIME, build_program
+from opkiln.sim.bang import build as bang_build
+from opkiln.sim.cuda import build as cuda_build
 from opkiln.sim.staging import Program
 from opkiln.workbench.run import Settings, run_simulated
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 WORKLOADS = Program(Path(__file__).with_suffix(".cu"))
-THREADS = {
-    "add": 1 << 24,
-    "tree": 1 << 22,
-    "shuffle": 1 << 22,
-    "naive_matmul": 1 << 16,
-    "tiled_matmul": 1 << 16,
+# For each kernel of WORKLOADS: its description and its number of threads.
+KERNELS = {
+    "add": ("vector add", 1 << 24),
+    "tree": ("tree reduction in shared memory", 1 << 22),
+    "shuffle": ("warp reduction by shuffles", 1 << 22),
+    "naive_matmul": ("naive matmul, 256^3", 1 << 16),
+    "tiled_matmul": ("tiled matmul, 256^3", 1 << 16),
 }
-EXAMPLES = sorted(Path(__file__).parents[1].glob("examples/cuda/*.cu"))
+BANG_SOFTMAX = Program(EXAMPLES / "bang/softmax.mlu", {"ROWS": "512", "FEATURES": "32768"})
 
 
-def seconds(function, *arguments):
+def seconds(function: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - start
 
 
-def measure(name, check):
-    outcome = run_simulated(WORKLOADS, Settings([name, str(THREADS[name])], check=check))
+def output_of(program: Program, settings: Settings) -> str:
+    outcome = run_simulated(program, settings)
     assert outcome.ok, outcome
-    return map(float, outcome.stdout.split())
+    return outcome.stdout
 
 
-def main():
-    print(cpu_facts()["model name"], "|", find_compiler().run(["--version"]).splitlines()[0])
-    print(f"\nBuilding the runtime, once: {seconds(RUNTIME.image):.1f} s")
-    for path in [*EXAMPLES, WORKLOADS.path]:
-        plain, checked = (seconds(build_program, Program(path), check) for check in (False, True))
-        print(f"Compiling {path.name}: {plain:.2f} s plain, {checked:.2f} s checked")
-    print("\n| Kernel | Threads | Million threads/s | Checking costs | Peak memory when checking |")
-    print("| --- | --- | --- | --- | --- |")
-    for name, threads in THREADS.items():
-        (plain, _), (checked, peak) = measure(name, False), measure(name, True)
-        memory = f"{peak / 2**20:.0f} MiB for {12 * threads / 2**20:g} MiB of buffers"
-        rate, cost = threads / plain / 1e6, checked / plain
-        print(f"| {name} | {threads} | {rate:.3g} | {cost:.1f}x | {memory} |")
+def cuda_kernel(name: str) -> dict[str, Any]:
+    description, threads = KERNELS[name]
+    (plain, _), (checked, peak) = (
+        output_of(WORKLOADS, Settings([name, str(threads)], check=check)).split()
+        for check in (False, True)
+    )
+    return {
+        "kernel": description,
+        "threads": threads,
+        "seconds": float(plain),
+        "checked_seconds": float(checked),
+        "checked_peak_bytes": int(peak),
+        "buffer_bytes": 3 * 4 * threads,  # Each kernel has three buffers of floats.
+    }
+
+
+def measure_cuda() -> dict[str, Any]:
+    programs = [*map(Program, sorted(EXAMPLES.glob("cuda/*.cu"))), WORKLOADS]
+    return {
+        "runtime_seconds": seconds(cuda_build.RUNTIME.image),
+        "compiles": [
+            {
+                "file": program.path.name,
+                "checked": checked,
+                "seconds": seconds(cuda_build.build_program, program, checked),
+            }
+            for program in programs
+            for checked in (False, True)
+        ],
+        "kernels": list(map(cuda_kernel, KERNELS)),
+    }
+
+
+def measure_bang() -> dict[str, Any]:
+    """The first run of the softmax also compiles it, so the best of the runs is kept."""
+    return {
+        "runtime_seconds": seconds(bang_build.RUNTIME.image),
+        "softmax_defines": BANG_SOFTMAX.defines,
+        "softmax_seconds": min(seconds(output_of, BANG_SOFTMAX, Settings()) for _ in range(5)),
+    }
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="where to write the results")
+    file = parser.parse_args().file
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["OPKILN_CACHE_DIR"] = empty_cache
-        main()
+        saved = {
+            "schema": 1,
+            "date": datetime.date.today().isoformat(),
+            "processor": cpu_facts()["model name"],
+            "compiler": find_compiler().run(["--version"]).splitlines()[0],
+            "cuda": measure_cuda(),
+            "bang": measure_bang(),
+        }
+    write_atomically(file, json.dumps(saved, indent=1).encode() + b"\n")
