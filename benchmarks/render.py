@@ -1,7 +1,14 @@
-"""Write docs/performance.md and the README's chart from the saved results, or --check them."""
+"""Write the measured figures into the docs from benchmarks/results/, or --check that they are.
 
+A template in benchmarks/templates/ fills either a whole page, or the part of a hand-written page
+that lies between a comment naming the template and an end comment.
+"""
+
+import argparse
+import functools
 import itertools
 import json
+import re
 import statistics
 import sys
 from pathlib import Path
@@ -9,7 +16,23 @@ from pathlib import Path
 import jinja2
 
 HERE = Path(__file__).parent
-PAGES = [HERE.parent / "docs" / name for name in ("performance.md", "h100.svg")]
+ROOT = HERE.parent
+WHOLE_PAGES = [ROOT / "docs" / name for name in ("performance.md", "h100.svg")]
+PAGES = sorted({*WHOLE_PAGES, *ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")})
+GENERATED_PART = re.compile(
+    r"(<!-- Written by `make docs` from benchmarks/templates/(\S+) -->\n)"
+    r"(.*?)"
+    r"(<!-- End of written part -->)",
+    re.DOTALL,
+)
+# Results that were recorded before a variant was renamed are shown under its present name.
+RENAMED = {
+    ("matmul", "split"): "bf16x3",
+    ("linear", "split"): "bf16x3",
+    ("attention", "thirds"): "bf16x3",
+    ("attention", "split"): "tf32x3",
+    ("rms_norm", "held"): "block",
+}
 
 
 def read(name: str) -> dict:
@@ -19,21 +42,40 @@ def read(name: str) -> dict:
     return saved
 
 
+def titled(rows: list[dict], title: str) -> dict:
+    """Return the row with this title. Jinja's own lookups would print a blank for a missing one."""
+    for row in rows:
+        if row["title"] == title:
+            return row
+    sys.exit(f"a template asks for {title!r}, which the results do not hold")
+
+
+@functools.cache
 def operators(name: str) -> dict:
     saved = read(name)
     for row in saved["results"]:
         words = [row["op"], row["dtype"], "x".join(map(str, row["shape"])), row["note"]]
-        row["title"] = " ".join(filter(None, words)) + ", backward" * row["backward"]
+        row["title"] = " ".join(filter(None, words)) + (", backward" if row["backward"] else "")
         row["ours"] = row["entries"][0]
         row["by_name"] = {entry["name"]: entry for entry in reversed(row["entries"])}
         row["by_name"] |= {e["backend"]: e for e in row["entries"] if e["default"]}
         ladder = [e for e in row["entries"] if e["backend"] == "cuda" and e["status"] == "ok"]
+        for entry in ladder:
+            entry["title"] = RENAMED.get((row["op"], entry["variant"]), entry["variant"])
         row["ladder"] = sorted(ladder, key=lambda entry: -entry["median_us"])
     return saved
 
 
+def models(name: str) -> dict:
+    saved = read(f"models-{name}")
+    for row in saved["models"]:
+        words = [row["model"], row["dtype"], row["step"], "x".join(map(str, row["shape"]))]
+        row["title"] = " ".join(words)
+    return saved
+
+
 def summaries(ratios: list[tuple[tuple, float]]) -> list[tuple]:
-    """For each key: its parts, and the number, geometric mean and least of its ratios."""
+    """Return, for each key, its parts and the number, geometric mean and least of its ratios."""
     found = []
     for key, pairs in itertools.groupby(sorted(ratios), key=lambda pair: pair[0]):
         own = [ratio for _, ratio in pairs]
@@ -61,6 +103,21 @@ def sweeps() -> dict:
     }
 
 
+def agreement(name: str) -> dict:
+    """Add what differs between the GPU and the simulator to the recorded comparison."""
+    saved = read(name)
+    for part in ("findings", "programs"):
+        saved[f"differing_{part}"] = [row for row in saved[part] if row["gpu"] != row["simulator"]]
+    for row in saved["counters"]:
+        row["cells"] = [
+            {"gpu": gpu, "simulator": ours, "is_close": abs(gpu - ours) <= 0.1 * gpu}
+            for kind in ("load", "store", "bank_conflicts")
+            for gpu, ours in [(row["gpu"][kind], row["simulator"][kind])]
+        ]
+    saved["cells"] = [cell for row in saved["counters"] for cell in row["cells"]]
+    return saved
+
+
 def microseconds(entry: dict | jinja2.Undefined) -> str:
     if not entry:
         return ""
@@ -69,18 +126,38 @@ def microseconds(entry: dict | jinja2.Undefined) -> str:
     return f"{entry['median_us']:.{0 if entry['median_us'] >= 1000 else 1}f}"
 
 
+def fill(template: str) -> str:
+    loader = jinja2.FileSystemLoader(HERE / "templates")
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters.update(us=microseconds, titled=titled)
+    environment.globals.update(
+        read=read, operators=operators, models=models, sweeps=sweeps, agreement=agreement
+    )
+    return environment.get_template(template).render()
+
+
+def fill_part(part: re.Match[str]) -> str:
+    start, template, _, end = part.groups()
+    # The agreement with a GPU keeps its present text until its results have been recorded.
+    if template == "agreement.md.jinja" and not (HERE / "results/simulator-h100.json").exists():
+        return part[0]
+    return start + fill(template) + end
+
+
 def render(page: Path) -> str:
-    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
-    environment.filters["us"] = microseconds
-    template = environment.from_string((HERE / f"{page.name}.jinja").read_text(encoding="utf-8"))
-    files = {"": "h100", ", AVX-512": "cpu", ", AVX2": "cpu-avx2"}
-    models = {kind: read(f"models-{name}") for kind, name in files.items()}
-    return template.render(sweeps(), h100=operators("h100"), cpu=operators("cpu"), models=models)
+    if page in WHOLE_PAGES:
+        return fill(f"{page.name}.jinja")
+    return GENERATED_PART.sub(fill_part, page.read_text(encoding="utf-8"))
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing; fail on a stale page")
+    only_check = parser.parse_args().check
     for page in PAGES:
-        if "--check" not in sys.argv:
-            page.write_text(render(page), encoding="utf-8")
-        elif page.read_text(encoding="utf-8") != render(page):
-            sys.exit(f"docs/{page.name} is out of date; run `make docs`")
+        text = render(page)
+        if page.exists() and page.read_text(encoding="utf-8") == text:
+            continue
+        if only_check:
+            sys.exit(f"{page.relative_to(ROOT)} is out of date; run `make docs`")
+        page.write_text(text, encoding="utf-8")

@@ -1,13 +1,13 @@
 import re
+import runpy
 import shlex
-from pathlib import Path
 
 import pytest
-from helpers import opkiln_command, python
+from helpers import ROOT, opkiln_command, python
 
 import opkiln as ok
 
-ROOT = Path(__file__).parents[1]
+RENDER = ROOT / "benchmarks" / "render.py"
 
 
 @pytest.mark.parametrize(
@@ -33,9 +33,28 @@ def test_every_public_name_is_documented():
     assert [name for name in ok.__all__ if not re.search(rf"[`.]{name}[(`]", page)] == []
 
 
-def test_the_performance_page_follows_the_saved_results():
-    done = python(str(ROOT / "benchmarks" / "render.py"), "--check")
+def test_the_measured_figures_follow_the_recorded_results():
+    done = python(str(RENDER), "--check")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
+def test_an_edited_figure_is_written_again_and_the_prose_is_kept(page, tmp_path):
+    text = (ROOT / page).read_text("utf-8") + "A sentence that is written by hand.\n"
+    edited, edits = re.subn(r"(?<=\| )\d+(?= \|)", "1", text)
+    assert edits
+    (tmp_path / page).write_text(edited, "utf-8")
+    assert runpy.run_path(RENDER)["render"](tmp_path / page) == text
+
+
+def test_every_template_reaches_a_page():
+    """A mistyped marker would otherwise leave its figures unchecked."""
+    script = runpy.run_path(RENDER)
+    parts = (script["GENERATED_PART"].findall(page.read_text("utf-8")) for page in script["PAGES"])
+    used = [template for found in parts for _, template, *_ in found]
+    used += [f"{page.name}.jinja" for page in script["WHOLE_PAGES"]]
+    templates = RENDER.with_name("templates").glob("*.*.jinja")
+    assert sorted(used) == sorted(path.name for path in templates)
 
 
 @pytest.mark.full
