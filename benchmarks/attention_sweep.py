@@ -20,8 +20,9 @@ import opkiln as ok
 from opkiln.core.cache import write_atomically
 from opkiln.core.samples import Samples
 from opkiln.ops.attention import ATTENTION
-from opkiln.workbench import oracle, timing
-from opkiln.workbench.check import first_mismatch
+from opkiln.workbench.measure import timing
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import first_mismatch
 
 DEVICE = torch.device("cuda")
 WIDTH = 2048  # heads x head size

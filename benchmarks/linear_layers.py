@@ -14,8 +14,9 @@ import opkiln as ok
 from opkiln.core.cache import write_atomically
 from opkiln.core.samples import Samples
 from opkiln.ops.matmul import MATMUL
-from opkiln.workbench import oracle, timing
-from opkiln.workbench.accuracy import mismatch
+from opkiln.workbench.measure import timing
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import mismatch
 
 # (inputs, outputs) of the layers inside a block.
 LAYERS = {

@@ -34,10 +34,12 @@ from opkiln.core.registry import Target
 from opkiln.dispatch.routes import run
 from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.child import run_child
-from opkiln.workbench.machine import versions
-from opkiln.workbench.run import build_with_nvcc, find_nvcc
-from opkiln.workbench.warm import compile_all, plans_of
+from opkiln.workbench.process.supervisor import run_child
+from opkiln.workbench.run.program import build_with_nvcc
+from opkiln.workbench.support.machine import versions
+from opkiln.workbench.support.plans import plans_of
+from opkiln.workbench.support.toolchains import find_nvcc
+from opkiln.workbench.warm import compile_all
 
 ROOT = Path(__file__).resolve().parents[1]
 FINDINGS = ROOT / "tests/sim/programs/findings.cu"

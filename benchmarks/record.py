@@ -20,15 +20,17 @@ import torch
 from opkiln.core.cache import write_atomically
 from opkiln.core.samples import Samples
 from opkiln.dispatch.routes import run
-from opkiln.workbench import bench, machine, selection, timing
-from opkiln.workbench.check import takes
+from opkiln.workbench.bench import runner
+from opkiln.workbench.measure import limits
+from opkiln.workbench.support import machine, selection
+from opkiln.workbench.support.workloads import takes, workloads
 
 
 def first_calls(backend: str) -> dict[str, float]:
     """Milliseconds for each operator's first call in this process, on its first workload."""
     device, times = selection.hardware_for(backend), {}
     for op in selection.operators_named([]):
-        for workload in bench.workloads(op, device.type)[:1]:
+        for workload in workloads(op, device.type)[:1]:
             arguments = workload.arguments(Samples.seeded(workload.dtype, device), workload.shape)
             if backend == "cuda":  # let PyTorch's allocator grow first
                 torch.empty(2**31, dtype=torch.uint8, device=device)
@@ -70,18 +72,18 @@ def main() -> None:
         "date": datetime.date.today().isoformat(),
         "device": machine.device_name(device),
         "versions": machine.versions(),
-        "copy_bytes_per_second": timing.copy_rate(device, 2**30),
+        "copy_bytes_per_second": limits.copy_rate(device, 2**30),
         "first_call_ms": {"cold": cold, "warm": warm},
         "results": [],
     }
     operators = sorted(selection.operators_named([]), key=lambda op: op.name)
     for op in operators:
         if backend == "cuda":
-            for workload in bench.workloads(op, backend):
+            for workload in workloads(op, backend):
                 able = [each for each in ("cuda", "triton") if takes(op, each, workload.dtype)]
                 # Attention's textbook kernel would take minutes over the other workloads.
                 ladder = op.base != "attention" or workload == op.workloads[0]
-                row = bench.bench(op, workload, able, device, ladder, True)
+                row = runner.bench(op, workload, able, device, ladder, True)
                 saved["results"].append(asdict(row))
         elif op.overload == "default":
             # A process each, since what malloc has kept decides whether an output page-faults.

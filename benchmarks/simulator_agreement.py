@@ -23,7 +23,7 @@ from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.core.cache import write_atomically
 from opkiln.sim.report import Traffic
 from opkiln.sim.staging import Program
-from opkiln.workbench.run import Settings, run_simulated
+from opkiln.workbench.run.program import Settings, run_simulated
 
 Record = dict[str, Any]
 

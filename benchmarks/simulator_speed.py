@@ -18,7 +18,7 @@ from opkiln.core.host_compiler import cpu_facts, find_compiler
 from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
 from opkiln.sim.staging import Program
-from opkiln.workbench.run import Settings, run_simulated
+from opkiln.workbench.run.program import Settings, run_simulated
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 WORKLOADS = Program(Path(__file__).with_suffix(".cu"))

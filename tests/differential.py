@@ -22,7 +22,9 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.dispatch.direct import infos
 from opkiln.dispatch.planning import describe
-from opkiln.workbench import check, oracle, selection
+from opkiln.workbench import check
+from opkiln.workbench.support import selection
+from opkiln.workbench.verify import oracle
 
 SPECIAL = (math.nan, math.inf, -math.inf, 0.0, -0.0)
 

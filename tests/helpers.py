@@ -14,8 +14,8 @@ from opkiln.core import registry
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
 from opkiln.dispatch.routes import run
-from opkiln.workbench import oracle
-from opkiln.workbench.check import first_mismatch
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import first_mismatch
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

@@ -7,7 +7,7 @@ import torch
 from opkiln.core.errors import NoKernelError
 from opkiln.core.plan import Launch
 from opkiln.core.registry import Target
-from opkiln.workbench import warm
+from opkiln.workbench.support import plans as planning
 
 
 def on_meta(x):
@@ -21,7 +21,7 @@ def plans_of(op, arguments, arch, variant=None, backward=True, backend="cuda"):
     """The plans of a call and of its gradient on 132 processors; none if it does not apply."""
     try:
         arguments = tuple(map(on_meta, arguments))
-        return warm.plans_of(op, arguments, Target(backend, arch, 132), variant, backward)
+        return planning.plans_of(op, arguments, Target(backend, arch, 132), variant, backward)
     except NoKernelError:
         return []
 

@@ -11,8 +11,8 @@ from opkiln import OpkilnError
 from opkiln.sim.bang import rewrite as bang
 from opkiln.sim.cuda import rewrite as cuda
 from opkiln.workbench.batch.sheet import Sheet
-from opkiln.workbench.loading.signatures import Source, functions_of, loops_of
-from opkiln.workbench.selection import shapes_named
+from opkiln.workbench.support.selection import shapes_named
+from opkiln.workbench.user_code.loading.signatures import Source, functions_of, loops_of
 
 CODE = """
 typedef unsigned int word; using real = float;

@@ -96,7 +96,7 @@ def test_random_cases_against_float64(seeds, device):
 @pytest.mark.full
 def test_a_workers_locks_leave_no_warning():
     done = script("""
-        from opkiln.workbench.worker import Worker
+        from opkiln.workbench.process.worker import Worker
         with Worker() as worker:
             worker.ask(60, exec, "import multiprocessing as m; m.kept = m.Lock()")
     """)

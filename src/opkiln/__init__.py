@@ -38,13 +38,13 @@ from opkiln.ops.transpose import transpose
 if TYPE_CHECKING:
     from opkiln import nn
     from opkiln.integrations.accelerate import accelerate, acceleration_report, restore
-    from opkiln.workbench.comparison import bench
-    from opkiln.workbench.loading import load
+    from opkiln.workbench.bench.api import bench
+    from opkiln.workbench.user_code.loading import load
 
 # These bring much else with them, so they are imported when they are first used.
 _LATER = {
-    "bench": "opkiln.workbench.comparison",
-    "load": "opkiln.workbench.loading",
+    "bench": "opkiln.workbench.bench.api",
+    "load": "opkiln.workbench.user_code.loading",
     **dict.fromkeys(
         ("accelerate", "acceleration_report", "restore"), "opkiln.integrations.accelerate"
     ),

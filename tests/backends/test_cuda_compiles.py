@@ -9,7 +9,7 @@ from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
 from opkiln.core import registry
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.samples import Samples
-from opkiln.workbench.warm import shapes_of
+from opkiln.workbench.support.workloads import shapes_of
 
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
 

@@ -10,7 +10,8 @@ from opkiln.backends.triton.compiler import compile_kernel, for_the_driver
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.packing import packer
 from opkiln.core.samples import Samples
-from opkiln.workbench import bench, check, warm
+from opkiln.workbench import check, warm
+from opkiln.workbench.support.workloads import workloads
 
 pytest.importorskip("triton", reason="needs Triton")
 CPU = torch.device("cpu")
@@ -84,19 +85,19 @@ def compile_all(op, workloads, arch, most_shared):
     return len(found)
 
 
-WITH_WORKLOADS = [op for op in OPERATORS if bench.workloads(op, "triton")]
+WITH_WORKLOADS = [op for op in OPERATORS if workloads(op, "triton")]
 
 
 @pytest.mark.parametrize("op", WITH_WORKLOADS, ids=lambda op: op.name)
 def test_it_compiles_for_sm_90(op):
-    assert compile_all(op, bench.workloads(op, "triton")[:1], 90, 227 << 10)
+    assert compile_all(op, workloads(op, "triton")[:1], 90, 227 << 10)
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("arch, most_shared", [(90, 227 << 10), (89, 99 << 10)])
 @pytest.mark.parametrize("op", WITH_WORKLOADS, ids=lambda op: op.name)
 def test_every_workload_compiles(op, arch, most_shared):
-    assert compile_all(op, bench.workloads(op, "triton"), arch, most_shared)
+    assert compile_all(op, workloads(op, "triton"), arch, most_shared)
 
 
 @pytest.mark.full

@@ -5,8 +5,8 @@ import pytest
 from helpers import python
 
 from opkiln.cli import main
-from opkiln.workbench import bench as benching
-from opkiln.workbench.selection import shape_named
+from opkiln.workbench.bench import runner as benching
+from opkiln.workbench.support.selection import shape_named
 
 
 @pytest.fixture

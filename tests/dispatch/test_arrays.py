@@ -7,7 +7,7 @@ from helpers import OPERATORS, typical_case
 
 import opkiln as ok
 from opkiln.core.signature import as_tuple
-from opkiln.workbench import oracle
+from opkiln.workbench.verify import oracle
 
 each_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
 

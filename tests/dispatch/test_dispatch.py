@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import opkiln as ok
 from opkiln.core.samples import Samples
 from opkiln.dispatch import direct
-from opkiln.workbench import oracle
+from opkiln.workbench.verify import oracle
 
 NO_OPERATORS = (
     "OpkilnError",

@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import ROOT, opkiln_command, python
 
-from opkiln.workbench import models
+from opkiln.workbench.bench import models
 
 EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
 

@@ -10,7 +10,7 @@ from helpers import random
 import opkiln as ok
 from opkiln.core.dtypes import FLOATS
 from opkiln.core.samples import Samples
-from opkiln.workbench.accuracy import same_bits
+from opkiln.workbench.verify.accuracy import same_bits
 
 
 def gradient(function, values, device):

@@ -21,7 +21,7 @@ from release import documents, exported, interface, tuned_calls
 
 from opkiln.core import registry, tuning
 from opkiln.core.samples import Samples
-from opkiln.workbench.warm import shapes_of
+from opkiln.workbench.support.workloads import shapes_of
 
 
 def write_lines(path, mapping):

@@ -7,7 +7,7 @@ from opkiln.core.errors import NoKernelError
 from opkiln.core.registry import Target, preferably
 from opkiln.core.tuning import Hardware
 from opkiln.dispatch.planning import recording
-from opkiln.workbench.warm import plans_of
+from opkiln.workbench.support.plans import plans_of
 
 TARGETS = {
     "cuda": Hardware("cuda", 90, 132, "A GPU"),

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from opkiln.sim.staging import Program
-from opkiln.workbench.run import Settings, run_simulated
+from opkiln.workbench.run.program import Settings, run_simulated
 
 
 @pytest.fixture

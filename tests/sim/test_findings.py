@@ -7,7 +7,7 @@ import pytest
 from helpers import marked_findings
 
 from opkiln.sim.staging import Program
-from opkiln.workbench.run import Settings, run_simulated
+from opkiln.workbench.run.program import Settings, run_simulated
 
 SOURCE = Path(__file__).with_name("programs") / "findings.cu"
 CASES = marked_findings(SOURCE)

@@ -9,13 +9,8 @@ from helpers import python
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.run import (
-    Settings,
-    build_with_nvcc,
-    find_nvcc,
-    run_on_hardware,
-    run_simulated,
-)
+from opkiln.workbench.run.program import Settings, build_with_nvcc, run_on_hardware, run_simulated
+from opkiln.workbench.support.toolchains import find_nvcc
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "cuda"

@@ -11,7 +11,7 @@ from helpers import python
 
 from opkiln import OpkilnError
 from opkiln.sim.staging import MOST_BYTES, read_source
-from opkiln.workbench import child
+from opkiln.workbench.process import supervisor
 
 SOURCES = Path(__file__).with_name("simulator_only")
 HEADER, MAIN = ((SOURCES / name).read_text("utf-8") for name in ("saved.cuh", "saved.cu"))
@@ -101,8 +101,8 @@ def test_a_file_with_no_main(simulate):
 def test_a_bad_end_is_told_and_earlier_output_is_kept(
     simulate, monkeypatch, case, problem, finding
 ):
-    monkeypatch.setattr(child, "MOST_OUTPUT", 1 << 16)
-    monkeypatch.setattr(child, "most_memory", lambda: 200 << 20)
+    monkeypatch.setattr(supervisor, "MOST_OUTPUT", 1 << 16)
+    monkeypatch.setattr(supervisor, "most_memory", lambda: 200 << 20)
     outcome = simulate("endings.cu", arguments=[case], seconds=0.5 if case == "loop" else 60)
     assert not outcome.ok and problem in (outcome.problem or "")
     assert re.search(finding, "".join(map(str, outcome.report.findings)))

@@ -7,8 +7,8 @@ from helpers import BY_NAME, OPERATORS, random, typical_case
 
 from opkiln.core.dtypes import FLOATS, dtype_name
 from opkiln.core.signature import as_tuple
-from opkiln.workbench import oracle
-from opkiln.workbench.accuracy import mismatch, worse_than_pytorch
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import mismatch, worse_than_pytorch
 
 MATRIX = [
     pytest.param(op, dtype, id=f"{op.name}-{dtype_name(dtype)}")

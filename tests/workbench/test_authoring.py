@@ -13,8 +13,8 @@ import torch
 from helpers import ROOT, opkiln_command, python, random, script
 
 import opkiln as ok
-from opkiln.workbench.run import find_nvcc
 from opkiln.workbench.scaffolds import new
+from opkiln.workbench.support.toolchains import find_nvcc
 
 OWN = ROOT / "tests" / "kernels" / "own.cu"
 needs_paddle = pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")

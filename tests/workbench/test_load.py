@@ -8,7 +8,7 @@ import torch
 from helpers import EXAMPLES, ROOT, opkiln_command, random
 
 import opkiln as ok
-from opkiln.workbench.loading.extension import _Builds
+from opkiln.workbench.user_code.loading.extension import _Builds
 
 OWN = ROOT / "tests" / "kernels" / "own.cu"
 EXTENSION = EXAMPLES / "own" / "add.cu", EXAMPLES / "own" / "bind.cpp"
@@ -134,7 +134,7 @@ def test_a_python_function_is_checked_backward_too(tmp_path):
 @pytest.mark.full
 def test_a_build_does_not_count_against_the_time_limit(tmp_path):
     (tmp_path / "f.py").write_text(
-        "import time\nfrom opkiln.workbench.worker import off_the_clock\n"
+        "import time\nfrom opkiln.workbench.process.worker import off_the_clock\n"
         "with off_the_clock():\n    time.sleep(4)\nraise ValueError('built')\n"
     )
     result = opkiln_command("check", "relu", "--with", tmp_path / "f.py", "--timeout", "3")

@@ -6,8 +6,9 @@ from html.parser import HTMLParser
 import pytest
 from helpers import ROOT, opkiln_command
 
-from opkiln.workbench.bench import Entry, Row
-from opkiln.workbench.report import bench_page, saved
+from opkiln.workbench.bench import baseline
+from opkiln.workbench.bench import page as bench_page
+from opkiln.workbench.bench.records import Entry, Row
 
 NASTY = "<script>alert('&')</script>"
 
@@ -53,7 +54,7 @@ def test_names_stay_text(tmp_path):
     own = row()
     own.note, own.bytes_per_second, own.flops_per_second = NASTY, 1e9, 1e9
     own.entries += [timed(NASTY, 5, variant=""), Entry("wrong one", "", status="wrong")]
-    changes = saved.changes([own], [own])
+    changes = baseline.changes([own], [own])
     bench_page.write(tmp_path / "x.html", [own], {"cuda": NASTY}, {NASTY: NASTY}, changes)
     assert Page(tmp_path / "x.html").text.count(NASTY) > 6
 
@@ -80,7 +81,7 @@ def test_explain_shows_findings_beside_the_source(tmp_path):
     ],
 )
 def test_a_change_must_stand_out_from_the_noise(new, change):
-    assert [each.change for each in saved.changes([row()], [new])] == [change]
+    assert [each.change for each in baseline.changes([row()], [new])] == [change]
 
 
 def test_compare(tmp_path):
@@ -108,5 +109,5 @@ def test_compare(tmp_path):
 
 def test_the_saved_results_can_be_compared_with():
     for path in (ROOT / "benchmarks" / "results").glob("[ch]*.json"):
-        rows = saved.read(path).rows
-        assert {each.change for each in saved.changes(rows, rows)} == {"same"}
+        rows = baseline.read(path).rows
+        assert {each.change for each in baseline.changes(rows, rows)} == {"same"}

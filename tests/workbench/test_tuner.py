@@ -12,7 +12,7 @@ from opkiln.core import tuning
 from opkiln.core.registry import Target
 from opkiln.dispatch.direct import forget_plans
 from opkiln.dispatch.planning import recording
-from opkiln.workbench.selection import shapes_named
+from opkiln.workbench.support.selection import shapes_named
 
 SIMULATED = Target("bang")
 KEY = tuning.Key("relu", "bang", "pipelined", "float32", "4096")

@@ -15,7 +15,7 @@ from opkiln.cli.listing import list_kernels
 from opkiln.cli.run import install_cncc, run
 from opkiln.cli.tune import tune
 from opkiln.core.errors import CompileError, OpkilnError
-from opkiln.workbench.worker import Stopped
+from opkiln.workbench.process.worker import Stopped
 
 app = typer.Typer(
     help="Check and time tensor operators. Exit status: 0 fine, 1 a kernel failed, 2 bad usage.",

@@ -23,11 +23,10 @@ from opkiln.cli.common import (
     with_progress,
 )
 from opkiln.core.errors import OpkilnError
-from opkiln.workbench import bench as benching
-from opkiln.workbench import machine, selection
-from opkiln.workbench.comparison import compared
-from opkiln.workbench.report import bench_page, saved
-from opkiln.workbench.timings import rendered, workload_name
+from opkiln.workbench.bench import baseline, page, runner
+from opkiln.workbench.bench.api import compared
+from opkiln.workbench.bench.table import rendered, workload_name
+from opkiln.workbench.support import machine, selection
 
 
 def bench(
@@ -65,15 +64,15 @@ def bench(
         rows, _ = compared(one_operator(ops), guests, settings, (variants, compiled), timeout)
     else:
         work = with_progress(
-            benching.work(ops or [], named, *choice), lambda w: f"{w[0].name} {w[1].shape}"
+            runner.work(ops or [], named, *choice), lambda w: f"{w[0].name} {w[1].shape}"
         )
-        rows = [benching.bench(*each, variants, compiled) for each in work]
+        rows = [runner.bench(*each, variants, compiled) for each in work]
     if all(entry.status == "skipped" for row in rows for entry in row.entries):
         raise OpkilnError(f"{workload_name(rows[0])}: {rows[0].entries[0].message}")
     names = {row.backend: machine.backend_device_name(row.backend) for row in rows}
-    changes = saved.changes(old.rows, rows) if old else []
+    changes = baseline.changes(old.rows, rows) if old else []
     if html:
-        bench_page.write(html, rows, names, machine.versions(), changes)
+        page.write(html, rows, names, machine.versions(), changes)
     if as_json:
         more = {"changes": list(map(asdict, changes))} if old else {}
         print_json(
@@ -90,8 +89,8 @@ def bench(
         raise OpkilnError(f"{compare} has no time for any of these workloads")
 
 
-def _earlier(path: Path, backends: list[str]) -> saved.Saved:
-    old = saved.read(path)
+def _earlier(path: Path, backends: list[str]) -> baseline.Saved:
+    old = baseline.read(path)
     if others := {machine.backend_device_name(each) for each in backends} - old.devices:
         raise OpkilnError(
             f"{path} was measured on {' and '.join(sorted(old.devices))}, so it says nothing of "
@@ -100,7 +99,7 @@ def _earlier(path: Path, backends: list[str]) -> saved.Saved:
     return old
 
 
-def _print_changes(changes: list[saved.Change]) -> None:
+def _print_changes(changes: list[baseline.Change]) -> None:
     numbers = ("old us", "new us", "time")
     listing = table("workload", "kernel", *numbers, "change", numeric=numbers)
     for each in changes:

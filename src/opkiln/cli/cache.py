@@ -17,9 +17,9 @@ from opkiln.core import cache as caching
 from opkiln.core import registry
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tuning import tuning_dir
-from opkiln.workbench import selection
 from opkiln.workbench import warm as warming
-from opkiln.workbench.bench import workloads
+from opkiln.workbench.support import selection
+from opkiln.workbench.support.workloads import workloads
 
 cache = typer.Typer(help="The cache of compiled kernels.", no_args_is_help=True)
 

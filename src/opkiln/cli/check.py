@@ -24,9 +24,8 @@ from opkiln.cli.common import (
 from opkiln.core.dtypes import dtype_names
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench import check as checking
-from opkiln.workbench import selection
-from opkiln.workbench.guests import jobs
-from opkiln.workbench.worker import Worker
+from opkiln.workbench.process.worker import Worker
+from opkiln.workbench.support import selection
 
 _FAILURES_SHOWN = 20
 _SIMULATED = {
@@ -50,7 +49,9 @@ def check(
     records = []
     for what in guests or []:
         with Worker() as worker:
-            records += worker.ask(timeout, jobs.checked, one_operator(ops), what, wanted, sim)
+            records += worker.ask(
+                timeout, checking.check_guest, one_operator(ops), what, wanted, sim
+            )
     if backends or not guests:
         records += _check_ours(ops or [], backends or ["cuda"] * sim, wanted, sim)
     failed = any(record["failures"] for record in records)

@@ -15,8 +15,8 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColum
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.bang.build import arch_named
 from opkiln.sim.staging import Program, definitions, read_source
-from opkiln.workbench.printing import console, table
-from opkiln.workbench.report import page
+from opkiln.workbench.support import pages
+from opkiln.workbench.support.printing import console, table
 
 __all__ = ["console", "table"]
 T = TypeVar("T")
@@ -60,7 +60,7 @@ Guests = Annotated[
 
 def _page_destination(value: Path | None) -> Path | None:
     if value:
-        page.check_destination(value)
+        pages.check_destination(value)
     return value
 
 

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from rich.text import Text
 
 from opkiln.cli.common import Json, console, print_json, table
-from opkiln.workbench.machine import diagnose, versions
+from opkiln.workbench.doctor import diagnose
+from opkiln.workbench.support.machine import versions
 
 
 def doctor(as_json: Json = False) -> None:

@@ -24,14 +24,15 @@ from opkiln.cli.counters import place
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.report import Report
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench import bench, selection
-from opkiln.workbench.explain import subjects
+from opkiln.workbench.bench import runner
+from opkiln.workbench.explain import page, subjects
 from opkiln.workbench.explain.advice import Advice, Explanation
-from opkiln.workbench.guests import jobs
+from opkiln.workbench.explain.guests import explain_guest
 from opkiln.workbench.judge import problems
-from opkiln.workbench.report import explain_page
-from opkiln.workbench.run import Settings
-from opkiln.workbench.worker import Worker
+from opkiln.workbench.process.worker import Worker
+from opkiln.workbench.run.program import Settings
+from opkiln.workbench.support import selection
+from opkiln.workbench.support.workloads import cut_to_fit, workloads
 
 
 def explain(
@@ -70,7 +71,7 @@ def explain(
     else:
         explanation = _explain_operator(name, backend, variant, shape, dtype, sim)
     if html:
-        explain_page.write(html, explanation, program.path if program else None)
+        page.write(html, explanation, program.path if program else None)
     if as_json:
         record, report = asdict(replace(explanation, report=Report())), explanation.report
         del record["report"]
@@ -86,7 +87,7 @@ def _explain_guest(name: str, guests: list[str], shape: str | None, seconds: flo
         raise OpkilnError("explain takes one --with")
     shapes = [selection.shape_named(shape)] if shape else []
     with scratch_folder() as folder, Worker({"OPKILN_SIM_JOURNAL": str(folder / "log")}) as worker:
-        return worker.ask(seconds, jobs.explained, name, guests[0], shapes, folder / "log")
+        return worker.ask(seconds, explain_guest, name, guests[0], shapes, folder / "log")
 
 
 def _explain_operator(
@@ -94,14 +95,14 @@ def _explain_operator(
 ) -> Explanation:
     op, (backend,) = selection.operators_named([name])[0], selection.backends_named([backend])
     shapes = [selection.shape_named(shape)] if shape else []
-    chosen = bench.workloads(op, backend, shapes, [selection.dtype_named(dtype)] if dtype else [])
+    chosen = workloads(op, backend, shapes, [selection.dtype_named(dtype)] if dtype else [])
     if not chosen:
         raise OpkilnError(f"{op.base} has no such kernel on {backend}; see `opkiln list {op.base}`")
     workload = next((each for each in chosen if each.shape != (16,)), chosen[0])
-    small = workload if shape else subjects.cut_to_fit(workload)
+    small = workload if shape else cut_to_fit(workload)
     explanation = subjects.explain_variant(op, small, backend, variant)
     if (device := selection.device_for(backend, sim)).type == "cuda":
-        entries = bench.bench(op, workload, [backend], device, variant is not None).entries
+        entries = runner.bench(op, workload, [backend], device, variant is not None).entries
         timed = (e for e in entries if e.variant == variant or (e.default and not variant))
         explanation.share_of_limit = next(timed).share_of_limit
     return explanation

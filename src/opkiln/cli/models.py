@@ -4,7 +4,8 @@ from dataclasses import asdict
 
 from opkiln.cli.common import console, print_json, table, with_progress
 from opkiln.core.errors import OpkilnError
-from opkiln.workbench import machine, models, selection
+from opkiln.workbench.bench import models
+from opkiln.workbench.support import machine, selection
 
 _FIGURES = ("ms", "vs eager", "difference", "peak MiB")
 

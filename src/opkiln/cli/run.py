@@ -25,9 +25,10 @@ from opkiln.cli.counters import ESTIMATE, print_counters
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.bang import stand_in
 from opkiln.sim.staging import Program
-from opkiln.workbench import run as running
-from opkiln.workbench import sweep as sweeping
-from opkiln.workbench.run import Outcome
+from opkiln.workbench.run import program as running
+from opkiln.workbench.run import sweep as sweeping
+from opkiln.workbench.run.program import Outcome
+from opkiln.workbench.support.toolchains import why_not_hardware
 
 
 def run(
@@ -64,7 +65,7 @@ def run(
     settings = running.Settings(arguments or (), timeout, not as_json, check, counters, seed)
     if sweeps:
         raise typer.Exit(_sweep(program, sweeps, settings, as_json))
-    obstacle = None if sim or counters else running.why_not_hardware(program)
+    obstacle = None if sim or counters else why_not_hardware(program)
     simulated = sim or counters or obstacle is not None
     if obstacle and not as_json:
         aside = ", whose times are estimates" * program.is_bang

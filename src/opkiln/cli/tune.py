@@ -24,8 +24,8 @@ from opkiln.cli.common import (
 from opkiln.cli.counters import ESTIMATE
 from opkiln.core import registry, tuning
 from opkiln.core.errors import OpkilnError
-from opkiln.workbench import selection
-from opkiln.workbench.bench import workloads
+from opkiln.workbench.support import selection
+from opkiln.workbench.support.workloads import workloads
 from opkiln.workbench.tune.search import Result, Tuner, ranked
 from opkiln.workbench.tune.trials import Job, Trial
 

@@ -14,17 +14,27 @@ from opkiln.backends.checking import checking
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.dtypes import dtype_name
-from opkiln.core.errors import CompileError, NoKernelError
+from opkiln.core.errors import CompileError, NoKernelError, OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tuning import Hardware
 from opkiln.dispatch.direct import allocating_with
 from opkiln.dispatch.routes import call, run
 from opkiln.sim.report import KernelFault
-from opkiln.workbench import oracle
-from opkiln.workbench.accuracy import Expected, is_inexact, mismatch, same_bits, worse_than_pytorch
-from opkiln.workbench.guards import Guards
-from opkiln.workbench.guests.guest import Guest
+from opkiln.workbench.support.workloads import takes
+from opkiln.workbench.user_code.guests.attach import attach
+from opkiln.workbench.user_code.guests.guest import Guest
+from opkiln.workbench.user_code.guests.setup import What, device_for, operator_for
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import (
+    Expected,
+    first_mismatch,
+    is_inexact,
+    mismatch,
+    same_bits,
+    worse_than_pytorch,
+)
+from opkiln.workbench.verify.guards import Guards
 
 _MOST_WORKERS = 8
 
@@ -98,10 +108,6 @@ def subjects(
         for dtype in op.dtypes
         if (dtype in dtypes or not dtypes) and takes(op, backend, dtype)
     ]
-
-
-def takes(op: Operator, backend: str, dtype: torch.dtype) -> bool:
-    return any(dtype in (each.dtypes or op.dtypes) for each in registry.variants(op, backend))
 
 
 def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterator[Verdict]:
@@ -201,10 +207,15 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
     return None
 
 
-def first_mismatch(
-    got: Sequence[Any], expected: Sequence[Expected], stepwise: bool = False
-) -> str | None:
-    if len(got) != len(expected):
-        return f"got {len(got)} tensors, expected {len(expected)}"
-    problems = (mismatch(*pair, stepwise) for pair in zip(got, expected, strict=True))
-    return next(filter(None, problems), None)
+def check_guest(
+    name: str, what: What, dtypes: Sequence[torch.dtype], simulate: bool
+) -> list[dict[str, Any]]:
+    op, device = operator_for(name, [what]), device_for([what], simulate)
+    guest = attach(op, what, device)
+    chosen = [dtype for dtype in dtypes or guest.dtypes if dtype in op.dtypes]
+    subjects = [Subject(op, guest.language, guest.name, d, device, guest) for d in chosen]
+    verdicts = list(check(subjects, workers=1))
+    if not any(verdict.passed or verdict.failures for verdict in verdicts):
+        reason = verdicts[0].skip_reason if verdicts else f"{op.base} takes none of these dtypes"
+        raise OpkilnError(f"no case of {op.base} suits {guest.name}: {reason}")
+    return [verdict.record() for verdict in verdicts]

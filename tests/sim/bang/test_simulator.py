@@ -11,7 +11,7 @@ from helpers import ROOT, marked_findings, opkiln_command, script
 from opkiln import OpkilnError
 from opkiln.sim.bang import stand_in
 from opkiln.sim.staging import Program
-from opkiln.workbench.run import Settings, run_simulated
+from opkiln.workbench.run.program import Settings, run_simulated
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLES = ROOT / "examples" / "bang"

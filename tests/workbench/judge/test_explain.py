@@ -9,7 +9,7 @@ from helpers import EXAMPLES, opkiln_command
 from opkiln.sim.staging import Program
 from opkiln.workbench.explain.subjects import explain_solution
 from opkiln.workbench.judge import problems
-from opkiln.workbench.run import find_nvcc
+from opkiln.workbench.support.toolchains import find_nvcc
 
 
 def explain(*arguments):

@@ -8,8 +8,8 @@ from helpers import ROOT, opkiln_command
 
 from opkiln import OpkilnError
 from opkiln.sim.staging import MOST_BYTES, Program
-from opkiln.workbench.accuracy import mismatch
 from opkiln.workbench.judge import folder, problems, verdict
+from opkiln.workbench.verify.accuracy import mismatch
 
 EXAMPLES = ROOT / "examples" / "judge"
 HARDER = [problem.name for problem in problems.PROBLEMS if not problem.is_easy]

@@ -9,7 +9,7 @@ import torch
 
 from opkiln.core.errors import MissingPackageError, OpkilnError
 from opkiln.workbench.batch.task import Task, judged, judged_elsewhere
-from opkiln.workbench.worker import Worker
+from opkiln.workbench.process.worker import Worker
 
 _SECONDS_TO_BUILD = 1800
 _RETRIES = 5

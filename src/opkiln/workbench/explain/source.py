@@ -13,10 +13,10 @@ from opkiln.sim.report import Site
 from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.explain.advice import LoopShare
 from opkiln.workbench.explain.cuda import Resources
-from opkiln.workbench.loading import nvcc
-from opkiln.workbench.loading.library import plain_name
-from opkiln.workbench.loading.signatures import Source, functions_of, loops_of
-from opkiln.workbench.run import find_nvcc
+from opkiln.workbench.support.toolchains import find_nvcc
+from opkiln.workbench.user_code.loading import nvcc
+from opkiln.workbench.user_code.loading.library import plain_name
+from opkiln.workbench.user_code.loading.signatures import Source, functions_of, loops_of
 
 ARCH = 90
 _ENTRY = re.compile(

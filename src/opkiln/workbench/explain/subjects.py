@@ -10,7 +10,6 @@ from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
 from opkiln.backends.cuda.compiler import compile_kernel
 from opkiln.core.contract import Operator, Workload
-from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Launch
 from opkiln.core.samples import Samples
@@ -22,18 +21,20 @@ from opkiln.sim.cuda.journal import Event
 from opkiln.sim.lines import Line
 from opkiln.sim.report import joined
 from opkiln.sim.staging import Program
-from opkiln.workbench import bench, oracle, warm
-from opkiln.workbench.check import first_mismatch
 from opkiln.workbench.explain import bang, cuda, source
 from opkiln.workbench.explain.advice import Advice, Explanation, ranked
 from opkiln.workbench.judge import speed, verdict
-from opkiln.workbench.judge.inside import Manner
+from opkiln.workbench.judge.child import Manner
 from opkiln.workbench.judge.problem import Case, Problem
+from opkiln.workbench.judge.runner import trial_of
 from opkiln.workbench.judge.solution import Solution
-from opkiln.workbench.judge.trial import trial_of
-from opkiln.workbench.run import Settings, run_simulated
+from opkiln.workbench.measure import limits
+from opkiln.workbench.run.program import Settings, run_simulated
+from opkiln.workbench.support.plans import plans_of
+from opkiln.workbench.support.workloads import label_of, shapes_of, workloads
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import first_mismatch
 
-_SIMULATED_ELEMENTS = 2**20
 # For a whole program, whose operator is unknown, or where the operator's own has no such lesson.
 _EXAMPLES = {
     "uncoalesced": "transpose --variant swizzled",
@@ -64,8 +65,8 @@ def _best(op: Operator, backend: str) -> str | None:
     """The default for the operator's first workload, on the simulated device."""
     target = runtime_for(backend, torch.device("cpu")).target
     plans = (
-        warm.plans_of(op, warm.shapes_of(each), target, None, backward=False)[0]
-        for each in bench.workloads(op, backend)
+        plans_of(op, shapes_of(each), target, None, backward=False)[0]
+        for each in workloads(op, backend)
     )
     return next((plan.variant for plan in plans), None)
 
@@ -140,22 +141,6 @@ def explain_solution(
     return explain_source(explanation, solution.program, events, problem.op, least, call_bytes)
 
 
-def cut_to_fit(workload: Workload) -> Workload:
-    """Halve its sizes, the first before the others, until a simulator can take it."""
-    shape, count = list(workload.shape), workload.elements or math.prod
-    most = _SIMULATED_ELEMENTS // (64 if workload.elements else 1)
-    while count(tuple(shape)) > most:
-        is_batch = not workload.elements and shape[0] >= max(16, max(shape) // 64)
-        at = 0 if is_batch else shape.index(max(shape))
-        shape[at] = (shape[at] + 1) // 2
-    return replace(workload, shape=tuple(shape))
-
-
-def label_of(workload: Workload) -> str:
-    words = dtype_name(workload.dtype), "x".join(map(str, workload.shape)), workload.note
-    return " ".join(filter(None, words))
-
-
 def explain_variant(
     op: Operator, workload: Workload, backend: str, variant: str | None
 ) -> Explanation:
@@ -172,7 +157,7 @@ def explain_variant(
     explanation = Explanation(
         subject, label_of(workload), first_mismatch(got, expected), report=report
     )
-    least = bench.cost(op, arguments, expected, backward=False)
+    least = limits.cost(op, arguments, expected, backward=False)
     if backend == "bang":
         advice = bang.advise(report, least[0])
     else:

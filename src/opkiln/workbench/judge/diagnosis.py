@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from opkiln.core.signature import Arguments
-from opkiln.workbench.accuracy import Expected, as_bits, wrong_elements
 from opkiln.workbench.judge.problem import Problem
+from opkiln.workbench.verify.accuracy import Expected, as_bits, wrong_elements
 
 _ROUNDING = {torch.float16: 2e-3}  # how closely a result follows a mistake's, if not 2e-5
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from opkiln.core.signature import Arguments
 from opkiln.sim.device import Allocation, Device
-from opkiln.workbench.loading.signatures import Parameter
+from opkiln.workbench.user_code.loading.signatures import Parameter
 
 MARGIN = 1 << 16
 _SMALLEST_BLOCK = 1 << 20

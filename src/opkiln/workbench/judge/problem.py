@@ -13,9 +13,9 @@ from opkiln.core.contract import Operator, Terms
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
-from opkiln.workbench import oracle
-from opkiln.workbench.accuracy import Expected
-from opkiln.workbench.loading.signatures import Parameter, parameters_of
+from opkiln.workbench.user_code.loading.signatures import Parameter, parameters_of
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import Expected
 
 _LONGEST_INEXACT = 4096  # past this, no bound sees a dropped term, so sums get whole numbers
 DATA = ("normal", "large", "small", "negative")

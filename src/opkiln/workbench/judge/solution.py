@@ -9,9 +9,9 @@ import torch
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.judge.problem import Problem
-from opkiln.workbench.loading import library, python
-from opkiln.workbench.loading.signatures import Function, Parameter, Source, functions_of
-from opkiln.workbench.run import why_not_hardware
+from opkiln.workbench.support.toolchains import why_not_hardware
+from opkiln.workbench.user_code.loading import library, python
+from opkiln.workbench.user_code.loading.signatures import Function, Parameter, Source, functions_of
 
 SUFFIXES = {"cuda": ".cu", "triton": ".py", "pytorch": ".py", "bang": ".mlu"}
 _INCLUDE = Path(__file__).with_name("include")

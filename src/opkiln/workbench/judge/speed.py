@@ -19,12 +19,13 @@ from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
 from opkiln.dispatch.routes import run
 from opkiln.sim.report import Finding
-from opkiln.workbench import bench, oracle, timing
+from opkiln.workbench.judge.child import Manner
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.inside import Manner
 from opkiln.workbench.judge.problem import Case, Problem
-from opkiln.workbench.judge.trial import Trial
-from opkiln.workbench.peers import peers
+from opkiln.workbench.judge.runner import Trial
+from opkiln.workbench.measure import limits, timing
+from opkiln.workbench.measure.peers import peers
+from opkiln.workbench.verify import oracle
 
 ROUNDS = 8  # the first is not counted, and looks no different
 _BELOW_THE_FLOOR = 0.4  # of the time to move the data; reads outrun a copy, but not by this much
@@ -103,10 +104,10 @@ def _whole(problem: Problem, function: Callable[..., object], arguments: Argumen
 def least_work(problem: Problem, arguments: Arguments) -> tuple[int, int]:
     """Bytes and flops."""
     viewed = problem.view(*arguments)
-    return bench.cost(problem.op, viewed, oracle.expected_outputs(problem.op, viewed), False)
+    return limits.cost(problem.op, viewed, oracle.expected_outputs(problem.op, viewed), False)
 
 
 def _limits(problem: Problem, arguments: Arguments, device: torch.device) -> tuple[float, float]:
     nbytes, flops = least_work(problem, arguments)
-    moving, computing = bench.limits(problem.op, problem.dtype, nbytes, flops, device)
-    return moving * 1e6, computing * 1e6
+    bandwidth, flop_rate = limits.rates(problem.op, problem.dtype, nbytes, device)
+    return nbytes / bandwidth * 1e6, flops / flop_rate * 1e6

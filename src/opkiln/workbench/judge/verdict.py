@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from opkiln.core.errors import CompileError
 from opkiln.sim.report import Finding
 from opkiln.sim.staging import Program
-from opkiln.workbench.judge import diagnosis, inside, speed
+from opkiln.workbench.judge import child, diagnosis, speed
+from opkiln.workbench.judge.child import Manner
 from opkiln.workbench.judge.diagnosis import Miss
-from opkiln.workbench.judge.inside import Manner
 from opkiln.workbench.judge.problem import Case, Problem
+from opkiln.workbench.judge.runner import Result, Trial, trial_of
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.judge.speed import Speed
-from opkiln.workbench.judge.trial import Result, Trial, trial_of
-from opkiln.workbench.worker import Stopped, start_server
+from opkiln.workbench.process.worker import Stopped, start_server
 
 # A simulator stops at the first case past this many seconds, but never before the varied data.
 _SIMULATED_SECONDS = 2.5
@@ -189,7 +189,7 @@ def _check_triton(judgement: Judgement, trial: Trial, launches: int) -> None:
         hint = "launch one, or remove them to have the file judged as PyTorch"
         judgement.note([Finding("no-kernel", "error", judgement.file, 0, message, hint)])
         judgement.fail("wrong-answer", message)
-    elif judgement.simulated and (line := trial.worker.ask(trial.seconds, inside.line_with_tf32)):
+    elif judgement.simulated and (line := trial.worker.ask(trial.seconds, child.line_with_tf32)):
         message = "on a GPU this tl.dot rounds float32 to TF32, and the answer will be wrong"
         hint = 'pass input_precision="ieee" or "tf32x3"'
         judgement.note(

@@ -9,9 +9,9 @@ import torch
 
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program, flattened
-from opkiln.workbench.loading.functions import callable_in
-from opkiln.workbench.loading.signatures import Function, Parameter
 from opkiln.workbench.scaffolds.new import TEMPLATES
+from opkiln.workbench.user_code.loading.functions import callable_in
+from opkiln.workbench.user_code.loading.signatures import Function, Parameter
 
 _SCALAR_TYPES = {
     torch.float32: "kFloat",

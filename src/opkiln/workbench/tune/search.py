@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 from opkiln.core import tuning
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tuning import Hardware
+from opkiln.workbench.process.worker import Stopped, Worker
 from opkiln.workbench.tune import trials
 from opkiln.workbench.tune.journal import Journal
 from opkiln.workbench.tune.trials import Job, Trial, Tunable
-from opkiln.workbench.worker import Stopped, Worker
 
 T = TypeVar("T")
 MOST_FOR_EXHAUSTIVE = 200

@@ -21,10 +21,13 @@ from opkiln.core.tuning import Key, Parameters
 from opkiln.dispatch.direct import allocating_with, forget_plans
 from opkiln.dispatch.planning import Planned, recording, trying
 from opkiln.dispatch.routes import run
-from opkiln.workbench import oracle, selection, timing
-from opkiln.workbench.bench import simulated_microseconds, workloads
-from opkiln.workbench.check import first_mismatch
-from opkiln.workbench.guards import Guards
+from opkiln.workbench.measure import timing
+from opkiln.workbench.measure.timing import simulated_microseconds
+from opkiln.workbench.support import selection
+from opkiln.workbench.support.workloads import workloads
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import first_mismatch
+from opkiln.workbench.verify.guards import Guards
 
 
 class Job(NamedTuple):

@@ -1,0 +1,1 @@
+"""`opkiln bench`: verify and time workloads, and report the times."""

@@ -1,0 +1,178 @@
+"""Whole models, eager against accelerated: built from their configurations, with random weights."""
+
+import copy
+import importlib.util
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from opkiln.core.dtypes import dtype_name
+from opkiln.core.errors import MissingPackageError, unknown_name
+from opkiln.integrations.accelerate import accelerate, acceleration_report
+from opkiln.workbench.measure import timing
+
+
+def _llama(width: int, inner: int, layers: int, heads: int, groups: int) -> dict[str, int]:
+    return {
+        "hidden_size": width,
+        "intermediate_size": inner,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+        "num_key_value_heads": groups,
+    }
+
+
+# The class in `transformers`, and what differs from its default configuration. With dropout
+# the rivals' losses could not be compared.
+MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "gpt2": ("GPT2LMHeadModel", {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}),
+    "bert-base": (
+        "BertForMaskedLM",
+        {"attention_probs_dropout_prob": 0.0, "hidden_dropout_prob": 0.0},
+    ),
+    "llama-1b": ("LlamaForCausalLM", _llama(2048, 8192, 16, 32, 8)),
+    "llama-small": ("LlamaForCausalLM", _llama(576, 1536, 8, 9, 3)),
+    "resnet-18": (
+        "ResNetForImageClassification",
+        {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"},
+    ),
+}
+
+
+class Task(NamedTuple):
+    model: str
+    dtype: torch.dtype
+    step: str  # "training", "inference", or "decoding" of one token after those of `shape`
+    shape: tuple[int, ...]
+
+
+_F32, _BF16 = torch.float32, torch.bfloat16
+TASKS = {
+    "cuda": (
+        Task("gpt2", _F32, "training", (8, 1024)),
+        Task("gpt2", _F32, "training", (1, 512)),
+        Task("gpt2", _F32, "decoding", (1, 128)),
+        Task("bert-base", _F32, "training", (16, 512)),
+        Task("llama-1b", _BF16, "training", (4, 2048)),
+        Task("llama-1b", _BF16, "decoding", (1, 128)),
+        Task("resnet-18", _F32, "inference", (1, 3, 224, 224)),
+        Task("resnet-18", _F32, "inference", (128, 3, 224, 224)),
+    ),
+    "cpu": (
+        Task("resnet-18", _F32, "inference", (1, 3, 224, 224)),
+        Task("resnet-18", _F32, "inference", (8, 3, 224, 224)),
+        Task("llama-small", _F32, "inference", (1, 512)),
+        Task("llama-small", _BF16, "inference", (1, 512)),
+        Task("llama-small", _F32, "training", (1, 256)),
+        Task("llama-small", _F32, "decoding", (1, 128)),
+        Task("gpt2", _F32, "decoding", (1, 128)),
+    ),
+}
+
+
+@dataclass
+class Rival:
+    name: str
+    status: str = "ok"  # or "wrong"
+    difference: float | None = None  # from eager's loss or logits, relative
+    median_ms: float | None = None
+    speedup: float | None = None  # over eager
+    peak_bytes: int | None = None  # on a GPU
+
+
+@dataclass
+class Result:
+    model: str
+    dtype: str
+    step: str
+    shape: tuple[int, ...]
+    entries: list[Rival]
+    taken: list[str] = field(default_factory=list)
+
+
+def tasks(names: list[str], device: torch.device) -> list[Task]:
+    known = [task.model for task in TASKS[device.type]]
+    if wrong := [name for name in names if name.lower() not in known]:
+        raise unknown_name("model", wrong[0], known)
+    if not importlib.util.find_spec("transformers"):
+        raise MissingPackageError("bench --models", "transformers", "models")
+    return [task for task in TASKS[device.type] if not names or task.model in map(str.lower, names)]
+
+
+def bench(task: Task, device: torch.device, compiled: bool) -> Result:
+    torch.manual_seed(0)
+    eager = _built(task, device)
+    shared = {id(parameter): parameter for parameter in eager.parameters()}
+    models = {"eager": eager, "opkiln": accelerate(copy.deepcopy(eager, dict(shared)))}
+    if compiled:
+        models["torch.compile"] = copy.deepcopy(eager, shared)
+        models["torch.compile"].compile()
+    step = _step(task, eager, device)
+    entries = [Rival(name) for name in models]
+    expected = step(eager).double()
+    for entry, model in zip(entries, models.values(), strict=True):
+        entry.difference = float((step(model).double() - expected).norm() / expected.norm())
+        strict, loose = (1e-5, 1e-3) if task.dtype == _F32 else (2e-2, 5e-2)
+        # A compiler may pick other convolutions, which a GPU rounds to TF32.
+        allowed = loose if entry.name == "torch.compile" else strict
+        entry.status = "ok" if entry.difference <= allowed else "wrong"
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+            step(model)
+            entry.peak_bytes = torch.cuda.max_memory_allocated()
+    passed = [entry for entry in entries if entry.status == "ok"]
+    jobs = [lambda name=entry.name: step(models[name]) for entry in passed]
+    for entry, measured in zip(passed, timing.end_to_end(jobs, device), strict=True):
+        entry.median_ms = measured.median / 1000
+        entry.speedup = (passed[0].median_ms or 0) / entry.median_ms
+    taken = sorted({each.op for each in acceleration_report(models["opkiln"]) if each.taken})
+    return Result(task.model, dtype_name(task.dtype), task.step, task.shape, entries, taken)
+
+
+def _built(task: Task, device: torch.device) -> nn.Module:
+    import transformers
+
+    name, settings = MODELS[task.model]
+    kind = getattr(transformers, name)
+    with device:
+        return kind(kind.config_class(**settings)).to(task.dtype).train(task.step == "training")
+
+
+def _step(task: Task, eager: Any, device: torch.device) -> Callable[[Any], Tensor]:
+    """The function that takes a model through one step, and gives the loss or the logits."""
+    if len(task.shape) == 4:
+        x = torch.randn(task.shape, dtype=task.dtype, device=device)
+    else:
+        x = torch.randint(eager.config.vocab_size, task.shape, device=device)
+    if task.step == "inference":
+        return torch.no_grad()(lambda model: model(x).logits)
+    if task.step == "decoding":
+        # Its name depends on the version of `transformers`.
+        name = (
+            "cache" if "cache" in inspect.signature(eager.forward).parameters else "past_key_values"
+        )
+        with torch.no_grad():
+            cache = getattr(eager(x), name)
+
+        @torch.no_grad()
+        def decode(model: Any) -> Tensor:
+            logits = model(x[:, :1], **{name: cache}).logits
+            cache.crop(-1)
+            return logits
+
+        return decode
+    # The rate is 0 so that the rivals, which share the weights, all meet the same ones.
+    optimizer = torch.optim.AdamW(eager.parameters(), lr=0.0, fused=True)
+
+    def train(model: Any) -> Tensor:
+        loss = model(x, labels=x).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
+    return train

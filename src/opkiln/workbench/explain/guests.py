@@ -1,0 +1,54 @@
+"""Explain a user's own version of an operator. The command runs this in a child process."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from opkiln.backends.checking import checking
+from opkiln.core.errors import OpkilnError
+from opkiln.core.samples import Samples
+from opkiln.core.signature import as_tuple
+from opkiln.core.tensors import Shape
+from opkiln.sim.cuda.journal import read_journal
+from opkiln.sim.report import KernelFault, joined
+from opkiln.workbench.explain.advice import Explanation
+from opkiln.workbench.explain.subjects import explain_source
+from opkiln.workbench.measure import limits
+from opkiln.workbench.support.workloads import cut_to_fit, label_of
+from opkiln.workbench.user_code.guests import attach
+from opkiln.workbench.user_code.guests.setup import operator_for, workloads_for
+from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import first_mismatch
+
+
+def explain_guest(name: str, what: str, shapes: Sequence[Shape], journal: Path) -> Explanation:
+    """`journal` is where the environment has told the simulator to write."""
+    op = operator_for(name, [what])
+    guest = attach.attach(op, what, torch.device("cpu"))
+    if guest.program is None:
+        raise OpkilnError("explain reads the simulators' counts, which only CUDA and BANG C have")
+    usual = max(
+        workloads_for(op, [replace(guest, simulated=False)], "cuda", shapes, (), False),
+        key=lambda w: w.shape != (16,),
+    )
+    workload = usual if shapes else cut_to_fit(usual)
+    arguments = workload.arguments(Samples.seeded(workload.dtype), workload.shape)
+    explanation, expected = (
+        Explanation(guest.name, label_of(workload)),
+        oracle.expected_outputs(op, arguments),
+    )
+    with checking(count=True) as reports:
+        try:
+            explanation.problem = first_mismatch(as_tuple(guest.function(*arguments)), expected)
+        except KernelFault as fault:
+            explanation.problem = str(fault)
+    explanation.report = report = joined(reports)
+    if explanation.problem:
+        return explanation
+    explanation.findings += report.findings
+    events = read_journal(journal.read_text("utf-8") if journal.exists() else "", report.image)
+    least = limits.cost(op, arguments, expected, backward=False)
+    call_bytes = least[0] * torch.Size(usual.shape).numel() / torch.Size(workload.shape).numel()
+    return explain_source(explanation, guest.program, events, op, least, call_bytes)

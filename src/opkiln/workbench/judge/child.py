@@ -1,0 +1,204 @@
+"""The judge's child process. It is handed inputs and hands back bytes, and never sees an answer."""
+
+import faulthandler
+import inspect
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from opkiln.core.errors import CompileError
+from opkiln.core.signature import Arguments
+from opkiln.sim.device import Allocation
+from opkiln.sim.report import Finding
+from opkiln.workbench.judge import problems
+from opkiln.workbench.judge.clock import Clock, Reading
+from opkiln.workbench.judge.memory import MARGIN, Memory
+from opkiln.workbench.judge.problem import Case
+from opkiln.workbench.judge.solution import Solution, python_parameters
+from opkiln.workbench.user_code.loading import python
+from opkiln.workbench.user_code.loading.library import Library, dialect_of
+from opkiln.workbench.verify.accuracy import same_bits
+
+
+@dataclass(frozen=True)
+class Manner:
+    zeroed: bool = False  # the output starts as zeros, and not as poison
+    flat: bool = False  # a Python solution gets its output as one dimension
+    check: bool = True
+    count: bool = False
+
+
+@dataclass
+class Answer:
+    result: numpy.ndarray[Any, Any] | None  # None if solve raised
+    findings: list[Finding] = field(default_factory=list)
+    launch_error: str | None = None
+    launches: int = 0  # of Triton kernels
+    reading: Reading | None = None
+
+
+def _precision() -> tuple[str, ...]:
+    backends: Any = torch.backends
+    settings = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul)
+    return tuple(setting.fp32_precision for setting in settings)
+
+
+class _Session:
+    def __init__(self, name: str, solution: Solution) -> None:
+        self.problem, self.solution = problems.named(name), solution
+        self.path = solution.program.path
+        self.device = torch.device("cuda" if solution.on_gpu else "cpu")
+        self.clock = Clock(self.device)  # before the user's code can replace a timer
+        self.launched: list[str] = []
+        backends: Any = torch.backends
+        backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "ieee"
+        self.precision = _precision()
+        simulator = dialect_of(solution.program).simulator if solution.solve else None
+        self.memory = Memory(self.device, simulator if solution.is_simulated else None)
+        if solution.solve:
+            self.library = Library(solution.program, solution.image, solution.is_simulated)
+            self.solve: Callable[..., Any] = self.library.entry(solution.solve)
+        else:
+            self._import()
+
+    def _import(self) -> None:
+        faulthandler.enable(all_threads=False)
+        faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+        if not self.solution.on_gpu:
+            self._for_good = python.cuda_on_cpu()
+            self._for_good.__enter__()
+        if self.solution.language == "triton":
+            if not self.solution.on_gpu:
+                python.interpret_triton(MARGIN)
+            self.launched = python.count_triton_launches()
+        try:
+            module = python.import_file(self.path)
+        except Exception as error:
+            raised = self._raised(error)
+            raise CompileError(f"{raised.file}:{raised.line}: error: {raised.message}") from None
+        names = python_parameters(self.problem)
+        needs = f"{self.problem.name} needs\n  def solve({', '.join(names)})"
+        if not callable(solve := getattr(module, "solve", None)):
+            raise CompileError(f"{self.path}: error: there is no solve; {needs}")
+        signature = inspect.signature(solve)
+        try:
+            signature.bind(*names)
+        except TypeError:
+            given = f"solve({', '.join(signature.parameters)})"
+            raise CompileError(
+                f"{self.path}: error: {given} has the wrong parameters; {needs}"
+            ) from None
+        annotations = [each.annotation for each in signature.parameters.values()]
+        self.solve, self.takes_address = solve, [each in (int, "int") for each in annotations]
+
+    def _finding(self, kind: str, message: str, hint: str = "", line: int = 0) -> Finding:
+        return Finding(kind, "error", str(self.path.absolute()), line, message, hint)
+
+    def _raised(self, error: Exception) -> Finding:
+        chain, line = python.causes(error), python.line_of(self.path, error)
+        kind, _, detail = str(chain[-1]).partition(": ")
+        if kind == "out-of-bounds":
+            return self._finding(kind, detail, "give the access a mask, such as offsets < N", line)
+        if any(type(each).__name__ == "CompilationError" for each in chain):
+            raise CompileError(f"{self.path}:{line}: error: {error}")
+        return self._finding("crash", f"{type(chain[-1]).__name__}: {chain[-1]}", "", line)
+
+    def _values(self, placed: Sequence[Any], manner: Manner) -> list[Any]:
+        """As solve takes them. They are views, so nothing that it does to them can mislead us."""
+        if self.solution.solve:
+            return [x.data_ptr() if isinstance(x, Tensor) else x for x in placed]
+        values = [x.detach() if isinstance(x, Tensor) else x for x in placed]
+        if manner.flat:
+            values[self.problem.written] = values[self.problem.written].view(-1)
+        if self.problem.languages == ("pytorch",):
+            x, weight, bias, output = values
+            model = torch.nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
+            model.weight = torch.nn.Parameter(weight, requires_grad=False)
+            if bias is not None:
+                model.bias = torch.nn.Parameter(bias, requires_grad=False)
+            return [x, model, output]
+        wishes = self.takes_address + [False] * len(values)
+        pairs = zip(values, wishes, strict=False)
+        return [x.data_ptr() if wish and isinstance(x, Tensor) else x for x, wish in pairs]
+
+    def _call(self, values: list[Any], buffers: list[Allocation], manner: Manner) -> None:
+        if self.solution.solve and self.solution.is_simulated:
+            self.library.simulate(self.solve, values, buffers, manner.check, manner.count)
+        elif self.solution.is_simulated:
+            from opkiln.backends.triton.child import corrections
+
+            corrections.buffers[:] = [(*each[:3], True) for each in buffers if manner.check]
+            with numpy.errstate(all="ignore"):
+                self.solve(*values)
+        else:
+            self.solve(*values)
+
+    def run(self, arguments: Arguments, manner: Manner, timed: bool) -> Answer:
+        problem = self.problem
+        fill = None if problem.in_place else 0 if manner.zeroed else 0xFF
+        placed, buffers = self.memory.place(arguments, problem.parameters, problem.written, fill)
+        values, threads = self._values(placed, manner), set(threading.enumerate())
+        self.launched.clear()
+        try:
+            reading = self.clock.around(lambda: self._call(values, buffers, manner), timed)
+            result = placed[problem.written].to("cpu", copy=True)  # before any thread can add to it
+        except Exception as error:
+            return Answer(None, [self._raised(error)])
+        answer = Answer(result.numpy(), launches=len(self.launched), reading=reading)
+        if self.solution.solve and (complaint := self.library.last_error()):
+            answer.launch_error = complaint.decode(errors="replace")
+
+        def tell(kind: str, message: str, hint: str = "") -> None:
+            answer.findings.append(self._finding(kind, message, hint))
+
+        for at, (now, before) in enumerate(zip(placed, arguments, strict=True)):
+            name = problem.parameters[at].name
+            if not isinstance(now, Tensor):
+                continue
+            if not self.memory.has_clean_margins(at):
+                tell("out-of-bounds", f"memory beside {name} was written", "check each index")
+            if at != problem.written and not same_bits(now, before.to(self.device)):
+                tell("changed-input", f"the input {name} was changed", "write only the result")
+        if {thread for thread in threading.enumerate() if not thread.daemon} - threads:
+            tell("stray-work", "a thread outlives the call", "finish all work before returning")
+        if _precision() != self.precision:
+            tell(
+                "reduced-precision",
+                "the file changes PyTorch's float32 precision",
+                "leave TF32 off",
+            )
+        if replaced := self.clock.replaced():
+            tell("stray-work", f"the file replaces {replaced}")
+        return answer
+
+
+_sessions: list[_Session] = []
+
+
+def start(name: str, solution: Solution) -> None:
+    """Raises CompileError."""
+    _sessions.append(_Session(name, solution))
+
+
+def run(arrays: Sequence[Any], manner: Manner) -> Answer:
+    arguments = tuple(torch.from_numpy(x) if isinstance(x, numpy.ndarray) else x for x in arrays)
+    return _sessions[0].run(arguments, manner, timed=False)
+
+
+def run_timed(case: Case, manner: Manner) -> Answer:
+    """Large inputs are made here, from the same seed as the parent's."""
+    session = _sessions[0]
+    return session.run(session.problem.arguments(case, session.device), manner, timed=True)
+
+
+def line_with_tf32() -> int | None:
+    """Where the interpreter met a product that a GPU would round to TF32."""
+    from opkiln.backends.triton.child import corrections
+
+    return next((python.line_in(_sessions[0].path, s) for s in corrections.tf32_products), None)

@@ -1,0 +1,42 @@
+"""The other implementations that a benchmark runs beside ours."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from opkiln.core.contract import Operator
+from opkiln.workbench.support.machine import LIBRARIES
+
+
+def peers(op: Operator, device: torch.device, compiled: bool) -> dict[str, Callable[..., Any]]:
+    assert op.reference is not None
+    found = {"PyTorch": op.reference}
+    if compiled:
+        found["torch.compile"] = _compiled(op.reference)
+    for module, adapter in op.peers.items():
+        package = module.partition(".")[0]
+        if device.type == "cuda" and importlib.util.find_spec(package):
+            found[LIBRARIES[package]] = functools.partial(_through, module, adapter)
+    return found
+
+
+def _compiled(reference: Callable[..., Any]) -> Callable[..., Any]:
+    importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
+    torch.compiler.reset()  # so that each workload is compiled for its own shapes
+    return torch.compile(lambda *arguments: reference(*arguments), dynamic=False, fullgraph=True)
+
+
+def _through(module: str, adapter: Callable[..., Any], *arguments: Any) -> Any:
+    return adapter(_imported(module), *arguments)
+
+
+@functools.cache
+def _imported(module: str) -> Any:
+    with contextlib.redirect_stdout(sys.stderr):  # stdout may be carrying JSON
+        return importlib.import_module(module)

@@ -1,0 +1,129 @@
+"""The one rule for "fast": rivals take turns, and each gets a median and a spread."""
+
+import functools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from opkiln.sim.report import Report
+
+Job = Callable[[], object]
+
+_FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
+_SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 12.0
+_SECONDS_PER_BATCH = 0.002
+_SLOW_SECONDS = 0.02  # beside so long a call, the host's cost and the L2 cache do not show
+
+
+class Timing(NamedTuple):
+    """Microseconds for one call. `low` and `high` are the quartiles."""
+
+    median: float
+    low: float
+    high: float
+    host: float | None = None  # on a GPU, what the call costs the calling thread
+
+    @staticmethod
+    def of(samples: Sequence[float], host: float | None = None) -> "Timing":
+        low, median, high = statistics.quantiles(samples, n=4)
+        return Timing(median, low, high, host)
+
+
+def measure(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
+    if device.type == "cpu":
+        return [Timing.of(samples) for samples in _wall_clock(jobs, lambda: None, 2000)]
+    timings = list(map(_if_slow, jobs))
+    if quick := [job for job, timing in zip(jobs, timings, strict=True) if timing is None]:
+        # Few enough calls in a batch that the launch queue never fills and makes the host wait.
+        host = [statistics.median(each) for each in _wall_clock(quick, torch.cuda.synchronize, 100)]
+        in_turns = map(Timing.of, _device_clock(quick, host, device), host)
+    return [timing or next(in_turns) for timing in timings]
+
+
+def _if_slow(job: Job) -> Timing | None:
+    """Three calls after a first, if all are slow. A textbook kernel can take seconds over each."""
+    torch.cuda.synchronize()
+    seconds: list[float] = []
+    while len(seconds) < 4:
+        seconds.append(_seconds(job, torch.cuda.synchronize))
+        if seconds[-1] < _SLOW_SECONDS:
+            return None
+    return Timing.of([each * 1e6 for each in seconds[1:]])
+
+
+def end_to_end(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
+    """By the wall clock, from an idle device to an idle device, so that the host's cost counts."""
+    wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
+    whole: list[Job] = [functools.partial(lambda job: (job(), wait()), job) for job in jobs]
+    return list(map(Timing.of, _wall_clock(whole, wait, 1, _SECONDS_PER_MODEL, 10 * _MOST_ROUNDS)))
+
+
+def _turns(count: int, rounds: int) -> Iterator[int]:
+    """Forwards and then backwards, each time from one job further on.
+
+    A job that follows itself finds the host's caches warm, so all must do that equally often.
+    """
+    for round_number in range(rounds):
+        order = [(round_number // 2 + at) % count for at in range(count)]
+        yield from order[:: -1 if round_number % 2 else 1]
+
+
+def _seconds(job: Job, wait: Callable[[], None]) -> float:
+    start = time.perf_counter()
+    job()
+    wait()
+    return time.perf_counter() - start
+
+
+def _wall_clock(
+    jobs: Sequence[Job],
+    wait: Callable[[], None],
+    longest: int,
+    budget: float = _SECONDS_PER_JOB,
+    most_rounds: int = _MOST_ROUNDS,
+) -> list[list[float]]:
+    seconds = [min(_seconds(job, wait), _seconds(job, wait)) for job in jobs]
+    batches = [max(1, min(longest, int(_SECONDS_PER_BATCH / each))) for each in seconds]
+    per_round = statistics.mean(each * n for each, n in zip(seconds, batches, strict=True))
+    rounds = max(_FEWEST_ROUNDS, min(most_rounds, int(budget / per_round)))
+    samples: list[list[float]] = [[] for _ in jobs]
+    for turn in _turns(len(jobs), rounds):
+        job, start = jobs[turn], time.perf_counter()
+        for _ in range(batches[turn]):
+            job()
+        samples[turn].append((time.perf_counter() - start) / batches[turn] * 1e6)
+        wait()
+    return samples
+
+
+def _device_clock(
+    jobs: Sequence[Job], host: list[float], device: torch.device
+) -> list[list[float]]:
+    """Events around each call, with a cold L2 cache and the whole call queued before it starts."""
+    # Reading evicts the cache without leaving dirty lines for the timed call to write back.
+    larger_than_l2 = torch.zeros(
+        torch.cuda.get_device_properties(device).L2_cache_size, device=device
+    )
+    cycles_per_microsecond = 2500  # more than any card's clock
+    events: list[list[tuple[torch.cuda.Event, ...]]] = [[] for _ in jobs]
+    for turn in _turns(len(jobs), _MOST_ROUNDS):
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(int(cycles_per_microsecond * (2 * host[turn] + 100)))
+        larger_than_l2.sum()
+        start.record()
+        jobs[turn]()
+        end.record()
+        events[turn].append((start, end))
+    torch.cuda.synchronize()
+    return [[start.elapsed_time(end) * 1e3 for start, end in pairs] for pairs in events]
+
+
+def simulated_microseconds(reports: Sequence[Report]) -> float:
+    """What the model estimates for these launches, or else what CNRT's notifiers said."""
+    return sum(
+        sum(kernel.estimated_us for kernel in report.kernels) + (report.measured_us or 0.0)
+        for report in reports
+    )

@@ -1,0 +1,173 @@
+"""Call functions in a child process that may crash, hang or flood its output.
+
+It is forked from a server that has imported PyTorch and touched no device, so it starts at once and
+shares nothing with its caller. This is not a security sandbox.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import resource
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing import forkserver
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, Self, TypeVar
+
+from opkiln.backends import use_threads_again
+from opkiln.core.errors import OpkilnError
+from opkiln.workbench.process.supervisor import MOST_OUTPUT, Ending, Watch
+
+T = TypeVar("T")
+_SECONDS_TO_START, _SECONDS_TO_BUILD = 300, 900
+_CONTEXT = multiprocessing.get_context("forkserver")
+_BUILDING, _BUILT = b"building", b"built"
+_to_parent: list[Connection] = []  # empty outside a child
+
+
+class Stopped(OpkilnError):
+    """The child ended, or was ended, without an answer."""
+
+    def __init__(self, ending: Ending, seconds: float) -> None:
+        self.ending = ending
+        if ending.limit:
+            reason = {
+                "time": f"it ran past the time limit of {seconds:g} s (see --timeout)",
+                "memory": "it used over half of the machine's memory",
+                "output": f"it printed more than {MOST_OUTPUT >> 20} MiB",
+            }[ending.limit]
+        elif ending.status < 0:
+            reason = f"it crashed: {signal.strsignal(-ending.status)}"
+        else:
+            reason = f"it ended its process, with status {ending.status}"
+        super().__init__(reason)
+
+
+def start_server() -> None:
+    """Returns at once. The server imports PyTorch while the caller does something else."""
+    _CONTEXT.set_forkserver_preload(["opkiln"])
+    previous = os.environ.get("PYTHONSAFEPATH", "")
+    os.environ["PYTHONSAFEPATH"] = "1"  # a user's numpy.py in this folder is not NumPy
+    try:
+        forkserver.ensure_running()
+    finally:
+        os.environ["PYTHONSAFEPATH"] = previous
+
+
+@contextlib.contextmanager
+def off_the_clock() -> Iterator[None]:
+    """Around a slow build, which is no part of the time that a child is allowed."""
+    for channel in _to_parent:
+        channel.send_bytes(_BUILDING)
+    try:
+        yield
+    finally:
+        for channel in _to_parent:
+            channel.send_bytes(_BUILT)
+
+
+class Worker:
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        start_server()
+        pipes = Pipe(), Pipe(duplex=False), Pipe(duplex=False)
+        self._pipes, theirs = zip(*pipes, strict=True)
+        self._channel, stdout, stderr = self._pipes
+        everything = {**os.environ, **(environment or {})}
+        self._child = child = _CONTEXT.Process(target=_serve, args=(*theirs, everything))
+        child.start()
+        for pipe in theirs:
+            pipe.close()
+        assert child.pid
+        self._watch = Watch(child.pid, lambda: child.exitcode, stdout.fileno(), stderr.fileno())
+        self.is_alive = True
+        self._answer(_SECONDS_TO_START)
+
+    def ask(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
+        """`function` travels by name. An `OpkilnError` that it raises is raised here."""
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            self._channel.send_bytes(pickle.dumps((function, arguments)))
+        return self._answer(seconds)
+
+    def _answer(self, seconds: float) -> Any:
+        end = time.monotonic() + seconds
+        while (message := self._message(end - time.monotonic())) == _BUILDING:
+            left = end - time.monotonic()
+            if self._message(_SECONDS_TO_BUILD) != _BUILT:
+                message, seconds = b"", _SECONDS_TO_BUILD
+                break
+            end = time.monotonic() + left
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+            succeeded, value = pickle.loads(message)
+            if not succeeded:
+                raise value
+            return value
+        self.close()
+        raise Stopped(self.printed(), seconds)
+
+    def _message(self, seconds: float) -> bytes:
+        """Empty if the child has ended or met a limit."""
+        if self._watch.wait(seconds, self._channel.fileno()):
+            with contextlib.suppress(EOFError, OSError):
+                return self._channel.recv_bytes()
+            self._watch.wait(1)
+        return b""
+
+    def printed(self) -> Ending:
+        return self._watch.ending(self._child.exitcode or 0)
+
+    def close(self) -> None:
+        if self.is_alive:
+            self.is_alive = False
+            self._watch.signal(signal.SIGKILL)
+            self._child.kill()
+            self._child.join()
+            for pipe in self._pipes:
+                pipe.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _serve(
+    channel: Connection, stdout: Connection, stderr: Connection, environment: Mapping[str, str]
+) -> None:
+    os.setsid()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    sys.stdout, sys.stderr = (
+        os.fdopen(os.dup2(pipe.fileno(), number), "w", 1, "utf-8", "replace", closefd=False)
+        for pipe, number in ((stdout, 1), (stderr, 2))
+    )
+    os.environ.clear()
+    os.environ.update(environment)
+    use_threads_again()
+    # Otherwise each lock that a library makes has a name, and is reported as leaked at the end.
+    multiprocessing.set_start_method("fork", force=True)
+    _to_parent[:] = [channel]
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    answer: tuple[bool, Any] = True, True
+    while True:
+        channel.send_bytes(pickle.dumps(answer))
+        try:
+            function, arguments = pickle.loads(channel.recv_bytes())
+        except EOFError:
+            return
+        try:
+            answer = True, function(*arguments)
+        except OpkilnError as error:
+            answer = False, error
+        except Exception:
+            answer = False, OpkilnError(traceback.format_exc())

@@ -1,1 +1,0 @@
-"""Pages that stand alone, and the comparison of two benchmark runs."""

@@ -1,0 +1,1 @@
+"""`opkiln run`: build and run a whole CUDA or BANG C program."""

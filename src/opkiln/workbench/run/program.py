@@ -1,0 +1,131 @@
+"""Build and run a whole program: on the hardware where there is any, else in its simulator."""
+
+import re
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from opkiln.backends.bang.cncc import real_compiler
+from opkiln.core.errors import CompileError
+from opkiln.core.host_compiler import HostCompiler
+from opkiln.sim.bang import build as bang_build
+from opkiln.sim.cuda import build as cuda_build
+from opkiln.sim.cuda.journal import Event, read_journal
+from opkiln.sim.report import Report, read_report
+from opkiln.sim.staging import Program, stage
+from opkiln.sim.toolchain import scratch_folder
+from opkiln.workbench.process import supervisor
+from opkiln.workbench.support.toolchains import find_nvcc
+
+# Linked when the program includes their header.
+_LIBRARIES = re.compile(
+    r'include\s*[<"](cublasLt|cublas|cufft|curand|cusparse|cusolver)(?!_kernel)'
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    arguments: Sequence[str] = ()
+    seconds: float = 60
+    echo: bool = False
+    # The rest is for the simulator.
+    check: bool = True
+    count: bool = False
+    seed: int = 0
+    journal: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # the program's; None if it did not compile
+    problem: str | None  # why it did not run to a good end, findings aside
+    stdout: str = ""
+    stderr: str = ""
+    report: Report = Report()  # noqa: RUF009 (it is frozen)
+    events: Sequence[Event] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.problem is None and not self.report.errors
+
+
+def run_simulated(program: Program, settings: Settings) -> Outcome:
+    check = settings.check or settings.count
+    builder = bang_build if program.is_bang else cuda_build
+    try:
+        image = builder.build_program(program, check)
+    except CompileError as error:
+        return Outcome(None, str(error))
+    with scratch_folder() as folder:
+        executable, report = folder / "program", folder / "report"
+        (folder / builder.RUNTIME.name).write_bytes(builder.RUNTIME.image())
+        executable.write_bytes(image)
+        executable.chmod(0o700)
+        journal = folder / "journal"
+        report.touch()
+        journal.touch()
+        numbers = (int(check), int(settings.count), settings.seed % 2**64, supervisor.most_memory())
+        environment = {
+            "OPKILN_SIM_SETTINGS": " ".join(map(str, numbers)),
+            "OPKILN_SIM_REPORT": str(report),
+            **({"OPKILN_SIM_JOURNAL": str(journal)} if settings.journal else {}),
+        }
+        ending = supervisor.run_child(
+            [executable, *settings.arguments], environment, settings.seconds, settings.echo
+        )
+        found = read_report(report.read_text("utf-8", "replace"), image)
+        events = read_journal(journal.read_text("utf-8", "replace"), image)
+        return replace(_outcome(ending, settings, found), events=events)
+
+
+def run_on_hardware(program: Program, settings: Settings) -> Outcome:
+    with scratch_folder() as folder:
+        try:
+            if program.is_bang and (cncc := real_compiler()):
+                executable = folder / "program"
+                cncc.build(stage(program, folder), executable, program.arch or bang_build.ARCH)
+            else:
+                major, minor = torch.cuda.get_device_capability()
+                executable = build_with_nvcc(program, 10 * major + minor, folder)
+        except CompileError as error:
+            return Outcome(None, str(error))
+        ending = supervisor.run_child(
+            [executable, *settings.arguments], {}, settings.seconds, settings.echo
+        )
+    return _outcome(ending, settings, Report())
+
+
+def build_with_nvcc(program: Program, arch: int, folder: Path) -> Path:
+    staged, executable = stage(program, folder), folder / "program"
+    flags = [f"-arch=sm_{arch}{'a' * (arch == 90)}", "-std=c++17", "-O2", "-lineinfo"]
+    # No user's text goes on the command line, which nvcc hands to a shell. Staging saw to it.
+    flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
+    text = "".join(path.read_text("utf-8") for path in folder.glob("*.cu"))
+    libraries = [f"-l{name}" for name in _LIBRARIES.findall(text)]
+    try:
+        HostCompiler((find_nvcc() or "nvcc",)).run(
+            [*flags, str(staged), *libraries, "-o", str(executable)]
+        )
+    except CompileError as error:
+        raise CompileError(str(error).partition("\n")[2].strip()) from None
+    return executable
+
+
+def _outcome(ending: supervisor.Ending, settings: Settings, report: Report) -> Outcome:
+    if ending.limit:
+        problem = (
+            "the program was stopped: "
+            + {
+                "time": f"it ran past the time limit of {settings.seconds:g} s (see --timeout)",
+                "memory": "it used over half of the machine's memory (--no-check needs less)",
+                "output": f"it printed more than {supervisor.MOST_OUTPUT >> 20} MiB",
+            }[ending.limit]
+        )
+    elif ending.status < 0:
+        problem = f"the program crashed: {signal.strsignal(-ending.status)}"
+    else:
+        problem = f"the program exited with status {ending.status}" if ending.status else ""
+    return Outcome(ending.status, problem or None, ending.stdout, ending.stderr, report)

@@ -1,0 +1,35 @@
+"""Find the vendors' compilers, and say why a program cannot run on real hardware."""
+
+import os
+import shutil
+
+import torch
+
+from opkiln.backends.bang.cncc import real_compiler
+from opkiln.backends.bang.runtime import CnrtRuntime
+from opkiln.core.errors import OpkilnError
+from opkiln.sim.staging import Program
+
+
+def find_nvcc() -> str | None:
+    homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
+    folders = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
+    return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def why_no_mlu() -> str | None:
+    if not (cncc := real_compiler()):
+        return "there is no cncc in NEUWARE_HOME or on the PATH"
+    try:
+        CnrtRuntime(cncc)
+    except OpkilnError as error:
+        return str(error)
+    return None
+
+
+def why_not_hardware(program: Program) -> str | None:
+    if program.is_bang:
+        return why_no_mlu()
+    if not torch.cuda.is_available():
+        return "PyTorch sees no GPU"
+    return None if find_nvcc() else "there is a GPU but no nvcc on the PATH"

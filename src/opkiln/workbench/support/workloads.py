@@ -1,0 +1,72 @@
+"""Choose an operator's workloads, name them, and shrink them for a simulator."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from opkiln.backends import HARDWARE
+from opkiln.core import registry
+from opkiln.core.contract import Operator, Workload
+from opkiln.core.dtypes import dtype_name
+from opkiln.core.samples import Samples
+from opkiln.core.signature import Arguments
+from opkiln.core.tensors import Shape
+
+_SIMULATED_ELEMENTS = 2**20
+
+
+def takes(op: Operator, backend: str, dtype: torch.dtype) -> bool:
+    return any(dtype in (each.dtypes or op.dtypes) for each in registry.variants(op, backend))
+
+
+def workloads(
+    op: Operator,
+    backend: str,
+    shapes: Sequence[Shape] = (),
+    dtypes: Sequence[torch.dtype] = (),
+    backward: bool = False,
+) -> list[Workload]:
+    """The contract's own, or its first one with the shapes given; then in each dtype given."""
+    device = "bang" if backend == "bang" else HARDWARE[backend]
+    chosen = [each for each in op.workloads if each.device == device]
+    if backend == "bang":
+        chosen = chosen or [replace(w, device="bang") for w in op.workloads if w.device == "cpu"]
+    if shapes:
+        chosen = [replace(each, shape=shape) for each in chosen[:1] for shape in shapes]
+    if dtypes:
+        chosen = [replace(each, dtype=d) for each in chosen for d in dtypes if d in op.dtypes]
+    if backward:
+        chosen = [replace(each, backward=True) for each in chosen if op.gradient]
+    return [each for each in dict.fromkeys(chosen) if takes(op, backend, each.dtype)]
+
+
+def cut_to_fit(workload: Workload) -> Workload:
+    """Halve its sizes, the first before the others, until a simulator can take it."""
+    shape, count = list(workload.shape), workload.elements or math.prod
+    most = _SIMULATED_ELEMENTS // (64 if workload.elements else 1)
+    while count(tuple(shape)) > most:
+        is_batch = not workload.elements and shape[0] >= max(16, max(shape) // 64)
+        at = 0 if is_batch else shape.index(max(shape))
+        shape[at] = (shape[at] + 1) // 2
+    return replace(workload, shape=tuple(shape))
+
+
+def label_of(workload: Workload) -> str:
+    words = dtype_name(workload.dtype), "x".join(map(str, workload.shape)), workload.note
+    return " ".join(filter(None, words))
+
+
+class _ShapesOnly(Samples):
+    @property
+    def device(self) -> torch.device:
+        return torch.device("meta")
+
+    def random(self, *shape: int, scale: float = 1.0) -> torch.Tensor:
+        return torch.empty(shape, dtype=self.dtype, device="meta")
+
+
+def shapes_of(workload: Workload) -> Arguments:
+    """Its arguments, on the meta device."""
+    return workload.arguments(_ShapesOnly(workload.dtype, torch.Generator()), workload.shape)

@@ -1,0 +1,46 @@
+"""Compile a user's CUDA file with nvcc. This needs no GPU."""
+
+import re
+from collections.abc import Sequence
+
+from opkiln.core.cache import cached
+from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.core.host_compiler import HostCompiler
+from opkiln.sim.staging import Program, stage
+from opkiln.sim.toolchain import scratch_folder
+from opkiln.workbench.support.toolchains import find_nvcc
+from opkiln.workbench.user_code.loading.signatures import staged_text
+
+_LIBRARIES = re.compile(r'include\s*[<"](cublasLt|cublas|cufft|curand|cusparse)(?!_kernel)')
+
+
+def build_library(program: Program, entries: str, arch: int) -> bytes:
+    """`entries` is C++ that follows the file's own."""
+    libraries = [f"-l{name}" for name in _LIBRARIES.findall(staged_text(program))]
+    flags = ["-shared", "-Xcompiler=-fPIC", "-O2", "-lineinfo", *libraries]
+    return _compile(program, entries, arch, flags).partition(b"\0")[2]
+
+
+def assembler_report(program: Program, arch: int) -> str:
+    """The account of each kernel's registers and spills."""
+    return _compile(program, "", arch, ["-cubin", "-Xptxas=-v"]).partition(b"\0")[0].decode()
+
+
+def _compile(program: Program, entries: str, arch: int, flags: Sequence[str]) -> bytes:
+    """The log, a zero byte, and the output."""
+    if not (found := find_nvcc()):
+        raise OpkilnError(f"building {program.path} for a GPU needs nvcc, from the CUDA toolkit")
+    nvcc = HostCompiler((found, f"-arch=sm_{arch}{'a' * (arch == 90)}", "-std=c++17", *flags))
+
+    def build() -> bytes:
+        with scratch_folder() as folder:
+            # No user's text goes on the command line, which nvcc hands to a shell.
+            main, output = stage(program, folder), folder / "out"
+            main.write_text(main.read_text("utf-8") + entries, "utf-8")
+            try:
+                log = nvcc.run([str(main), "-o", str(output)])
+            except CompileError as error:
+                raise CompileError(str(error).partition("\n")[2].strip()) from None
+            return log.replace("\0", "").encode() + b"\0" + output.read_bytes()
+
+    return cached("load", [staged_text(program), entries, nvcc.identity], build)

@@ -1,0 +1,82 @@
+"""What an operator should give, forward and backward, from its contract's float64 reference."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opkiln.core.contract import Operator, Terms
+from opkiln.core.dtypes import COMPLEX, FLOATS
+from opkiln.core.samples import Samples
+from opkiln.core.signature import Arguments, as_tuple
+from opkiln.dispatch.direct import infos
+from opkiln.dispatch.planning import describe
+from opkiln.workbench.verify.accuracy import Expected, as_bits, in_float64, is_inexact
+
+
+def map_tensors(op: Operator, arguments: Arguments, f: Callable[[Tensor], Tensor]) -> Arguments:
+    tensors, scalars, options = op.signature.split(arguments)
+    return op.signature.join(tuple(t if t is None else f(t) for t in tensors), scalars, options)
+
+
+def tensors_of(op: Operator, arguments: Arguments) -> list[Tensor]:
+    return [tensor for tensor in op.signature.split(arguments)[0] if tensor is not None]
+
+
+def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) -> list[Expected]:
+    assert op.reference is not None
+    tensors, scalars, options = op.signature.split(arguments)
+    dtypes = [info.dtype for info in describe(op, infos(tensors), scalars, options)]
+    wide = map_tensors(op, arguments, as_bits if op.terms is None else in_float64)
+    expected = []
+    for value, dtype in zip(as_tuple(op.reference(*wide)), dtypes, strict=True):
+        if op.terms is None or not is_inexact(dtype):
+            expected.append(Expected(value, dtype, None))
+        elif exact:
+            expected.append(Expected(value.to(dtype), dtype, None))
+        else:
+            expected.append(Expected(in_float64(value), dtype, op.terms(*wide)))
+    return expected
+
+
+def is_differentiable(op: Operator, arguments: Arguments) -> bool:
+    """A boolean mask beside the other tensors is no obstacle."""
+    tensors = enumerate(op.signature.split(arguments)[0])
+    named = ((op.signature.tensor_name(at), x) for at, x in tensors if x is not None)
+    dtypes = {x.dtype for name, x in named if name not in op.own_dtypes}
+    return op.gradient is not None and dtypes <= {*FLOATS, *COMPLEX}
+
+
+def with_gradients(op: Operator, arguments: Arguments) -> list[Tensor]:
+    return [x for x in tensors_of(op, arguments) if is_inexact(x.dtype)]
+
+
+def incoming_gradients(expected: Sequence[Expected]) -> list[Tensor]:
+    """A random gradient for each output that has one."""
+    return [
+        Samples.seeded(each.dtype, each.value.device, seed).random(*each.value.shape)
+        for seed, each in enumerate(expected, start=1)
+        if is_inexact(each.dtype)
+    ]
+
+
+def backward_of(
+    op: Operator, function: Callable[..., Any], arguments: Arguments, grads: Sequence[Tensor]
+) -> Callable[[], Sequence[Tensor]]:
+    """Run `function` forward once. What is returned gives its inputs' gradients, on every call."""
+    leaves = map_tensors(op, arguments, lambda x: x.detach().requires_grad_(is_inexact(x.dtype)))
+    with torch.enable_grad():
+        outputs = [y for y in as_tuple(function(*leaves)) if is_inexact(y.dtype)]
+    inputs = with_gradients(op, leaves)
+    return lambda: torch.autograd.grad(outputs, inputs, grads, retain_graph=True)
+
+
+def expected_gradients(op: Operator, arguments: Arguments, grads: list[Tensor]) -> list[Expected]:
+    assert op.reference is not None and op.gradient is not None
+    wide, wide_grads = map_tensors(op, arguments, in_float64), list(map(in_float64, grads))
+    values = backward_of(op, op.reference, wide, wide_grads)()
+    rule = op.gradient.terms
+    terms = rule(*wide_grads, *wide) if rule else [Terms()] * len(values)
+    inputs = with_gradients(op, arguments)
+    return [Expected(v, x.dtype, t) for v, x, t in zip(values, inputs, terms, strict=True)]
