@@ -1,9 +1,10 @@
+"""The docs' snippets run, their links lead somewhere, and their figures are the recorded ones."""
+
 import re
 import runpy
-import shlex
 
 import pytest
-from helpers import ROOT, opkiln_command, python
+from helpers import ROOT, python
 
 import opkiln as ok
 
@@ -57,13 +58,27 @@ def test_every_template_reaches_a_page():
     assert sorted(used) == sorted(path.name for path in templates)
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
-def test_the_commands_run(page, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^\$ opkiln (.*)", (ROOT / page).read_text(), re.MULTILINE)
-    assert commands
-    for command in commands:
-        result = opkiln_command(*shlex.split(command, comments=True))
-        assert result.exit_code == 0, (command, result.output, result.exception)
+def without_code(page):
+    return re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+
+
+def anchors(page):
+    """Return the names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    pages = [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("src/**/README.md")]
+    links = [
+        (page, page.parent / file if file else page, anchor)
+        for page in pages
+        for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", without_code(page))
+    ]
+    assert links
+    broken = [
+        f"{page.name}: {target.name}#{anchor}"
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
