@@ -1,0 +1,31 @@
+"""What can be checked without a GPU of the scripts that compare the simulator with one."""
+
+import dataclasses
+import importlib
+
+import pytest
+from helpers import ROOT
+
+from opkiln.backends.cuda.simulated import SimulatedCuda
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return importlib.import_module
+
+
+def test_an_h100_launches_the_kernels_that_the_simulator_does(script):
+    """Otherwise their counters could not be compared, and the time on the GPU would be wasted."""
+    simulated = SimulatedCuda.target
+    rungs = list(script("observe_gpu").rungs("cpu"))
+    assert {rung.op.name for rung in rungs} == {"transpose", "softmax"}
+    for rung in rungs:
+        assert rung.launches(dataclasses.replace(simulated, arch=90)) == rung.launches(simulated)
+
+
+def test_a_run_that_was_cut_short_is_refused_with_what_it_lacks(script):
+    observe = script("observe_gpu")
+    findings = {name: {} for name in observe.sanitizer_cases() if name != observe.HANGS}
+    with pytest.raises(SystemExit, match=f"lacks {observe.HANGS}, programs$"):
+        script("simulator_agreement").compare({"ladders": {}, "example": {}, "findings": findings})
