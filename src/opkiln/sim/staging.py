@@ -52,7 +52,7 @@ def definitions(texts: Sequence[str]) -> dict[str, str]:
 
 
 def read_source(path: Path) -> str:
-    return read_text(path, "source", MOST_BYTES)
+    return read_text(path, "source", MOST_BYTES, is_code=True)
 
 
 def stage(
