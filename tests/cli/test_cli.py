@@ -33,6 +33,12 @@ def test_python_dash_m_from_another_folder(tmp_path):
     assert done.returncode == 0 and "cluster" in done.stdout
 
 
+@pytest.mark.parametrize("command", ["", "run", "bench", "cache info"])
+def test_help_shows_no_value_for_a_flag(opkiln, command):
+    status, out, _ = opkiln(f"{command} --help")
+    assert status == 0 and "--help" in out and "bool" not in out.lower()
+
+
 def test_list(opkiln):
     records = document(opkiln("list fnv1a --json"))["kernels"]
     naive = {"op": "fnv1a", "backend": "cuda", "variant": "naive", "layout": "strided"}

@@ -1,6 +1,7 @@
 """The `opkiln` command: argument parsing and printing only."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -22,22 +23,28 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Typer's boxed help shows each flag as if it took a <bool>.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("list")(list_kernels)
-app.command()(doctor)
-app.command()(check)
-app.command()(bench)
-app.command()(tune)
-app.command()(warm)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_kernels,
+    "doctor": doctor,
+    "check": check,
+    "bench": bench,
+    "tune": tune,
+    "warm": warm,
+    "judge": judge,
+    "problems": problems,
+    "explain": explain,
+    "run": run,
+    "new": new,
+    "export": export,
+    "cncc": install_cncc,
+}
+for name, command in _COMMANDS.items():
+    # Without `short_help`, the list of commands would cut each summary off at the line's end.
+    app.command(name, short_help=command.__doc__)(command)
 app.add_typer(cache, name="cache")
-app.command()(judge)
-app.command()(problems)
-app.command()(explain)
-app.command()(run)
-app.command()(new)
-app.command()(export)
-app.command("cncc")(install_cncc)
 
 
 def main() -> None:

@@ -12,12 +12,22 @@ from opkiln.workbench.scaffolds import new as scaffolding
 
 
 def new(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="Of the operator, and its folder.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The name of the operator and of its folder.")
+    ],
     like: Annotated[
         str | None,
-        typer.Option(metavar="OP", help="relu or trace; in PHI's style, trace or reshape."),
+        typer.Option(
+            metavar="OP",
+            help="The operator to start from: relu or trace; for PHI, trace or reshape.",
+        ),
     ] = None,
-    style: Annotated[str, typer.Option(metavar="opkiln|phi", help="Whose layout.")] = "opkiln",
+    style: Annotated[
+        str,
+        typer.Option(
+            metavar="opkiln|phi", help="Write an opkiln package, or kernels for Paddle's PHI."
+        ),
+    ] = "opkiln",
 ) -> None:
     """Start an operator of your own, in a new folder."""
     files = scaffolding.files_of(name, like and like.lower(), style.lower())
@@ -30,7 +40,9 @@ def new(
 
 
 def export(
-    file: Annotated[Path, typer.Argument(metavar="FILE.cu", help="Kernels and host functions.")],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE.cu", help="A file of kernels and host functions.")
+    ],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     defines: Defines = None,
     include_dirs: IncludeDirs = None,

@@ -37,13 +37,16 @@ def bench(
     shapes: Shapes = None,
     dtypes: Dtypes = None,
     backward: Annotated[bool, typer.Option("--backward", help="Time the gradients.")] = False,
-    compiled: Annotated[bool, typer.Option("--compile", help="Add torch.compile.")] = False,
+    compiled: Annotated[bool, typer.Option("--compile", help="Time torch.compile too.")] = False,
     whole_models: Annotated[
         bool, typer.Option("--models", help="Time whole models, eager against accelerated.")
     ] = False,
     html: Html = None,
     compare: Annotated[
-        Path | None, typer.Option(metavar="OLD.json", help="Mark changes since that --json.")
+        Path | None,
+        typer.Option(
+            metavar="OLD.json", help="Mark changes since the run that --json saved there."
+        ),
     ] = None,
     timeout: Timeout = 60,
     as_json: Json = False,

@@ -21,7 +21,7 @@ from opkiln.workbench import warm as warming
 from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import workloads
 
-cache = typer.Typer(help="The cache of compiled kernels.", no_args_is_help=True)
+cache = typer.Typer(help="Show or clear the cache of compiled kernels.", no_args_is_help=True)
 
 
 def warm(

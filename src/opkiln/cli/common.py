@@ -23,30 +23,31 @@ T = TypeVar("T")
 
 Ops = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[OP]...", help="Operators; all of them by default.", show_default=False
-    ),
+    typer.Argument(metavar="OP", help="Operators; all of them by default.", show_default=False),
 ]
 Backends = Annotated[
     list[str] | None,
     typer.Option(
-        "--backend", help="cuda, triton, bang or cpu; repeatable. By default, the best device's."
+        "--backend",
+        metavar="NAME",
+        help="cuda, triton, bang or cpu; repeatable. By default, that of the best device present.",
     ),
 ]
 Dtypes = Annotated[
-    list[str] | None, typer.Option("--dtype", help="Such as float32 or bf16; repeatable.")
+    list[str] | None,
+    typer.Option("--dtype", metavar="NAME", help="A dtype, such as float32 or bf16; repeatable."),
 ]
 Sim = Annotated[bool, typer.Option("--sim", help="Use the simulator even if there is a GPU.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of text.")]
 Defines = Annotated[
     list[str] | None,
-    typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro, over the file's own."),
+    typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro, overriding the file."),
 ]
 IncludeDirs = Annotated[
     list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for headers here too.")
 ]
 Arch = Annotated[
-    str | None, typer.Option(metavar="mtp_592|mtp_372", help="The MLU, for a .mlu file.")
+    str | None, typer.Option(metavar="mtp_592|mtp_372", help="Build a .mlu file for this MLU.")
 ]
 Guests = Annotated[
     list[str] | None,
@@ -67,13 +68,14 @@ def _page_destination(value: Path | None) -> Path | None:
 Html = Annotated[
     Path | None,
     typer.Option(
-        metavar="FILE", help="Write a page that stands alone, too.", callback=_page_destination
+        metavar="FILE", help="Also write a stand-alone HTML page.", callback=_page_destination
     ),
 ]
 Shapes = Annotated[
     list[str] | None,
     typer.Option(
         "--shape",
+        metavar="SHAPE",
         help="The input's shape, such as 4096x4096, or a sweep, such as 2^10..2^26; repeatable.",
     ),
 ]

@@ -41,12 +41,21 @@ def explain(
     ],
     rest: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FILE]", help="A problem's solution, or a program's arguments."),
+        typer.Argument(metavar="FILE", help="A problem's solution, or a program's arguments."),
     ] = None,
-    variant: Annotated[str | None, typer.Option(metavar="NAME", help="Of the operator.")] = None,
-    backend: Annotated[str, typer.Option(metavar="cuda|bang", help="Of the operator.")] = "cuda",
-    shape: Annotated[str | None, typer.Option(help="The operator's input.")] = None,
-    dtype: Annotated[str | None, typer.Option(help="Such as float32 or bf16.")] = None,
+    variant: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Explain this variant of the operator.")
+    ] = None,
+    backend: Annotated[
+        str, typer.Option(metavar="cuda|bang", help="Explain the operator on this backend.")
+    ] = "cuda",
+    shape: Annotated[
+        str | None,
+        typer.Option("--shape", metavar="SHAPE", help="The shape of the operator's input."),
+    ] = None,
+    dtype: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A dtype, such as float32 or bf16.")
+    ] = None,
     guests: Guests = None,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,

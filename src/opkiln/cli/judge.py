@@ -47,19 +47,25 @@ def judge(
         typer.Argument(metavar="PROBLEM|DIR", help="A problem, or a folder of solutions."),
     ] = None,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A .cu, .py or .mlu file with a solve.")
+        Path | None, typer.Argument(metavar="FILE", help="A .cu, .py or .mlu file with a solve.")
     ] = None,
     batch: Annotated[
         Path | None,
         typer.Option(metavar="FILE.csv", help="Judge its rows; the columns are problem and file."),
     ] = None,
     results: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Of a batch; by default beside the CSV.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Append a batch's results here; by default beside the CSV."
+        ),
     ] = None,
     jobs: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, max=1024, help="Of a batch; by default one a GPU, or else a core."
+            metavar="N",
+            min=1,
+            max=1024,
+            help="Judge N solutions at once; by default one for each GPU, or else each core.",
         ),
     ] = None,
     ray: Annotated[
@@ -187,10 +193,14 @@ def _row(problem: Problem, path: Path, settings: dict[str, Any]) -> dict[str, An
 
 
 def problems(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Show only this problem.")
+    ] = None,
     starters: Annotated[
         list[str] | None,
-        typer.Option("--starter", metavar="cuda|triton|pytorch|bang", help="A file to start from."),
+        typer.Option(
+            "--starter", metavar="cuda|triton|pytorch|bang", help="Print a file to start from."
+        ),
     ] = None,
     init: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write every problem's starter there.")

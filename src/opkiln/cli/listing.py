@@ -12,7 +12,9 @@ from opkiln.core.registry import kernels
 
 
 def list_kernels(
-    op: Annotated[str | None, typer.Argument(help="One operator; all of them by default.")] = None,
+    op: Annotated[
+        str | None, typer.Argument(metavar="OP", help="One operator; all of them by default.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """List the kernels, each operator's best variant first."""

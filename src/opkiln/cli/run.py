@@ -36,7 +36,8 @@ def run(
         Path, typer.Argument(metavar="FILE.cu|FILE.mlu", help="A program with a main().")
     ],
     arguments: Annotated[
-        list[str] | None, typer.Argument(metavar="ARGUMENT", help="For the program, after `--`.")
+        list[str] | None,
+        typer.Argument(metavar="ARGUMENT", help="The program's arguments, after `--`."),
     ] = None,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
@@ -53,7 +54,7 @@ def run(
         bool, typer.Option("--counters", help="Simulate, and count memory traffic by line.")
     ] = False,
     seed: Annotated[
-        int, typer.Option(metavar="N", help="Picks the order of blocks or tasks when checking.")
+        int, typer.Option(metavar="N", help="Seed the order of blocks or tasks when checking.")
     ] = 0,
     timeout: Timeout = 60,
     as_json: Json = False,
@@ -152,7 +153,9 @@ def _figures(outcome: Outcome) -> list[str]:
 
 
 def install_cncc(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It gets bin/cncc and lib64/.")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The folder that gets bin/cncc and lib64/.")
+    ],
 ) -> None:
     """Install a stand-in for cncc, so that build scripts make simulated programs."""
     script = stand_in.install(folder)

@@ -36,14 +36,16 @@ def tune(
     ops: Ops = None,
     backends: Backends = None,
     variant: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Tune this one, not the default.")
+        str | None, typer.Option(metavar="NAME", help="Tune this variant, not the default.")
     ] = None,
     shapes: Shapes = None,
     dtypes: Dtypes = None,
     backward: Annotated[bool, typer.Option("--backward", help="Tune the gradients.")] = False,
     budget: Annotated[
         float,
-        typer.Option(metavar="SECONDS", help="For each workload.", callback=positive_seconds),
+        typer.Option(
+            metavar="SECONDS", help="Search this long on each workload.", callback=positive_seconds
+        ),
     ] = 20,
     timeout: Timeout = 60,
     as_json: Json = False,
