@@ -5,38 +5,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import opkiln
+from opkiln.ops.glu import geglu, swiglu
+from opkiln.ops.matmul import linear
+from opkiln.ops.max_pool2d import max_pool2d
+from opkiln.ops.softmax import softmax
 
 __all__ = ["GEGLU", "Linear", "MaxPool2d", "Softmax", "SwiGLU"]
 
 
 class Linear(torch.nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        return opkiln.linear(input, self.weight, self.bias)
+        return linear(input, self.weight, self.bias)
 
 
 class MaxPool2d(torch.nn.MaxPool2d):
     def forward(self, input: Tensor) -> Any:
         window = self.kernel_size, self.stride, self.padding, self.dilation
-        return opkiln.max_pool2d(input, *window, self.ceil_mode, self.return_indices)
+        return max_pool2d(input, *window, self.ceil_mode, self.return_indices)
 
 
 class Softmax(torch.nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
         if self.dim is None:  # PyTorch's old rule
-            return opkiln.softmax(input, 0 if input.dim() in (0, 1, 3) else 1)
-        return opkiln.softmax(input, self.dim)
+            return softmax(input, 0 if input.dim() in (0, 1, 3) else 1)
+        return softmax(input, self.dim)
 
 
 class SwiGLU(torch.nn.Module):
     """`silu(first half) * second half` of the last dimension; with `up`, `silu(input) * up`."""
 
     def forward(self, input: Tensor, up: Tensor | None = None) -> Tensor:
-        return opkiln.swiglu(input, up)
+        return swiglu(input, up)
 
 
 class GEGLU(torch.nn.Module):
     """`first half * gelu(second half)` of the last dimension; with `gate`, `input * gelu(gate)`."""
 
     def forward(self, input: Tensor, gate: Tensor | None = None) -> Tensor:
-        return opkiln.geglu(input, gate)
+        return geglu(input, gate)

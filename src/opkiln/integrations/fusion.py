@@ -13,6 +13,8 @@ from opkiln.integrations.norms import Norm, norm_in
 from opkiln.integrations.takeover import Ledger, attempt
 from opkiln.integrations.tracing import traced
 from opkiln.integrations.translations import Translated
+from opkiln.ops.glu import swiglu
+from opkiln.ops.rms_norm import rms_norm
 
 _PRODUCTS = (operator.mul, torch.mul, "mul")
 
@@ -65,12 +67,12 @@ def fused(module: nn.Module, forward: Any) -> Fused | None:
 
 def _rms_norm(norm: Norm, forward: Any, module: nn.Module, ledger: Ledger, x: Tensor) -> Tensor:
     eps = getattr(module, norm.eps) if isinstance(norm.eps, str) else norm.eps
-    result = attempt(Translated("rms_norm", (x, getattr(module, norm.weight), eps)), ledger)
+    result = attempt(Translated(rms_norm, (x, getattr(module, norm.weight), eps)), ledger)
     return forward(module, x) if result is None else result  # type: ignore[no-any-return]
 
 
 def _swiglu(ledger: Ledger, gate: Tensor, up: Tensor) -> Tensor:
-    result = attempt(Translated("swiglu", (gate, up)), ledger)
+    result = attempt(Translated(swiglu, (gate, up)), ledger)
     return F.silu(gate) * up if result is None else result
 
 

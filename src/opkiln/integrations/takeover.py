@@ -9,7 +9,6 @@ from torch._C._autograd import _top_saved_tensors_default_hooks
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
-import opkiln
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.integrations import wins
 from opkiln.integrations.translations import TRANSLATIONS, Translated
@@ -46,7 +45,7 @@ def attempt(call: Translated, ledger: Ledger) -> Any:
         reason = "a function transform is active"
     try:
         if not (reason := reason or wins.why_not(call.op, *call.arguments)):
-            result = getattr(opkiln, call.op)(*call.arguments, **call.keywords)
+            result = call.function(*call.arguments, **call.keywords)
     except CompileError:
         raise
     except (OpkilnError, AttributeError, IndexError, TypeError) as error:
