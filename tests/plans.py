@@ -4,7 +4,6 @@ import re
 
 import torch
 
-from opkiln.core.errors import NoKernelError
 from opkiln.core.plan import Launch
 from opkiln.core.registry import Target
 from opkiln.workbench.support import plans as planning
@@ -18,12 +17,9 @@ def on_meta(x):
 
 
 def plans_of(op, arguments, arch, variant=None, backward=True, backend="cuda"):
-    """The plans of a call and of its gradient on 132 processors; none if it does not apply."""
-    try:
-        arguments = tuple(map(on_meta, arguments))
-        return planning.plans_of(op, arguments, Target(backend, arch, 132), variant, backward)
-    except NoKernelError:
-        return []
+    """Plan a call and its gradient for 132 SMs. Raises NoKernelError if the variant refuses."""
+    arguments = tuple(map(on_meta, arguments))
+    return planning.plans_of(op, arguments, Target(backend, arch, 132), variant, backward)
 
 
 def launches(plans):

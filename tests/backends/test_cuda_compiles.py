@@ -8,10 +8,17 @@ from plans import launches, plans_of, resources
 from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
 from opkiln.core import registry
 from opkiln.core.dtypes import dtype_name
+from opkiln.core.errors import NoKernelError
 from opkiln.core.samples import Samples
-from opkiln.workbench.support.workloads import shapes_of
+from opkiln.workbench.support.workloads import shapes_of, workloads
 
 ARCHITECTURES = (75, 80, 89, 90, 100, 120)
+BENCHMARKED = [op for op in OPERATORS if workloads(op, "cuda")]
+
+
+def test_every_operator_has_a_gpu_workload():
+    """The tests of spills and scratch look only at workloads."""
+    assert {op.base for op in BENCHMARKED} == {op.base for op in OPERATORS}
 
 
 def matrix():
@@ -37,7 +44,11 @@ def test_variant_compiles(op, variant, dtype, arch, pytestconfig):
     every = pytestconfig.getoption("--full") and arch == 90
     sources = {}
     for case in op.cases(Samples.seeded(dtype)):
-        for launch in launches(plans_of(op, case.arguments, arch, variant)):
+        try:
+            plans = plans_of(op, case.arguments, arch, variant)
+        except NoKernelError:  # A variant may refuse some cases, but not all of them.
+            continue
+        for launch in launches(plans):
             entry = launch.source.entry
             kernel = (entry.partition("<")[0], len(launch.arguments), "Grad" in entry)
             sources.setdefault(entry if every else kernel, launch.source)
@@ -48,26 +59,30 @@ def test_variant_compiles(op, variant, dtype, arch, pytestconfig):
 
 @pytest.mark.parametrize(
     "op",
-    [pytest.param(op, marks=[pytest.mark.full] * (op.base != "matmul")) for op in OPERATORS],
+    [pytest.param(op, marks=[pytest.mark.full] * (op.base != "matmul")) for op in BENCHMARKED],
     ids=lambda op: op.name,
 )
 def test_benchmarked_kernels_do_not_spill(op):
-    for workload in (w for w in op.workloads if w.device == "cuda"):
+    for workload in workloads(op, "cuda"):
         arguments = shapes_of(workload)
-        for launch in launches(plans_of(op, arguments, 90)):
+        found = launches(plans_of(op, arguments, 90))
+        assert found
+        for launch in found:
             registers, stack = resources(compile_kernel(launch.source, 90))
             assert stack == 0, launch.source.entry
             assert registers * launch.block[0] * launch.block[1] <= 65536
 
 
-@pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
+@pytest.mark.parametrize("op", BENCHMARKED, ids=lambda op: op.name)
 def test_scratch_is_small(op):
-    for workload in (w for w in op.workloads if w.device == "cuda"):
+    for workload in workloads(op, "cuda"):
         arguments = shapes_of(workload)
         nbytes = sum(x.nbytes for x in arguments if isinstance(x, torch.Tensor))
         allowed = 2 * nbytes if op.base in ("matmul", "linear") else nbytes // 100
         if op.base == "attention" and workload.note in ("", "causal"):
             allowed += 4 * arguments[0].numel()  # dq in float32
         for arch in (80, 90):
-            for plan in plans_of(op, arguments, arch, backward=allowed < nbytes):
+            plans = plans_of(op, arguments, arch, backward=allowed < nbytes)
+            assert launches(plans)
+            for plan in plans:
                 assert sum(plan.scratch) <= allowed + 4 * 2**20

@@ -10,8 +10,8 @@ from opkiln.backends.triton.compiler import compile_kernel, for_the_driver
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.packing import packer
 from opkiln.core.samples import Samples
-from opkiln.workbench import check, warm
-from opkiln.workbench.support.workloads import workloads
+from opkiln.workbench import check
+from opkiln.workbench.support.workloads import shapes_of, workloads
 
 pytest.importorskip("triton", reason="needs Triton")
 CPU = torch.device("cpu")
@@ -69,11 +69,11 @@ def test_a_product_of_odd_sizes_is_packed_first(device, dtype):
     assert len(launches(plans_of(BY_NAME["matmul"], (a, b), 90, None, False, "triton"))) == 3
 
 
-def compile_all(op, workloads, arch, most_shared):
+def compile_all(op, chosen, arch, most_shared):
     found = [
         step
-        for workload in workloads
-        for step in launches(plans_of(op, warm.shapes_of(workload), arch, backend="triton"))
+        for workload in chosen
+        for step in launches(plans_of(op, shapes_of(workload), arch, backend="triton"))
     ]
     for step in found:
         binary = compile_kernel(step.source, arch)
@@ -107,8 +107,8 @@ def test_every_workload_compiles(op, arch, most_shared):
 def test_masked_attention_fits_shared_memory(size, dtype, arch, most_shared):
     q, mask = random(2, 512, size, dtype=dtype), random(512, 512, dtype=dtype)
     arguments = (q, q, q, mask, False, None, False)
-    for step in launches(plans_of(BY_NAME["attention"], arguments, arch, backend="triton")):
-        assert compile_kernel(step.source, arch).shared_bytes <= most_shared
+    steps = launches(plans_of(BY_NAME["attention"], arguments, arch, backend="triton"))
+    assert max(compile_kernel(step.source, arch).shared_bytes for step in steps) <= most_shared
 
 
 def test_a_constant_in_a_nested_tuple_survives_a_loop():
