@@ -37,5 +37,7 @@ def test_every_variant_meets_the_rule(op, dtype, backend, fewer_cases):
         assert not verdict.failures, verdict.subject.variant
         if verdict.subject.variant is None:
             assert verdict.passed and not verdict.skipped
+            # Only on a GPU does PyTorch refuse some of the cases, and only attention's.
+            assert not verdict.not_compared or (op.base, backend) == ("attention", "cuda")
         else:
             assert verdict.passed or re.search("needs (sm_|one of)", verdict.skip_reason)

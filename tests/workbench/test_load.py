@@ -131,6 +131,18 @@ def test_a_python_function_is_checked_backward_too(tmp_path):
         assert words in str(opkiln_command(*command).exception)
 
 
+def test_a_triton_kernel_that_reads_past_its_input_fails_check(tmp_path):
+    (tmp_path / "f.py").write_text(
+        "import triton\nimport triton.language as tl\n"
+        "@triton.jit\ndef kernel(x, y, n):\n"
+        "    at = tl.program_id(0) * 4096 + tl.arange(0, 4096)\n"
+        "    tl.store(y + at, tl.maximum(tl.load(x + at), 0), at < n)\n"
+        "def relu(x, out, n):\n    kernel[(triton.cdiv(n, 4096),)](x, out, n)\n"
+    )
+    result = opkiln_command("check", "relu", "--with", tmp_path / "f.py", "--sim")
+    assert result.exit_code == 1 and "out-of-bounds: a load from" in result.stdout
+
+
 @pytest.mark.full
 def test_a_build_does_not_count_against_the_time_limit(tmp_path):
     (tmp_path / "f.py").write_text(

@@ -53,9 +53,12 @@ def check(
                 timeout, checking.check_guest, one_operator(ops), what, wanted, sim
             )
     if backends or not guests:
-        records += _check_ours(ops or [], backends or ["cuda"] * sim, wanted, sim)
+        records += _check_ours(ops or [], backends or (["cuda"] if sim else []), wanted, sim)
     failed = any(record["failures"] for record in records)
-    print_json(ok=not failed, results=records) if as_json else _print(records)
+    if as_json:
+        print_json(ok=not failed, results=records)
+    else:
+        _print(records)
     raise typer.Exit(int(failed))
 
 
@@ -93,6 +96,12 @@ def _print(records: list[dict[str, Any]]) -> None:
         failed = sum(len(r["failures"]) for r in group)
         result = Text("FAILED", "bold red") if failed else Text("ok", "green")
         notes += [f"skipped, for example: {r['skip_reason']}" for r in group if r["skipped"]][:1]
+        if uncompared := [each for r in group for each in r["not_compared"]]:
+            notes.append(
+                f"{' '.join(kernel)}: the RMS error of {len(uncompared)} result(s) was not "
+                f"compared with PyTorch's, since PyTorch raised; "
+                f"for example: {uncompared[0]['message']}"
+            )
         report.add_row(*kernel, *map(str, (len(group), passed, skipped, failed)), result)
     failures = [
         f"{' '.join(_kernel(r))} {r['dtype']}, {f['case']}, {f['direction']}: {f['message']}"

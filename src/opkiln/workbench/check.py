@@ -79,6 +79,8 @@ class Verdict:
     skipped: int  # cases that the variant does not cover
     failures: tuple[Failure, ...]
     skip_reason: str = ""
+    # PyTorch raised on these cases, so they met the accuracy rule but not the RMS comparison.
+    not_compared: tuple[Failure, ...] = ()
 
     def record(self) -> dict[str, Any]:
         subject = self.subject
@@ -94,6 +96,7 @@ class Verdict:
             "skipped": self.skipped,
             "skip_reason": self.skip_reason,
             "failures": list(map(asdict, self.failures)),
+            "not_compared": list(map(asdict, self.not_compared)),
         }
 
 
@@ -125,13 +128,14 @@ def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterat
 def _check_subject(subject: Subject, guards: Guards) -> Verdict:
     assert subject.op.cases is not None
     passed, skipped, reason, failures = 0, 0, "", []
+    not_compared: list[Failure] = []
     for case in subject.op.cases(Samples.seeded(subject.dtype)):
         if subject.guest and subject.guest.small_integers and not is_inexact(subject.dtype):
             case = case._replace(arguments=oracle.map_tensors(subject.op, case.arguments, _small))
         try:
             # The guards belong to this thread, so the backward pass must stay on it.
             with torch.autograd.set_multithreading_enabled(False), checking():
-                failure = _check_case(subject, case, guards)
+                failure = _check_case(subject, case, guards, not_compared)
         except NoKernelError as error:
             skipped, reason = skipped + 1, str(error)
             continue
@@ -143,14 +147,17 @@ def _check_subject(subject: Subject, guards: Guards) -> Verdict:
         if failure:
             failures.append(failure)
         passed += failure is None
-    return Verdict(subject, passed, skipped, tuple(failures), reason)
+    return Verdict(subject, passed, skipped, tuple(failures), reason, tuple(not_compared))
 
 
 def _small(x: Tensor) -> Tensor:
     return x if x.dtype == torch.bool or x.itemsize == 1 else x % 100
 
 
-def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
+def _check_case(
+    subject: Subject, case: Case, guards: Guards, not_compared: list[Failure]
+) -> Failure | None:
+    """Return the case's first failure, and add to `not_compared` wherever PyTorch raises."""
     op = subject.op
     assert op.reference is not None
     reference = op.reference
@@ -161,7 +168,10 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
         )
 
     def judge(
-        compute: Callable[[Any], Sequence[Tensor]], expected: list[Expected], repeats: bool = True
+        direction: str,
+        compute: Callable[[Any], Sequence[Tensor]],
+        expected: list[Expected],
+        repeats: bool = True,
     ) -> str | None:
         """`compute` takes the function to use: ours, or PyTorch's."""
         try:
@@ -176,13 +186,14 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
             return None
         try:
             theirs = compute(reference)
-        except RuntimeError:  # on a GPU, PyTorch's attention refuses some strides and sizes
+        except RuntimeError as error:  # On a GPU, its attention refuses some strides and sizes.
+            not_compared.append(Failure(case.label, direction, str(error).partition("\n")[0]))
             return None
         return next(filter(None, map(worse_than_pytorch, got, theirs, expected)), None)
 
     guards.damage()  # forget what an earlier case left
     outputs = oracle.expected_outputs(op, fresh(), case.exact)
-    if problem := judge(lambda f: as_tuple(f(*fresh())), outputs):
+    if problem := judge("forward", lambda f: as_tuple(f(*fresh())), outputs):
         return Failure(case.label, "forward", problem)
 
     tensors, scalars, options = op.signature.split(fresh(writable=True))
@@ -201,7 +212,7 @@ def _check_case(subject: Subject, case: Case, guards: Guards) -> Failure | None:
         guarded = [guards.copy_of(grad, subject.device) for grad in grads]
         repeats = not (op.gradient and subject.backend in op.gradient.varies_on)
         if problem := judge(
-            lambda f: oracle.backward_of(op, f, fresh(), guarded)(), gradients, repeats
+            "backward", lambda f: oracle.backward_of(op, f, fresh(), guarded)(), gradients, repeats
         ):
             return Failure(case.label, "backward", problem)
     return None

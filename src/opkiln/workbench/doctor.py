@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from opkiln.backends.bang.cncc import find_compilers
+from opkiln.backends.cpu.runtime import _find_pool
 from opkiln.backends.cuda.compiler import nvrtc_version
 from opkiln.core import registry
 from opkiln.core.cache import cache_dir
@@ -46,6 +47,7 @@ def diagnose() -> list[Item]:
     probes: list[tuple[str, Callable[[], str]]] = [
         ("C++ compiler", lambda: find_compiler().run(["--version"]).partition("\n")[0]),
         ("cpu", lambda: _try_a_kernel(torch.device("cpu"))),
+        ("cpu threads", _find_the_thread_pool),
         ("NVRTC", nvrtc_version),
         ("cuda", _try_the_gpu),
         ("cuda simulator", _try_the_simulator),
@@ -75,6 +77,15 @@ def _try_a_kernel(device: torch.device, backend: str | None = None) -> str:
     if problem := first_mismatch([got], oracle.expected_outputs(op, case.arguments)):
         raise OpkilnError(f"{op.base} ran and is wrong: {problem}")
     return f"{device_name(device)}; a kernel was built, run and verified"
+
+
+def _find_the_thread_pool() -> str:
+    if not all(_find_pool()):
+        raise OpkilnError(
+            "this PyTorch has no OpenMP runtime that opkiln can use, so CPU kernels run on one "
+            "thread; install PyTorch's own Linux wheel"
+        )
+    return f"CPU kernels run on PyTorch's {torch.get_num_threads()} OpenMP threads"
 
 
 def _try_the_gpu() -> str:

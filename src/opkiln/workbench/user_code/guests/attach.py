@@ -92,7 +92,8 @@ def _from_python(op: Operator, path: Path, name: str | None, device: torch.devic
     own = getattr(module, name)
 
     def run(*arguments: Any) -> Any:
-        with python.cuda_on_cpu(), python.checked_against(arguments):
+        bounds = python.checked_against(arguments) if simulated else contextlib.nullcontext()
+        with python.cuda_on_cpu(), bounds:
             return own(*arguments)
 
     wraps = device.type == "cpu" and (simulated or "cuda" in text)

@@ -81,15 +81,16 @@ def cuda_on_cpu() -> Iterator[None]:
 
 @contextlib.contextmanager
 def checked_against(arguments: Sequence[Any]) -> Iterator[None]:
-    """Meanwhile, an interpreted access that runs just past one of these tensors raises."""
-    corrections: Any = sys.modules.get("opkiln.backends.triton.child.corrections")
-    if corrections:
-        tensors = ((i, x) for i, x in enumerate(arguments) if isinstance(x, torch.Tensor))
-        corrections.buffers[:] = [
-            (x.data_ptr(), x.nbytes, f"argument {i}", True) for i, x in tensors
-        ]
-    with numpy.errstate(all="ignore"):
-        yield
+    """Make Triton's interpreter raise on an access that runs just past one of these tensors."""
+    from opkiln.backends.triton.child import corrections
+
+    tensors = ((i, x) for i, x in enumerate(arguments) if isinstance(x, torch.Tensor))
+    corrections.buffers[:] = [(x.data_ptr(), x.nbytes, f"argument {i}", True) for i, x in tensors]
+    try:
+        with numpy.errstate(all="ignore"):
+            yield
+    finally:
+        corrections.buffers.clear()
 
 
 def language_of(text: str) -> str:
