@@ -1,7 +1,9 @@
+import ctypes.util
 import json
 import sys
 
 import pytest
+import torch
 from helpers import python
 
 from opkiln.cli import main
@@ -48,6 +50,7 @@ def test_list(opkiln):
 def test_doctor_runs_a_kernel(opkiln):
     items = {item["name"]: item for item in document(opkiln("doctor --json"))["items"]}
     assert items["cpu"]["ok"] and "verified" in items["cpu"]["detail"]
+    assert items["cpu threads"]["ok"]
     assert "Linux is the supported system" in opkiln("doctor")[1]
 
 
@@ -55,6 +58,12 @@ def test_doctor_reports_a_missing_compiler(opkiln, monkeypatch):
     monkeypatch.setenv("CXX", "[bold]nothing")
     status, out, _ = opkiln("doctor")
     assert status == 0 and "CXX='[bold]nothing'" in out
+
+
+def test_doctor_reports_a_pytorch_without_openmp(opkiln, monkeypatch):
+    monkeypatch.setattr(torch._C, "__file__", ctypes.util.find_library("m"))
+    items = {item["name"]: item for item in document(opkiln("doctor --json"))["items"]}
+    assert not items["cpu threads"]["ok"] and "one thread" in items["cpu threads"]["detail"]
 
 
 def test_check(opkiln, device):
@@ -112,7 +121,7 @@ def test_a_peer_that_raises_is_recorded_unless_it_took_the_gpu_along(opkiln, mon
     def faulty(*_):
         raise RuntimeError("an illegal memory access")
 
-    monkeypatch.setattr(benching, "peers", lambda *_: {"Other": faulty})
+    monkeypatch.setattr(benching, "library_peers", lambda *_: {"Other": faulty})
     monkeypatch.setattr(benching, "_gpu_is_lost", lambda: is_lost)
     result = opkiln("bench relu --backend cpu --shape 64 --json")
     if is_lost:

@@ -6,9 +6,10 @@ from html.parser import HTMLParser
 import pytest
 from helpers import ROOT, opkiln_command
 
+import opkiln as ok
 from opkiln.workbench.bench import baseline
 from opkiln.workbench.bench import page as bench_page
-from opkiln.workbench.bench.records import Entry, Row
+from opkiln.workbench.bench.records import Entry, Role, Row
 
 NASTY = "<script>alert('&')</script>"
 
@@ -27,13 +28,15 @@ class Page(HTMLParser):
         self.text += data
 
 
-def timed(name, us, spread=0.01, **rest):
-    return Entry(name, median_us=us, low_us=us * (1 - spread), high_us=us * (1 + spread), **rest)
+def timed(name, role, us, spread=0.01, **rest):
+    low, high = us * (1 - spread), us * (1 + spread)
+    return Entry(name, role, median_us=us, low_us=low, high_us=high, **rest)
 
 
 def row(ours=100, theirs=100, spread=0.01, variant="a"):
-    own = timed("opkiln", ours, spread, variant=variant, default=True, backend="cuda")
-    return Row("add", "cuda", (8,), "float32", "", False, [own, timed("PyTorch", theirs)], 96, 8)
+    own = timed("opkiln", Role.OURS, ours, spread, variant=variant, default=True, backend="cuda")
+    eager = timed("PyTorch", Role.EAGER, theirs)
+    return Row("add", "cuda", (8,), "float32", "", False, [own, eager], 96, 8)
 
 
 def test_the_page_has_every_part(tmp_path):
@@ -53,7 +56,7 @@ def test_the_page_has_every_part(tmp_path):
 def test_names_stay_text(tmp_path):
     own = row()
     own.note, own.bytes_per_second, own.flops_per_second = NASTY, 1e9, 1e9
-    own.entries += [timed(NASTY, 5, variant=""), Entry("wrong one", "", status="wrong")]
+    own.entries += [timed(NASTY, Role.GUEST, 5), Entry("wrong one", Role.GUEST, status="wrong")]
     changes = baseline.changes([own], [own])
     bench_page.write(tmp_path / "x.html", [own], {"cuda": NASTY}, {NASTY: NASTY}, changes)
     assert Page(tmp_path / "x.html").text.count(NASTY) > 6
@@ -84,6 +87,21 @@ def test_a_change_must_stand_out_from_the_noise(new, change):
     assert [each.change for each in baseline.changes([row()], [new])] == [change]
 
 
+@pytest.mark.parametrize("name", ["opkiln", "PyTorch", "opkiln, small pages"])
+def test_a_users_function_is_treated_alike_under_any_name(name):
+    def faulty(x):
+        raise ValueError("mine")
+
+    def right(x):
+        return x.relu()
+
+    faulty.__name__ = right.__name__ = name
+    results = ok.bench("relu", faulty, right, shapes=[64], backends=["cpu"])
+    entries = [(each["role"], each["status"]) for each in results.rows[0]["entries"]]
+    assert entries == [("user", "failed"), ("user", "ok"), ("opkiln", "ok"), ("eager", "ok")]
+    assert "without the huge pages" not in repr(results)
+
+
 def test_compare(tmp_path):
     old = tmp_path / "old.json"
     command = "bench", "relu", "--backend", "cpu", "--shape", "64", "--json"
@@ -108,6 +126,7 @@ def test_compare(tmp_path):
 
 
 def test_the_saved_results_can_be_compared_with():
-    for path in (ROOT / "benchmarks" / "results").glob("[ch]*.json"):
-        rows = baseline.read(path).rows
+    for name in ("cpu", "h100"):
+        rows = baseline.read(ROOT / "benchmarks" / "results" / f"{name}.json").rows
+        assert {entry.role for row in rows for entry in row.entries} >= {Role.OURS, Role.EAGER}
         assert {each.change for each in baseline.changes(rows, rows)} == {"same"}

@@ -23,7 +23,7 @@ def bench(names: list[str], backends: list[str], compiled: bool, as_json: bool) 
         print_json(devices={backend: name}, versions=machine.versions(), models=records)
     else:
         _print(results, name, _FIGURES if backend == "cuda" else _FIGURES[:-1])
-    return int(any(each.entries[1].status != "ok" for each in results))
+    return int(any(each.accelerated.status != "ok" for each in results))
 
 
 def _print(results: list[models.Result], device: str, figures: tuple[str, ...]) -> None:
@@ -37,9 +37,9 @@ def _print(results: list[models.Result], device: str, figures: tuple[str, ...]) 
                 f"{entry.difference:.0e}" if entry.difference else "",
                 f"{(entry.peak_bytes or 0) >> 20:,}",
             ]
-            taken = ", ".join(each.taken) * (entry.name == "opkiln")
+            taken = ", ".join(each.taken) if entry is each.accelerated else ""
             report.add_row(
-                title * (entry.name == "eager"), entry.name, *cells[: len(figures)], taken
+                title if entry is each.eager else "", entry.name, *cells[: len(figures)], taken
             )
     console().print(report)
     print("ms: the median wall time of a step. difference: of the loss or the logits, relative.")

@@ -28,6 +28,10 @@ class Finding:
         return f"{where}{self.severity}: {self.kind}: {self.message}{hint}"
 
 
+class EmptyLaunch(Finding):
+    """A `bad-launch` whose only fault is that it has no blocks or no tasks."""
+
+
 @dataclass(frozen=True, order=True)
 class Traffic:
     """The accesses of one kind and width that one line of a kernel made."""
@@ -153,7 +157,8 @@ def _findings(records: list[dict[str, Any]]) -> tuple[Finding, ...]:
         if kind == "uninitialized" and at in racing - {_NOWHERE}:
             continue  # the write was not missing but late
         message = record["message"].replace("{other}", _spelled(other, at))
-        finding = Finding(kind, record["severity"], at.file, at.number, message, record["hint"])
+        make = EmptyLaunch if record["empty_launch"] else Finding
+        finding = make(kind, record["severity"], at.file, at.number, message, record["hint"])
         findings.setdefault((kind, frozenset((at, other))), finding)
     return tuple(findings.values())
 

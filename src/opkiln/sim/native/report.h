@@ -26,6 +26,7 @@ struct Finding {
   Severity severity;
   uintptr_t site = 0;   // a return address: what the finding is about
   uintptr_t other = 0;  // a second one; its line replaces "{other}" in the message
+  bool is_empty_launch = false;  // a launch was refused because it has no blocks or tasks
 };
 
 struct Report {
@@ -64,9 +65,11 @@ struct Report {
     for (int i = 0; i < depth; ++i)
       if (u64 frame = offset(uintptr_t(callers[i]))) frames += format(", %llu", frame);
     write(format(
-        R"({"kind": "%s", "severity": "%s", "frames": [%s], "other": %llu, "message": %s, "hint": %s})",
+        R"({"kind": "%s", "severity": "%s", "frames": [%s], "other": %llu, "empty_launch": %d, )"
+        R"("message": %s, "hint": %s})",
         finding.kind, finding.severity == kError ? "error" : "warning", frames.c_str(),
-        offset(finding.other), quoted(message).c_str(), quoted(hint).c_str()));
+        offset(finding.other), finding.is_empty_launch, quoted(message).c_str(),
+        quoted(hint).c_str()));
   }
 
   std::string take() {

@@ -7,7 +7,7 @@ from typing import Any
 
 from opkiln.core.errors import OpkilnError
 from opkiln.core.text import read_text
-from opkiln.workbench.bench.records import Entry, Row
+from opkiln.workbench.bench.records import Entry, Role, Row
 from opkiln.workbench.bench.table import entry_name, workload_name
 
 _MOST_BYTES = 256 << 20
@@ -45,13 +45,24 @@ def read(path: Path) -> Saved:
 
 def _row(record: dict[str, Any]) -> Row:
     row = _from(Row, record)
-    row.shape, row.entries = tuple(row.shape), [_from(Entry, each) for each in row.entries]
+    row.shape = tuple(row.shape)
+    row.entries = [_from(Entry, {**each, "role": _role(each)}) for each in record["entries"]]
     for entry in row.entries:
-        entry.backend = entry.backend or (row.backend if entry.name == "opkiln" else None)
+        entry.backend = entry.backend or (row.backend if entry.role is Role.OURS else None)
         if entry.median_us is not None and not min(_times(entry)) > 0:
             raise ValueError("a time is not positive")
         hash((workload_name(row), entry_name(entry), _kernel(entry)))  # raises for a wrong type
     return row
+
+
+def _role(entry: dict[str, Any]) -> Role:
+    """Return an entry's role. A file of release 0.1.0 has none, and tells it by the name."""
+    if "role" in entry:
+        return Role(entry["role"])
+    if entry.get("variant") is None:
+        return Role.EAGER if entry["name"] == "PyTorch" else Role.PEER
+    ours = {"opkiln": Role.OURS, "opkiln, small pages": Role.SMALL_PAGES}
+    return ours.get(entry["name"], Role.GUEST)
 
 
 def _from(kind: Any, record: dict[str, Any]) -> Any:
@@ -66,7 +77,7 @@ def _times(entry: Entry) -> Any:
 
 def _kernel(entry: Entry) -> tuple[Any, ...]:
     """The default counts as one kernel, whichever variant it is."""
-    return entry.name, entry.backend, entry.default or entry.variant
+    return entry.role, entry.name, entry.backend, entry.default or entry.variant
 
 
 def changes(old: list[Row], new: list[Row]) -> list[Change]:
@@ -79,11 +90,11 @@ def changes(old: list[Row], new: list[Row]) -> list[Change]:
         pairs = [(e, before.get((name, _kernel(e)), [None] * 3), _times(e)) for e in row.entries]
         pairs = [(entry, then, now) for entry, then, now in pairs if then[1] and now[1]]
         for entry, then, now in pairs:
-            drift = now[1] / then[1] if entry.name == "PyTorch" else drift
+            drift = now[1] / then[1] if entry.role is Role.EAGER else drift
         found += [
             Change(name, entry_name(entry), then[1], now[1], _change(then, now, drift, least))
             for entry, then, now in pairs
-            if entry.variant is not None
+            if not entry.role.is_peer
         ]
     return found
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench.bench import runner
-from opkiln.workbench.bench.records import Entry, Row
+from opkiln.workbench.bench.records import Entry, Role, Row
 from opkiln.workbench.bench.runner import Rival
 from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import takes
@@ -33,7 +33,14 @@ class Comparison:
     def row(self, at: int, all_variants: bool, compiled: bool) -> Row:
         rivals = [
             Rival(
-                Entry(g.name, "", kernel_lines=g.lines, simulated=g.simulated, backend=g.language),
+                Entry(
+                    g.name,
+                    Role.GUEST,
+                    "",
+                    kernel_lines=g.lines,
+                    simulated=g.simulated,
+                    backend=g.language,
+                ),
                 g.function,
             )
             for g in self.guests
@@ -41,7 +48,7 @@ class Comparison:
         if any(guest.language == "phi" for guest in self.guests):
             from opkiln.workbench.user_code.guests import phi
 
-            rivals += [Rival(Entry("Paddle"), own) for own in phi.paddles_own(self.op)]
+            rivals += [Rival(Entry("Paddle", Role.PEER), own) for own in phi.paddles_own(self.op)]
         workload = self.workloads[at]
         ours = [backend for backend in self.backends if takes(self.op, backend, workload.dtype)]
         row = runner.bench(self.op, workload, ours, self.device, all_variants, compiled, rivals)

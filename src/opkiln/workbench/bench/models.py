@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -91,7 +92,15 @@ class Result:
     step: str
     shape: tuple[int, ...]
     entries: list[Rival]
-    taken: list[str] = field(default_factory=list)
+    taken: list[str] = field(default_factory=list)  # the operators that `accelerate` took over
+
+    @property
+    def eager(self) -> Rival:
+        return self.entries[0]
+
+    @property
+    def accelerated(self) -> Rival:
+        return self.entries[1]
 
 
 def tasks(names: list[str], device: torch.device) -> list[Task]:
@@ -107,29 +116,30 @@ def bench(task: Task, device: torch.device, compiled: bool) -> Result:
     torch.manual_seed(0)
     eager = _built(task, device)
     shared = {id(parameter): parameter for parameter in eager.parameters()}
-    models = {"eager": eager, "opkiln": accelerate(copy.deepcopy(eager, dict(shared)))}
+    accelerated = accelerate(copy.deepcopy(eager, dict(shared)))
+    strict, loose = (1e-5, 1e-3) if task.dtype == _F32 else (2e-2, 5e-2)
+    contenders = [(Rival("eager"), eager, strict), (Rival("opkiln"), accelerated, strict)]
     if compiled:
-        models["torch.compile"] = copy.deepcopy(eager, shared)
-        models["torch.compile"].compile()
-    step = _step(task, eager, device)
-    entries = [Rival(name) for name in models]
-    expected = step(eager).double()
-    for entry, model in zip(entries, models.values(), strict=True):
-        entry.difference = float((step(model).double() - expected).norm() / expected.norm())
-        strict, loose = (1e-5, 1e-3) if task.dtype == _F32 else (2e-2, 5e-2)
+        twin = copy.deepcopy(eager, shared)
+        twin.compile()
         # A compiler may pick other convolutions, which a GPU rounds to TF32.
-        allowed = loose if entry.name == "torch.compile" else strict
+        contenders.append((Rival("torch.compile"), twin, loose))
+    step = _step(task, eager, device)
+    expected = step(eager).double()
+    for entry, model, allowed in contenders:
+        entry.difference = float((step(model).double() - expected).norm() / expected.norm())
         entry.status = "ok" if entry.difference <= allowed else "wrong"
         if device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
             step(model)
             entry.peak_bytes = torch.cuda.max_memory_allocated()
+    entries = [entry for entry, _, _ in contenders]
     passed = [entry for entry in entries if entry.status == "ok"]
-    jobs = [lambda name=entry.name: step(models[name]) for entry in passed]
+    jobs = [partial(step, model) for entry, model, _ in contenders if entry.status == "ok"]
     for entry, measured in zip(passed, timing.end_to_end(jobs, device), strict=True):
         entry.median_ms = measured.median / 1000
         entry.speedup = (passed[0].median_ms or 0) / entry.median_ms
-    taken = sorted({each.op for each in acceleration_report(models["opkiln"]) if each.taken})
+    taken = sorted({each.op for each in acceleration_report(accelerated) if each.taken})
     return Result(task.model, dtype_name(task.dtype), task.step, task.shape, entries, taken)
 
 

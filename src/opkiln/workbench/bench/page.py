@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from opkiln.workbench.bench.baseline import Change
 from opkiln.workbench.bench.charts import Chart, Point, Series
-from opkiln.workbench.bench.records import Entry, Row
+from opkiln.workbench.bench.records import Entry, Role, Row
 from opkiln.workbench.bench.table import entry_name, workload_name
 from opkiln.workbench.support import pages
+from opkiln.workbench.support.workloads import title
 
 _COLOURS = {"cuda": 0, "cpu": 0, "bang": 0, "triton": 1}
 
@@ -52,11 +53,11 @@ def _time(entry: Entry) -> float:
 
 
 def _rivals(row: Row) -> list[Entry]:
-    return [entry for entry in row.entries if entry.default or entry.name != "opkiln"]
+    return [entry for entry in row.entries if entry.default or entry.role is not Role.OURS]
 
 
 def _ladder(row: Row) -> list[Entry]:
-    rungs = [e for e in row.entries if e.name == "opkiln" and e.status != "skipped"]
+    rungs = [e for e in row.entries if e.role is Role.OURS and e.status != "skipped"]
     return sorted(rungs, key=_time, reverse=True) if any(not e.default for e in rungs) else []
 
 
@@ -64,7 +65,9 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
     best = min(filter(None, map(_time, entries)), default=0.0)
     bars = []
     for entry in entries:
-        kind = f"c{_COLOURS[entry.backend]}" if entry.backend and entry.name == "opkiln" else "c2"
+        kind = "peer" if entry.role.is_peer else "c2"
+        if entry.backend and entry.role is Role.OURS:
+            kind = f"c{_COLOURS[entry.backend]}"
         if entry.median_us:
             text = f"{entry.median_us:,.1f} µs, {entry.share_of_limit or 0:.0%}"
         elif entry.estimated_us:
@@ -72,7 +75,7 @@ def _bars(entries: Sequence[Entry]) -> list[Bar]:
         else:
             text = "right, not timed" if entry.status == "ok" else entry.status
         length = best / _time(entry) if _time(entry) else 0.0
-        bars.append(Bar(entry_name(entry), "peer" if entry.variant is None else kind, length, text))
+        bars.append(Bar(entry_name(entry), kind, length, text))
     return bars
 
 
@@ -96,22 +99,22 @@ def _rooflines(rows: Sequence[Row]) -> Iterator[Chart]:
         corners = min(*intensities, ridge) / 2, ridge, max(*intensities, ridge) * 2
         roof = [Point(x, min(x * bandwidth, peak) / 1e9) for x in corners]
         series = [Series(name, each, is_joined=False) for name, each in points.items()]
-        title = f"{bandwidth / 1e9:,.0f} GB/s and {peak / 1e9:,.0f} GFLOP/s"
+        heading = f"{bandwidth / 1e9:,.0f} GB/s and {peak / 1e9:,.0f} GFLOP/s"
         limit = Series("limit", roof, is_limit=True)
-        yield Chart.of(title, "flops for each byte", "GFLOP/s", [*series, limit])
+        yield Chart.of(heading, "flops for each byte", "GFLOP/s", [*series, limit])
 
 
 def _sweeps(rows: Sequence[Row]) -> Iterator[Chart]:
     """A chart for each workload that ran at several sizes."""
     groups: dict[str, list[Row]] = {}
     for row in sorted(rows, key=lambda row: row.bytes):
-        words = row.op, row.dtype, row.note, "backward" * row.backward
-        groups.setdefault(" ".join(filter(None, words)), []).append(row)
-    for title, group in sorted(groups.items()):
+        groups.setdefault(title(row.op, row.dtype, (), row.note, row.backward), []).append(row)
+    for heading, group in sorted(groups.items()):
         points: dict[str, list[Point]] = {}
         for row in (row for row in group if row.bytes):
             for entry in filter(_time, _rivals(row)):
                 point = Point(row.bytes, row.bytes / _time(entry) / 1e3, workload_name(row))
                 points.setdefault(_rival_name(entry), []).append(point)
         if any(len(each) > 1 for each in points.values()):
-            yield Chart.of(title, "bytes moved", "GB/s", [Series(*each) for each in points.items()])
+            series = [Series(*each) for each in points.items()]
+            yield Chart.of(heading, "bytes moved", "GB/s", series)

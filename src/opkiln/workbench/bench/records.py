@@ -1,8 +1,23 @@
 """The records of a benchmark. Their fields are those of `opkiln bench --json`."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from opkiln.core.tensors import Shape
+
+
+class Role(StrEnum):
+    """Whose implementation an entry is. Code decides by this; the entry's name is only shown."""
+
+    OURS = "opkiln"
+    SMALL_PAGES = "small-pages"  # This is our default CPU kernel, run without huge pages.
+    GUEST = "user"
+    EAGER = "eager"  # This is plain PyTorch, against which a machine's drift is measured.
+    PEER = "peer"
+
+    @property
+    def is_peer(self) -> bool:
+        return self in (Role.EAGER, Role.PEER)
 
 
 @dataclass
@@ -10,6 +25,7 @@ class Entry:
     """One implementation's result on one workload. Times are in microseconds."""
 
     name: str
+    role: Role
     variant: str | None = None  # None for a peer
     default: bool = False
     status: str = "ok"  # or "wrong", "failed" (it raised) or "skipped" (it does not apply)
@@ -57,4 +73,4 @@ class Row:
 
     @property
     def failed(self) -> bool:
-        return any(e.variant is not None and e.status in ("wrong", "failed") for e in self.entries)
+        return any(not e.role.is_peer and e.status in ("wrong", "failed") for e in self.entries)

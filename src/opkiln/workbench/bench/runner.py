@@ -30,9 +30,9 @@ from opkiln.dispatch.direct import allocating_with, infos
 from opkiln.dispatch.planning import make_plan, recording
 from opkiln.dispatch.routes import run
 from opkiln.sim.report import KernelFault
-from opkiln.workbench.bench.records import Entry, Row
+from opkiln.workbench.bench.records import Entry, Role, Row
 from opkiln.workbench.measure import limits, timing
-from opkiln.workbench.measure.peers import peers
+from opkiln.workbench.measure.peers import library_peers, pytorch_peers
 from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import workloads
 from opkiln.workbench.verify import oracle
@@ -80,7 +80,7 @@ def bench(
     kind = backends[0] if backends else device.type
     row = Row(op.base, kind, workload.shape, dtype, workload.note, workload.backward, [])
     if shortage := _memory_shortage(workload, device):
-        row.entries.append(Entry("opkiln", "", True, "skipped", shortage))
+        row.entries.append(Entry("opkiln", Role.OURS, "", True, "skipped", shortage))
         return row
     arguments = workload.arguments(Samples.seeded(workload.dtype, device), workload.shape)
     if workload.backward and not oracle.is_differentiable(op, arguments):
@@ -100,10 +100,11 @@ def bench(
     largest = max(e.value.numel() * e.dtype.itemsize for e in expected)
     if backends == ["cpu"] and largest >= HUGE_PAGES_FROM:
         entry, function = rivals[0]
-        rivals.insert(1, Rival(replace(entry, name="opkiln, small pages", default=False), function))
+        twin = replace(entry, name="opkiln, small pages", role=Role.SMALL_PAGES, default=False)
+        rivals.insert(1, Rival(twin, function))
     rivals = [Rival(replace(entry), function) for entry, function in guests] + rivals
     if kind != "bang":
-        rivals += [Rival(Entry(name), each) for name, each in peers(op, device, compiled).items()]
+        rivals += _peers(op, device, compiled)
     row.entries = [entry for entry, _ in rivals]
     with contextlib.redirect_stdout(sys.stderr):
         passed = [
@@ -135,11 +136,22 @@ def _ours(
     names = dict.fromkeys(variant.name for variant in registry.variants(op, backend))
     others = [name for name in names if all_variants and name != default]
     return [
-        Rival(Entry("opkiln", default, default=True, backend=backend), usual),
+        Rival(Entry("opkiln", Role.OURS, default, default=True, backend=backend), usual),
         *(
-            Rival(Entry("opkiln", name, backend=backend), functools.partial(usual, variant=name))
+            Rival(
+                Entry("opkiln", Role.OURS, name, backend=backend),
+                functools.partial(usual, variant=name),
+            )
             for name in others
         ),
+    ]
+
+
+def _peers(op: Operator, device: torch.device, compiled: bool) -> list[Rival]:
+    eager, *others = (pytorch_peers(op, compiled) | library_peers(op, device)).items()
+    return [
+        Rival(Entry(eager[0], Role.EAGER), eager[1]),
+        *(Rival(Entry(name, Role.PEER), function) for name, function in others),
     ]
 
 
@@ -171,7 +183,7 @@ def _count(entry: Entry, job: timing.Job, least_bytes: int, target: Target) -> N
 
 def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Expected]) -> bool:
     """Fill in the entry's status. A peer that raises is recorded; it must not end the run."""
-    guards = Guards()
+    guards, is_ours = Guards(), entry.role in (Role.OURS, Role.SMALL_PAGES)
     try:
         with allocating_with(guards.allocator), recording() as planned:
             start = time.perf_counter()
@@ -182,17 +194,15 @@ def _verify(entry: Entry, make_job: Callable[[], timing.Job], expected: list[Exp
         plans = [each.plan for each in planned]
         entry.tuned = next((dict(plan.tuned) for plan in plans if plan.tuned), None)
         entry.kernel_lines = entry.kernel_lines or _lines_of(plans)
-        if problem := guards.damage() or first_mismatch(
-            got, expected, stepwise=entry.name != "opkiln"
-        ):
+        if problem := guards.damage() or first_mismatch(got, expected, stepwise=not is_ours):
             entry.status, entry.message = "wrong", problem
     except NoKernelError as error:
         entry.status, entry.message = "skipped", str(error)
     except Exception as error:
-        if entry.name == "opkiln" and not isinstance(error, (CompileError, KernelFault)):
+        if is_ours and not isinstance(error, (CompileError, KernelFault)):
             raise
         entry.status, entry.message = "failed", f"{type(error).__name__}: {error}"
-        if entry.variant is None and _gpu_is_lost():
+        if entry.role.is_peer and _gpu_is_lost():
             raise OpkilnError(
                 f"{entry.name} faulted on the GPU, so this process can time nothing more; run "
                 f"without it installed, or name other operators. It raised {entry.message}"
@@ -215,9 +225,9 @@ def _lines_of(plans: Sequence[Plan]) -> int | None:
 
 
 def _time(row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device) -> None:
-    jobs = [small_pages()(job) if "small pages" in entry.name else job for entry, job in passed]
+    jobs = [small_pages()(job) if e.role is Role.SMALL_PAGES else job for e, job in passed]
     timings = timing.measure(jobs, device)
-    of_peers = [t.median for (e, _), t in zip(passed, timings, strict=True) if e.variant is None]
+    of_peers = [t.median for (e, _), t in zip(passed, timings, strict=True) if e.role.is_peer]
     for (entry, _), measured in zip(passed, timings, strict=True):
         entry.median_us, entry.low_us, entry.high_us, entry.host_us = measured
         entry.speedup = min(of_peers) / measured.median if of_peers else None

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from rich.table import Table
 
-from opkiln.workbench.bench.records import Entry, Row
+from opkiln.workbench.bench.records import Entry, Role, Row
 from opkiln.workbench.support.printing import console, table
+from opkiln.workbench.support.workloads import title
 
 # A column is shown if any entry has a value for it.
 _COLUMNS: dict[str, Callable[[Entry], object]] = {
@@ -33,15 +34,15 @@ _MEANINGS = {
 
 
 def workload_name(row: Row) -> str:
-    words = [row.op, row.dtype, "x".join(map(str, row.shape)), row.note, "backward" * row.backward]
-    return " ".join(filter(None, words))
+    return title(row.op, row.dtype, row.shape, row.note, row.backward)
 
 
 def entry_name(entry: Entry, with_backend: bool = True) -> str:
-    words = [entry.name]
-    if entry.name == "opkiln":
-        words += [entry.backend or ""] * with_backend + [entry.variant or ""]
-    return " ".join(filter(None, [*words, "(tuned)" * bool(entry.tuned), "*" * entry.default]))
+    words: list[str | None] = [entry.name]
+    if entry.role is Role.OURS:
+        words += [entry.backend if with_backend else None, entry.variant]
+    words += ["(tuned)" if entry.tuned else None, "*" if entry.default else None]
+    return " ".join(filter(None, words))
 
 
 def rendered(rows: list[Row], device: str) -> str:
@@ -69,20 +70,19 @@ def _table(rows: list[Row], device: str) -> tuple[Table, list[str]]:
                 ]
             first, name = "" if position else workload_name(row), entry_name(entry, compares)
             report.add_row(first, name, *cells, style="bold" if entry.default else None)
-            reason = (
-                entry.message if entry.variant is not None else entry.message.strip().split("\n")[0]
-            )
+            reason = entry.message.strip().split("\n")[0] if entry.role.is_peer else entry.message
             if entry.tuned:
                 reason += "ran with the saved " + ", ".join(
                     f"{k}={v}" for k, v in entry.tuned.items()
                 )
-            notes += [f"{workload_name(row)}, {name}: {reason}"] * bool(reason)
+            if reason:
+                notes.append(f"{workload_name(row)}, {name}: {reason}")
     legend = ["Each kernel was verified against float64 first. * is the default."]
     if "us" in shown:
         kinds = {"cpu": "wall time, warm caches", "bang": "time between notifiers"}
         legend.append(f"us: the median {kinds.get(rows[0].backend, 'device time, cold L2')}.")
     legend += [f"{name}: {_MEANINGS[name]}" for name in shown if name in _MEANINGS]
-    if any("small pages" in entry.name for entry in entries):
+    if any(entry.role is Role.SMALL_PAGES for entry in entries):
         legend.append("small pages: the same kernel, without the huge pages opkiln asks for.")
     if any(entry.simulated and not entry.estimated_us for entry in entries):
         legend.append("right: with no GPU it ran in a simulator, which is never timed.")

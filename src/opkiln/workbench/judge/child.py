@@ -24,6 +24,7 @@ from opkiln.workbench.judge.solution import Solution, python_parameters
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
 from opkiln.workbench.verify.accuracy import same_bits
+from opkiln.workbench.verify.guards import POISON
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class _Session:
 
     def run(self, arguments: Arguments, manner: Manner, timed: bool) -> Answer:
         problem = self.problem
-        fill = None if problem.in_place else 0 if manner.zeroed else 0xFF
+        fill = None if problem.in_place else 0 if manner.zeroed else POISON
         placed, buffers = self.memory.place(arguments, problem.parameters, problem.written, fill)
         values, threads = self._values(placed, manner), set(threading.enumerate())
         self.launched.clear()

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from opkiln.workbench.measure.timing import l2_evictor
+
 _SYNC_SLACK_US = 50  # what waiting for an idle device may add
 
 
@@ -44,8 +46,7 @@ class Clock:
             self._wait, self._elapsed = torch._C._cuda_synchronize, torch.cuda.Event.elapsed_time
             self._events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
             self._records = [event.record for event in self._events]
-            size = torch.cuda.get_device_properties(device).L2_cache_size
-            self._larger_than_l2 = torch.zeros(size, device=device)
+            self._evict_l2 = l2_evictor(device)
 
     def replaced(self) -> str | None:
         return next((name for name, f in _timers().items() if f is not self._timers[name]), None)
@@ -75,4 +76,4 @@ class Clock:
 
         driver.cuCtxResetPersistingL2Cache()
         driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, 0)
-        self._larger_than_l2.sum()
+        self._evict_l2()

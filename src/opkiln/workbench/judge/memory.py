@@ -10,10 +10,10 @@ from torch import Tensor
 from opkiln.core.signature import Arguments
 from opkiln.sim.device import Allocation, Device
 from opkiln.workbench.user_code.loading.signatures import Parameter
+from opkiln.workbench.verify.guards import POISON
 
 MARGIN = 1 << 16
 _SMALLEST_BLOCK = 1 << 20
-_POISON = 0xFF
 
 
 class Memory:
@@ -31,13 +31,13 @@ class Memory:
             if not isinstance(x, Tensor):
                 continue
             self._used[at] = x.nbytes
-            inside = self._block(at, x.nbytes + 2 * MARGIN).fill_(_POISON)[MARGIN:-MARGIN]
+            inside = self._block(at, x.nbytes + 2 * MARGIN).fill_(POISON)[MARGIN:-MARGIN]
             placed[at] = inside.view(x.dtype).view(x.shape)
             if at != written or fill is None:
                 placed[at].copy_(x)
             else:
                 inside.fill_(fill)
-            holds_values = at != written or fill != _POISON
+            holds_values = at != written or fill != POISON
             buffers.append(
                 Allocation(inside.data_ptr(), x.nbytes, parameters[at].name, holds_values)
             )
@@ -45,7 +45,7 @@ class Memory:
 
     def has_clean_margins(self, at: int) -> bool:
         block = self._blocks[at][: self._used[at] + 2 * MARGIN]
-        return bool((block[:MARGIN] == _POISON).all() and (block[-MARGIN:] == _POISON).all())
+        return bool((block[:MARGIN] == POISON).all() and (block[-MARGIN:] == POISON).all())
 
     def _block(self, at: int, nbytes: int) -> Tensor:
         if len(self._blocks.get(at, ())) < nbytes:

@@ -15,9 +15,8 @@ from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
 from opkiln.workbench.user_code.loading.signatures import Parameter, parameters_of
 from opkiln.workbench.verify import oracle
-from opkiln.workbench.verify.accuracy import Expected
+from opkiln.workbench.verify.accuracy import LONGEST_LINEAR, Expected
 
-_LONGEST_INEXACT = 4096  # past this, no bound sees a dropped term, so sums get whole numbers
 DATA = ("normal", "large", "small", "negative")
 
 
@@ -81,8 +80,9 @@ class Problem:
     def cases(self) -> list[Case]:
         """Smallest first. One size comes several times, at the same addresses, with new data."""
         kinds = DATA if self.dtype.is_floating_point else DATA[:1] * 2
+        # The bound of a long sum could hide a dropped term, so it gets whole numbers, to be exact.
         cases = [
-            Case(size, "whole" if self.whole_numbers and size[0] > _LONGEST_INEXACT else DATA[0])
+            Case(size, "whole" if self.whole_numbers and size[0] > LONGEST_LINEAR else DATA[0])
             for size in self.sizes
         ]
         middle = len(cases) // 2

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from opkiln.core.signature import Arguments
 from opkiln.sim.cuda.journal import Event, read_journal
-from opkiln.sim.report import Finding, Report, read_report
+from opkiln.sim.report import EmptyLaunch, Finding, Report, read_report
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.judge import child
 from opkiln.workbench.judge.child import Answer, Manner
@@ -21,8 +21,6 @@ from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.process import supervisor
 from opkiln.workbench.process.worker import Stopped, Worker
 from opkiln.workbench.verify.accuracy import Expected, mismatch
-
-_EMPTY_GRID = re.compile(r"the grid is \((0,|\d+,0,|\d+,\d+,0\))|dim is \{0,")
 
 
 @dataclass(frozen=True)
@@ -126,6 +124,6 @@ def trial_of(problem: Problem, solution: Solution, seconds: float) -> Iterator[T
 
 def _softened(finding: Finding) -> Finding:
     """A launch of no blocks fails on a GPU too, which harms no program with nothing to do."""
-    if finding.kind == "bad-launch" and _EMPTY_GRID.search(finding.message):
+    if isinstance(finding, EmptyLaunch):
         return replace(finding, severity="warning")
     return finding

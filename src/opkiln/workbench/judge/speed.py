@@ -24,7 +24,7 @@ from opkiln.workbench.judge.clock import Clock, Reading
 from opkiln.workbench.judge.problem import Case, Problem
 from opkiln.workbench.judge.runner import Trial
 from opkiln.workbench.measure import limits, timing
-from opkiln.workbench.measure.peers import peers
+from opkiln.workbench.measure.peers import pytorch_peers
 from opkiln.workbench.verify import oracle
 
 ROUNDS = 8  # the first is not counted, and looks no different
@@ -55,7 +55,7 @@ class Refused(OpkilnError):
 def measure(trial: Trial, size: Shape, manner: Manner, compiled: bool) -> Speed:
     problem, device = trial.problem, torch.device("cuda" if trial.solution.on_gpu else "cpu")
     clock, readings, one = Clock(device), [], torch.ones(1, device=device)
-    rivals = {name: f for name, f in peers(problem.op, device, compiled).items() if "orch" in name}
+    rivals = pytorch_peers(problem.op, compiled)
     rivals["opkiln"] = lambda *arguments: run(problem.op, arguments, None, None)
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for turn in range(ROUNDS):

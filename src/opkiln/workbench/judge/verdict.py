@@ -1,7 +1,6 @@
 """Run a solution on its problem's cases, smallest first, and reach a verdict."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -151,9 +150,12 @@ def _condemn(
 ) -> None:
     faults = [finding for finding in result.errors if finding.kind in _FAULTS]
     stopped_early = result.got is None or faults
-    misses: list[Miss] = []
+    unchecked: list[Result] = []
     if not stopped_early or all(finding.kind == "out-of-bounds" for finding in faults):
-        misses = _misses(trial, result if not faults else None, cases, replace(manner, check=False))
+        unchecked = _rerun(trial, None if faults else result, cases, replace(manner, check=False))
+    misses = [
+        Miss(r.arguments, r.got, r.expected) for r in unchecked if r.wrong and r.got is not None
+    ]
     mistake = diagnosis.known_mistake(trial.problem, misses)
     if result.wrong and not stopped_early:
         judgement.fail("wrong-answer", result.wrong)
@@ -165,13 +167,14 @@ def _condemn(
         "wrong-answer" if is_wrong else "runtime-error", f"{first.kind}: {first.message}"
     )
     judgement.pattern = mistake
-    if not misses and first.kind == "out-of-bounds" and re.search("offset|bytes", first.message):
+    ran_through = unchecked and unchecked[0].got is not None and not unchecked[0].report.errors
+    if first.kind == "out-of-bounds" and ran_through and not misses:
         judgement.pattern = "the values are right, but a bounds check is missing"
 
 
-def _misses(
+def _rerun(
     trial: Trial, first: Result | None, cases: Sequence[Case], manner: Manner
-) -> list[Miss]:
+) -> list[Result]:
     """The smallest case shows little, so look at the next ones. They may crash, unchecked."""
     results, until = [first] if first else [], trial.spent + 1
     with contextlib.suppress(Stopped):
@@ -179,8 +182,7 @@ def _misses(
             if sum(bool(each.wrong) for each in results) == _MISSES or trial.spent > until:
                 break
             results.append(trial.run(case, manner))
-    wrong = (each for each in results if each.wrong)
-    return [Miss(each.arguments, each.got, each.expected) for each in wrong if each.got is not None]
+    return results
 
 
 def _check_triton(judgement: Judgement, trial: Trial, launches: int) -> None:

@@ -14,11 +14,18 @@ from opkiln.core.contract import Operator
 from opkiln.workbench.support.machine import LIBRARIES
 
 
-def peers(op: Operator, device: torch.device, compiled: bool) -> dict[str, Callable[..., Any]]:
+def pytorch_peers(op: Operator, compiled: bool) -> dict[str, Callable[..., Any]]:
+    """Return the operator in eager PyTorch and then, if asked for, under torch.compile."""
     assert op.reference is not None
     found = {"PyTorch": op.reference}
     if compiled:
         found["torch.compile"] = _compiled(op.reference)
+    return found
+
+
+def library_peers(op: Operator, device: torch.device) -> dict[str, Callable[..., Any]]:
+    """Return the versions of those other libraries that are installed and can use the device."""
+    found: dict[str, Callable[..., Any]] = {}
     for module, adapter in op.peers.items():
         package = module.partition(".")[0]
         if device.type == "cuda" and importlib.util.find_spec(package):

@@ -99,20 +99,25 @@ def _wall_clock(
     return samples
 
 
+def l2_evictor(device: torch.device) -> Job:
+    """Return a function that empties a GPU's L2 cache, by reading a buffer four times its size.
+
+    Writing the buffer would leave dirty lines, which the timed call would have to write back.
+    """
+    return torch.zeros(torch.cuda.get_device_properties(device).L2_cache_size, device=device).sum
+
+
 def _device_clock(
     jobs: Sequence[Job], host: list[float], device: torch.device
 ) -> list[list[float]]:
     """Events around each call, with a cold L2 cache and the whole call queued before it starts."""
-    # Reading evicts the cache without leaving dirty lines for the timed call to write back.
-    larger_than_l2 = torch.zeros(
-        torch.cuda.get_device_properties(device).L2_cache_size, device=device
-    )
+    evict_l2 = l2_evictor(device)
     cycles_per_microsecond = 2500  # more than any card's clock
     events: list[list[tuple[torch.cuda.Event, ...]]] = [[] for _ in jobs]
     for turn in _turns(len(jobs), _MOST_ROUNDS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         torch.cuda._sleep(int(cycles_per_microsecond * (2 * host[turn] + 100)))
-        larger_than_l2.sum()
+        evict_l2()
         start.record()
         jobs[turn]()
         end.record()

@@ -1,6 +1,5 @@
 """Build and run a whole program: on the hardware where there is any, else in its simulator."""
 
-import re
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -18,12 +17,7 @@ from opkiln.sim.report import Report, read_report
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process import supervisor
-from opkiln.workbench.support.toolchains import find_nvcc
-
-# Linked when the program includes their header.
-_LIBRARIES = re.compile(
-    r'include\s*[<"](cublasLt|cublas|cufft|curand|cusparse|cusolver)(?!_kernel)'
-)
+from opkiln.workbench.support.toolchains import find_nvcc, link_flags
 
 
 @dataclass(frozen=True)
@@ -104,7 +98,7 @@ def build_with_nvcc(program: Program, arch: int, folder: Path) -> Path:
     # No user's text goes on the command line, which nvcc hands to a shell. Staging saw to it.
     flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
     text = "".join(path.read_text("utf-8") for path in folder.glob("*.cu"))
-    libraries = [f"-l{name}" for name in _LIBRARIES.findall(text)]
+    libraries = link_flags(text)
     try:
         HostCompiler((find_nvcc() or "nvcc",)).run(
             [*flags, str(staged), *libraries, "-o", str(executable)]

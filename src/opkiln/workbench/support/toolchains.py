@@ -1,6 +1,7 @@
 """Find the vendors' compilers, and say why a program cannot run on real hardware."""
 
 import os
+import re
 import shutil
 
 import torch
@@ -10,11 +11,20 @@ from opkiln.backends.bang.runtime import CnrtRuntime
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program
 
+_LIBRARY_HEADER = re.compile(
+    r'include\s*[<"](cublasLt|cublas|cufft|curand|cusparse|cusolver)(?!_kernel)'
+)
+
 
 def find_nvcc() -> str | None:
     homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
     folders = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
     return shutil.which("nvcc", path=os.pathsep.join(folders))
+
+
+def link_flags(source: str) -> list[str]:
+    """Return nvcc's flags for the CUDA libraries whose headers this source includes."""
+    return [f"-l{name}" for name in _LIBRARY_HEADER.findall(source)]
 
 
 def why_no_mlu() -> str | None:

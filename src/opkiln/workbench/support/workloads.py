@@ -53,9 +53,15 @@ def cut_to_fit(workload: Workload) -> Workload:
     return replace(workload, shape=tuple(shape))
 
 
-def label_of(workload: Workload) -> str:
-    words = dtype_name(workload.dtype), "x".join(map(str, workload.shape)), workload.note
+def title(op: str, dtype: str, shape: Shape, note: str, backward: bool) -> str:
+    """Name a workload as tables do, such as "softmax float32 64x100 backward"."""
+    words = op, dtype, "x".join(map(str, shape)), note, "backward" if backward else ""
     return " ".join(filter(None, words))
+
+
+def label_of(workload: Workload) -> str:
+    """Describe a workload's input, without its operator and its direction."""
+    return title("", dtype_name(workload.dtype), workload.shape, workload.note, backward=False)
 
 
 class _ShapesOnly(Samples):

@@ -24,7 +24,7 @@ from opkiln.dispatch.routes import run
 from opkiln.workbench.measure import timing
 from opkiln.workbench.measure.timing import simulated_microseconds
 from opkiln.workbench.support import selection
-from opkiln.workbench.support.workloads import workloads
+from opkiln.workbench.support.workloads import title, workloads
 from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import first_mismatch
 from opkiln.workbench.verify.guards import Guards
@@ -99,8 +99,8 @@ _bench_for = functools.lru_cache(maxsize=1)(_Bench)
 def tunables(job: Job) -> list[Tunable]:
     bench = _bench_for(job)
     workload, target = bench.workload, runtime_for(job.backend, bench.device).target
-    words = [job.op, dtype_name(workload.dtype), "x".join(map(str, workload.shape)), workload.note]
-    label = " ".join(filter(None, [*words, "backward" * workload.backward]))
+    dtype = dtype_name(workload.dtype)
+    label = title(job.op, dtype, workload.shape, workload.note, workload.backward)
     return [Tunable(key, target, each.variant.space, label) for key, each in bench.planned.items()]
 
 

@@ -5,8 +5,9 @@
 `eps` belongs to the tensor's dtype and `wide_eps` to the dtype of the arithmetic. `size` is the
 sum of the magnitudes of the `n` terms behind the element, and `stored` is the part of it that
 passed through the tensor's dtype on the way. n / 4 is the worst that a plain loop can do with
-terms of one size; past 4096 terms it grows with the square root. `floor` is the underflow level.
-NaN and infinity must sit where the reference has them. Integers and moved data must be exact.
+terms of one size; past LONGEST_LINEAR terms it grows with the square root. `floor` is the
+underflow level. NaN and infinity must sit where the reference has them. Integers and moved data
+must be exact.
 """
 
 import math
@@ -21,7 +22,8 @@ from torch import Tensor
 from opkiln.core.contract import Terms
 from opkiln.core.dtypes import dtype_name, widened
 
-_LONGEST_LINEAR = 4096
+# Past this many terms the bound grows with the square root, and may hide a dropped term.
+LONGEST_LINEAR = 4096
 _FEWEST_FOR_RMS = 24  # with fewer elements that count, an RMS error is mostly luck
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -37,7 +39,7 @@ class Expected:
         assert self.terms is not None
         size, number, stored = self.terms
         own, wide = torch.finfo(self.dtype), torch.finfo(widened(self.dtype))
-        growth = number if number <= _LONGEST_LINEAR else math.sqrt(number * _LONGEST_LINEAR)
+        growth = number if number <= LONGEST_LINEAR else math.sqrt(number * LONGEST_LINEAR)
         bound = self.value.abs().add_(stored).mul_(2 * own.eps)
         bound += size * ((8 + growth / 4) * wide.eps + stepwise * own.eps)
         return bound.nan_to_num_(0.0, math.inf).add_(_floor(self.dtype))

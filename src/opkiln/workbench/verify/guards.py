@@ -9,7 +9,7 @@ from opkiln.backends.runtime import Allocate
 from opkiln.core.tensors import Shape, TensorInfo
 
 _MARGIN = 256  # bytes on each side; a multiple of every alignment
-_POISON = 0xFF  # NaN in every floating dtype
+POISON = 0xFF  # NaN in every floating dtype
 
 
 class Guards(threading.local):
@@ -45,13 +45,13 @@ class Guards(threading.local):
         if not all(torch.equal(now, before) for now, before in inputs):
             return "an input, or the memory beside it, was changed"
         margins = [margin for block in outputs for margin in (block[:_MARGIN], block[-_MARGIN:])]
-        if margins and not bool((torch.cat(margins) == _POISON).all()):
+        if margins and not bool((torch.cat(margins) == POISON).all()):
             return "memory outside an output was written"
         return None
 
 
 def _poisoned(nbytes: int, device: torch.device) -> Tensor:
-    return torch.full((nbytes + 2 * _MARGIN,), _POISON, dtype=torch.uint8, device=device)
+    return torch.full((nbytes + 2 * _MARGIN,), POISON, dtype=torch.uint8, device=device)
 
 
 def _inside(block: Tensor, offset: int, shape: Shape, strides: Shape, dtype: torch.dtype) -> Tensor:

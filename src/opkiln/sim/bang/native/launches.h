@@ -49,6 +49,7 @@ void set_configuration(cnrtDim3_t dim, int type) {
 inline bool is_valid(const Configuration& c, const char* name) {
   auto refuse = [&](const std::string& why, const char* hint) {
     Finding finding{"bad-launch", kError, c.site};
+    finding.is_empty_launch = !c.dim.x || !c.dim.y || !c.dim.z;
     if (report.is_new(finding))
       report.add(finding,
                  format("%s was not launched (error %d): ", name, cnrtErrorArgsInvalid) + why,

@@ -91,6 +91,7 @@ inline bool fits(dim3 size, dim3 most) {
 inline cudaError_t validate(const Configuration& c, const Kernel& kernel, const KernelCall& call) {
   auto refuse = [&](cudaError_t error, const std::string& why, const char* hint) {
     Finding finding{"bad-launch", kError, c.site};
+    finding.is_empty_launch = !c.grid.x || !c.grid.y || !c.grid.z;
     if (report.is_new(finding))
       report.add(finding, call.name + (" was not launched: " + why), hint);
     return error;

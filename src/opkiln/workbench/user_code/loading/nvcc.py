@@ -1,6 +1,5 @@
 """Compile a user's CUDA file with nvcc. This needs no GPU."""
 
-import re
 from collections.abc import Sequence
 
 from opkiln.core.cache import cached
@@ -8,15 +7,13 @@ from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import HostCompiler
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.support.toolchains import find_nvcc
+from opkiln.workbench.support.toolchains import find_nvcc, link_flags
 from opkiln.workbench.user_code.loading.signatures import staged_text
-
-_LIBRARIES = re.compile(r'include\s*[<"](cublasLt|cublas|cufft|curand|cusparse)(?!_kernel)')
 
 
 def build_library(program: Program, entries: str, arch: int) -> bytes:
     """`entries` is C++ that follows the file's own."""
-    libraries = [f"-l{name}" for name in _LIBRARIES.findall(staged_text(program))]
+    libraries = link_flags(staged_text(program))
     flags = ["-shared", "-Xcompiler=-fPIC", "-O2", "-lineinfo", *libraries]
     return _compile(program, entries, arch, flags).partition(b"\0")[2]
 
