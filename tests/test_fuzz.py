@@ -12,7 +12,7 @@ from opkiln.sim.bang import rewrite as bang
 from opkiln.sim.cuda import rewrite as cuda
 from opkiln.workbench.batch.sheet import Sheet
 from opkiln.workbench.support.selection import shapes_named
-from opkiln.workbench.user_code.loading.signatures import Source, functions_of, loops_of
+from opkiln.workbench.user_code.loading.signatures import PreprocessedSource, functions_of, loops_of
 
 CODE = """
 typedef unsigned int word; using real = float;
@@ -55,7 +55,7 @@ def mutants(pytestconfig):
 
 
 def source_of(text):
-    return Source(f'# 1 "fuzz.cu"\n{text}')
+    return PreprocessedSource(f'# 1 "fuzz.cu"\n{text}')
 
 
 def assert_both_outcomes(read, texts):
@@ -87,7 +87,7 @@ def test_code_that_would_take_quadratic_time_is_refused(reader, piece):
 
 
 def test_a_file_name_is_read_as_the_preprocessor_spells_it():
-    source = Source('# 4 "a\\\\b \\"\\344\\270\\255\u6587.cu"\nint')
+    source = PreprocessedSource('# 4 "a\\\\b \\"\\344\\270\\255\u6587.cu"\nint')
     assert tuple(source.place(0)) == ('a\\b "\u4e2d\u6587.cu', 4)
 
 

@@ -1,4 +1,4 @@
-"""Modules that always run our kernels. Those that PyTorch has too are subclasses of its own."""
+"""These modules always run our kernels. Those that PyTorch has too are subclasses of its own."""
 
 from typing import Any
 
@@ -26,20 +26,20 @@ class MaxPool2d(torch.nn.MaxPool2d):
 
 class Softmax(torch.nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
-        if self.dim is None:  # PyTorch's old rule
+        if self.dim is None:  # This is PyTorch's own deprecated rule for picking a dimension.
             return softmax(input, 0 if input.dim() in (0, 1, 3) else 1)
         return softmax(input, self.dim)
 
 
 class SwiGLU(torch.nn.Module):
-    """`silu(first half) * second half` of the last dimension; with `up`, `silu(input) * up`."""
+    """Computes `silu(first half) * second half` of the last dimension, or `silu(input) * up`."""
 
     def forward(self, input: Tensor, up: Tensor | None = None) -> Tensor:
         return swiglu(input, up)
 
 
 class GEGLU(torch.nn.Module):
-    """`first half * gelu(second half)` of the last dimension; with `gate`, `input * gelu(gate)`."""
+    """Computes `first half * gelu(second half)` of the last dimension, or `input * gelu(gate)`."""
 
     def forward(self, input: Tensor, gate: Tensor | None = None) -> Tensor:
         return geglu(input, gate)

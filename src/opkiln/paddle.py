@@ -1,4 +1,4 @@
-"""Every operator on Paddle tensors, under the same name, with Paddle's autograd and no copies."""
+"""Offer every operator on Paddle tensors, under the same name, with autograd and no copies."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ __all__ = sorted({kernel.op for kernel in opkiln.kernels()} & set(opkiln.__all__
 
 
 def _to_torch(x: Any) -> torch.Tensor:
-    if x.size == 0:  # it may have no memory to share
+    if x.size == 0:  # An empty tensor may have no memory to share.
         dtype = getattr(torch, str(x.dtype).removeprefix("paddle."))
         device = f"cuda:{x.place.gpu_device_id()}" if x.place.is_gpu_place() else "cpu"
         return torch.empty(tuple(x.shape), dtype=dtype, device=device)
@@ -34,7 +34,7 @@ def _each(function: Callable[[Any], Any], result: Any) -> Any:
 
 
 class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
-    """One node of Paddle's graph, which holds our own small graph of the call."""
+    """One node of Paddle's autograd graph, which holds PyTorch's graph of the one call."""
 
     @staticmethod
     def forward(ctx: Any, run: Callable[..., Any], *tensors: Any) -> Any:
@@ -67,6 +67,7 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
 
 
 def _own(gradient: torch.Tensor, incoming: Any) -> Any:
+    """Hand a gradient to Paddle, copying it first unless it is dense and shares no memory."""
     is_view = gradient._base is not None or gradient.data_ptr() == incoming.data_ptr()
     if is_view or not gradient.is_contiguous():
         dense = torch.empty_like(gradient, memory_format=torch.contiguous_format)

@@ -69,9 +69,9 @@ def test_bench_models(monkeypatch):
     pytest.importorskip("transformers")
     tiny = {**models.MODELS["llama-small"][1], "num_hidden_layers": 1, "vocab_size": 64}
     steps = ("training", "inference", "decoding")
-    tasks = [models.Task("tiny", torch.float32, step, (1, 64)) for step in steps]
+    workloads = [models.ModelWorkload("tiny", torch.float32, step, (1, 64)) for step in steps]
     monkeypatch.setitem(models.MODELS, "tiny", ("LlamaForCausalLM", tiny))
-    monkeypatch.setitem(models.TASKS, "cpu", tasks)
+    monkeypatch.setitem(models.WORKLOADS, "cpu", workloads)
     monkeypatch.setattr(models.timing, "_SECONDS_PER_MODEL", 0.01)
     result = opkiln_command("bench", "--models", "--backend", "cpu", "--json")
     assert result.exit_code == 0, result.exception

@@ -16,7 +16,7 @@ from helpers import opkiln_command
 
 import opkiln
 from opkiln.sim.staging import Program
-from opkiln.workbench.batch.results import Results
+from opkiln.workbench.batch.results import ResultsFile
 from opkiln.workbench.batch.sheet import Sheet
 from opkiln.workbench.batch.task import Task, judged_elsewhere
 
@@ -72,13 +72,13 @@ def test_results_are_never_damaged(tmp_path):
     path, whole = tmp_path / "r.jsonl", '{"schema": 1, "key": "a", "verdict": "accepted"}'
     for text in (whole, whole + "\n", whole + '\n{"sch', whole + "\n" + whole[:30]):
         path.write_text(text)
-        with Results(path) as results, pytest.raises(opkiln.OpkilnError, match="another batch"):
-            Results(path)
+        with ResultsFile(path) as results, pytest.raises(opkiln.OpkilnError, match="another batch"):
+            ResultsFile(path)
         assert results.verdicts == {"a": "accepted"} and path.read_text() == whole + "\n"
     for text in ("my notes", "problem,file\n", whole.replace("1", "2")):
         path.write_text(text)
         with pytest.raises(opkiln.OpkilnError, match=r"no result of a batch|newer"):
-            Results(path)
+            ResultsFile(path)
         assert path.read_text() == text
 
 

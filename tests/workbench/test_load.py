@@ -8,7 +8,7 @@ import torch
 from helpers import EXAMPLES, ROOT, opkiln_command, random
 
 import opkiln as ok
-from opkiln.workbench.user_code.loading.extension import _Builds
+from opkiln.workbench.user_code.loading.extension import _ExtensionBuilds
 
 OWN = ROOT / "tests" / "kernels" / "own.cu"
 EXTENSION = EXAMPLES / "own" / "add.cu", EXAMPLES / "own" / "bind.cpp"
@@ -161,7 +161,7 @@ def test_an_extension_is_built_after_a_killed_build(monkeypatch, tmp_path):
     program = ok.load(*EXTENSION).add_cuda.program
     monkeypatch.setenv("OPKILN_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr("torch.utils.cpp_extension.load", build)
-    assert _Builds(program).real == _Builds(program).real
+    assert _ExtensionBuilds(program).real == _ExtensionBuilds(program).real
 
 
 def test_one_table_of_the_users_and_ours():

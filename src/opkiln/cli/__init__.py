@@ -1,4 +1,4 @@
-"""The `opkiln` command: argument parsing and printing only."""
+"""The `opkiln` command only parses arguments and prints; the workbench does the work."""
 
 import sys
 from collections.abc import Callable

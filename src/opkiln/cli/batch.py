@@ -9,7 +9,7 @@ from typing import Any
 from opkiln.cli.common import print_json, with_progress
 from opkiln.sim.staging import Program
 from opkiln.workbench.batch.pools import LocalPool, RayPool
-from opkiln.workbench.batch.results import Results
+from opkiln.workbench.batch.results import ResultsFile
 from opkiln.workbench.batch.run import judge_all
 from opkiln.workbench.batch.sheet import Sheet
 from opkiln.workbench.batch.task import NOT_JUDGED
@@ -25,12 +25,12 @@ def judge_batch(
     settings: dict[str, Any],
     as_json: bool,
 ) -> int:
-    """`like.path` is the CSV file."""
+    """Judge the CSV file `like.path` with the macros of `like`, and return the exit status."""
     sheet, simulate = Sheet(like.path), settings["simulate"]
     counts: Counter[str] = Counter()
     resumed = 0
     with (
-        Results(destination or like.path.with_suffix(".results.jsonl")) as results,
+        ResultsFile(destination or like.path.with_suffix(".results.jsonl")) as results,
         closing(RayPool(ray, jobs, simulate) if ray else LocalPool(jobs, simulate)) as pool,
     ):
         work = judge_all(sheet, results, pool, like, settings)
@@ -43,5 +43,6 @@ def judge_batch(
         print_json(verdicts=counts, resumed=resumed, results=str(results.path))
     else:
         print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
-        print(f"The results are in {results.path}" + f"; {resumed} were there" * bool(resumed))
+        aside = f"; {resumed} were there" if resumed else ""
+        print(f"The results are in {results.path}{aside}")
     return 2 if NOT_JUDGED in counts else int(set(counts) != {"accepted"})

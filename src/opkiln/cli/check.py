@@ -78,7 +78,7 @@ def _check_ours(
             f"nothing to check: no such operator takes {dtype_names(dtypes) or 'that backend'}"
         )
     shown = with_progress(subjects, lambda s: f"{s.op.name} {s.backend} {s.variant or 'default'}")
-    return [verdict.record() for _, verdict in zip(shown, checking.check(subjects), strict=True)]
+    return [result.record() for _, result in zip(shown, checking.check(subjects), strict=True)]
 
 
 def _kernel(record: dict[str, Any]) -> tuple[str, str, str]:

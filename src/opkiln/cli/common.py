@@ -1,4 +1,4 @@
-"""The options and the kinds of output that commands share."""
+"""These options and output helpers are shared by the commands."""
 
 import json
 import sys
@@ -150,7 +150,7 @@ def with_progress(
             yield item
         return
     columns = SpinnerColumn(), MofNCompleteColumn(), TextColumn("{task.description}", markup=False)
-    # Drawn only between items: a drawing thread would disturb the timings.
+    # The bar is drawn only between items, since a drawing thread would disturb the timings.
     with Progress(
         *columns, console=Console(stderr=True), transient=True, auto_refresh=False
     ) as bar:

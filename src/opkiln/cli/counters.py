@@ -1,4 +1,4 @@
-"""Tables of what the simulators counted."""
+"""Print tables of what the simulators counted."""
 
 from pathlib import Path
 

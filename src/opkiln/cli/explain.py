@@ -119,8 +119,9 @@ def _explain_operator(
 
 def _print(explanation: Explanation, is_ours: bool) -> None:
     out = console()
-    lines = [explanation.subject + f" ({explanation.case})" * bool(explanation.case)]
-    lines += [f"It fails: {explanation.problem}"] * bool(explanation.problem)
+    lines = [explanation.subject + (f" ({explanation.case})" if explanation.case else "")]
+    if explanation.problem:
+        lines.append(f"It fails: {explanation.problem}")
     if explanation.share_of_limit is not None:
         lines.append(f"Measured on the GPU: {explanation.share_of_limit:.0%} of the limit.")
     for finding in explanation.findings:

@@ -98,12 +98,15 @@ def judge(
         raise typer.Exit(_judge_folder(Path(name), settings, as_json))
     program = program_of(file, defines, include_dirs, arch, python=True)
     judgement = judging.judge(catalogue.named(name), program, **settings)
-    print_json(**asdict(judgement)) if as_json else print_judgement(judgement)
+    if as_json:
+        print_json(**asdict(judgement))
+    else:
+        print_judgement(judgement)
     raise typer.Exit(int(judgement.verdict != "accepted"))
 
 
 def _enter_sanitizer() -> None:
-    """Start this same command again inside it."""
+    """Replace this process with the same command under compute-sanitizer, unless it is there."""
     if os.environ.get("OPKILN_SANITIZING"):
         return
     if not (tool := shutil.which("compute-sanitizer")):
@@ -126,10 +129,13 @@ def print_judgement(judgement: Judgement) -> None:
             lines.append(f"The {skipped} largest cases were left out, as too slow to simulate.")
     else:
         heading.append(f": {judgement.problem}{where}", "not bold default")
-        lines += [f"smallest failing case: {judgement.case}"] * bool(judgement.case)
-        told = any(finding.message in judgement.message for finding in judgement.findings)
-        lines += [judgement.message] * (not told)
-        lines += [f"diagnosis: {judgement.pattern}"] * bool(judgement.pattern)
+        if judgement.case:
+            lines.append(f"smallest failing case: {judgement.case}")
+        # The findings are printed below, so a message that only quotes one is not repeated.
+        if not any(finding.message in judgement.message for finding in judgement.findings):
+            lines.append(judgement.message)
+        if judgement.pattern:
+            lines.append(f"diagnosis: {judgement.pattern}")
     lines += map(str, judgement.findings)
     if judgement.output.strip() and not accepted:
         lines.append(f"its last output:\n{judgement.output[-600:].rstrip()}")
@@ -171,7 +177,9 @@ def _judge_folder(folder: Path, settings: dict[str, Any], as_json: bool) -> int:
     listing = table("problem", "file", "state", "details")
     for row in rows:
         why = row.get("pattern") or row.get("message", "").partition("\n")[0]
-        details = ": ".join(filter(None, [row.get("verdict"), why])) * (row["state"] == "failed")
+        details = (
+            ": ".join(filter(None, [row.get("verdict"), why])) if row["state"] == "failed" else ""
+        )
         state = Text(row["state"], {"solved": "green", "failed": "red"}.get(row["state"], "dim"))
         file = str(Path(row["file"]).relative_to(folder)) if row["file"] else ""
         listing.add_row(row["problem"], file, state, details[:120])
@@ -215,7 +223,8 @@ def problems(
         written, kept = folders.write_starters(init, languages or ["cuda"])
         if as_json:
             return print_json(written=written, kept=kept)
-        return print(f"Wrote {written} starters to {init}" + f"; {kept} were there" * bool(kept))
+        aside = f"; {kept} were there" if kept else ""
+        return print(f"Wrote {written} starters to {init}{aside}")
     if languages and not name:
         raise OpkilnError("--starter needs a problem's name, or --init DIR")
     chosen = [catalogue.named(name)] if name else catalogue.PROBLEMS
@@ -224,10 +233,10 @@ def problems(
     if languages:
         return print(*(folders.starter(chosen[0], each) for each in languages), sep="\n", end="")
     if name:
-        solve = f'extern "C" void solve({chosen[0].declaration})\n' * (
-            "cuda" in chosen[0].languages
-        )
-        return print(f"{chosen[0].name}: {chosen[0].statement}\n{solve}", end="")
+        print(f"{chosen[0].name}: {chosen[0].statement}")
+        if "cuda" in chosen[0].languages:
+            print(f'extern "C" void solve({chosen[0].declaration})')
+        return None
     listing = table("", "problem", "level", "statement")
     for number, problem in enumerate(chosen, start=1):
         listing.add_row(str(number), problem.name, _level(problem), problem.statement)

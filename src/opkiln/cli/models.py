@@ -15,8 +15,10 @@ def bench(names: list[str], backends: list[str], compiled: bool, as_json: bool) 
     device = selection.device_for(backend, False)
     if others or backend != device.type:
         raise OpkilnError("--models needs one backend: cpu, or cuda where there is a GPU")
-    tasks = with_progress(models.tasks(names, device), lambda task: f"{task.model} {task.step}")
-    results = [models.bench(task, device, compiled) for task in tasks]
+    workloads = with_progress(
+        models.workloads(names, device), lambda workload: f"{workload.model} {workload.step}"
+    )
+    results = [models.bench(workload, device, compiled) for workload in workloads]
     name = machine.backend_device_name(backend)
     if as_json:
         records = list(map(asdict, results))
@@ -26,7 +28,7 @@ def bench(names: list[str], backends: list[str], compiled: bool, as_json: bool) 
     return int(any(each.accelerated.status != "ok" for each in results))
 
 
-def _print(results: list[models.Result], device: str, figures: tuple[str, ...]) -> None:
+def _print(results: list[models.ModelResult], device: str, figures: tuple[str, ...]) -> None:
     report = table("model", "run by", *figures, "taken", numeric=figures, title=device)
     for each in results:
         title = f"{each.model} {each.dtype} {each.step} {'x'.join(map(str, each.shape))}"

@@ -69,7 +69,7 @@ def run(
     obstacle = None if sim or counters else why_not_hardware(program)
     simulated = sim or counters or obstacle is not None
     if obstacle and not as_json:
-        aside = ", whose times are estimates" * program.is_bang
+        aside = ", whose times are estimates" if program.is_bang else ""
         print(f"opkiln: {obstacle}, so this runs in the simulator{aside}", file=sys.stderr)
     outcome = (running.run_simulated if simulated else running.run_on_hardware)(program, settings)
 
@@ -81,7 +81,8 @@ def run(
         for finding in outcome.report.findings:
             print(finding, file=sys.stderr)
         if outcome.problem:
-            print("opkiln: " * (outcome.status is not None) + outcome.problem, file=sys.stderr)
+            prefix = "" if outcome.status is None else "opkiln: "  # A compiler's log needs none.
+            print(prefix + outcome.problem, file=sys.stderr)
     raise typer.Exit(int(not outcome.ok))
 
 
@@ -146,9 +147,9 @@ def _figures(outcome: Outcome) -> list[str]:
             f"{sum(k.estimated_us for k in kernels):,.1f}",
         ]
     traffic = outcome.report.traffic
-    far = [row for row in traffic if row.space == "global"]
+    in_global = [row for row in traffic if row.space == "global"]
     conflicts = sum(row.bank_conflicts for row in traffic)
-    totals = sum(row.bytes for row in far), sum(row.sectors for row in far), conflicts
+    totals = sum(row.bytes for row in in_global), sum(row.sectors for row in in_global), conflicts
     return [f"{total:,}" for total in totals] if traffic else []
 
 

@@ -26,7 +26,7 @@ from opkiln.core import registry, tuning
 from opkiln.core.errors import OpkilnError
 from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import workloads
-from opkiln.workbench.tune.search import Result, Tuner, ranked
+from opkiln.workbench.tune.search import SearchResult, Tuner, ranked
 from opkiln.workbench.tune.trials import Job, Trial
 
 _SHOWN = 8
@@ -66,7 +66,7 @@ def tune(
             jobs += [
                 Job(op.name, backend, variant, sizes, types, backward, i) for i in range(count)
             ]
-    results: dict[tuning.Key, Result] = {}
+    results: dict[tuning.Key, SearchResult] = {}
     with contextlib.closing(Tuner(timeout)) as tuner:
         for job in jobs:
             for tunable in tuner.tunables(job):
@@ -96,7 +96,7 @@ def _progress(label: str, budget: float) -> Callable[[list[Trial]], None]:
     return show
 
 
-def _record(result: Result) -> dict[str, Any]:
+def _record(result: SearchResult) -> dict[str, Any]:
     tunable = result.tunable
     return {
         **tunable.key._asdict(),
@@ -111,7 +111,7 @@ def _record(result: Result) -> dict[str, Any]:
     }
 
 
-def _print(result: Result) -> None:
+def _print(result: SearchResult) -> None:
     tunable, (rule, *others) = result.tunable, result.trials
     numbers = [*tunable.space, "estimated us" if result.is_estimate else "us", "vs rule"]
     title = f"{tunable.workload}: {tunable.key.op} {tunable.key.backend} {tunable.key.variant}"
@@ -122,17 +122,18 @@ def _print(result: Result) -> None:
     rest = [
         trial for trial in ranked(list(distinct.values())) if trial.parameters != winner.parameters
     ]
-    for trial in [winner] * (winner is not rule) + rest[:_SHOWN] + [rule]:
+    first = [] if winner is rule else [winner]
+    for trial in [*first, *rest[:_SHOWN], rule]:
         assert trial.microseconds and rule.microseconds
         listing.add_row(
             *(str(trial.parameters.get(name, "rule")) for name in tunable.space),
             f"{trial.microseconds:,.1f}",
             f"{rule.microseconds / trial.microseconds:.2f}x",
-            "saved" * (trial is winner),
+            "saved" if trial is winner else "",
         )
     out = console()
     out.print(title, listing, soft_wrap=False)
-    resumed = f", {result.resumed} of them in an earlier run" * bool(result.resumed)
+    resumed = f", {result.resumed} of them in an earlier run" if result.resumed else ""
     lines = [f"{len(others)} of {result.size} candidates tried{resumed}; search: {result.strategy}"]
     # Reasons that differ only in their numbers are one kind.
     kinds: dict[str, list[Trial]] = {}
@@ -140,10 +141,13 @@ def _print(result: Result) -> None:
         if trial.status != "ok":
             words = "".join(c for c in trial.message[:40] if not c.isdigit())
             kinds.setdefault(trial.status + words[:24], []).append(trial)
-    for first, *alike in kinds.values():
-        example = " ".join(f"{name}={value}" for name, value in first.parameters.items())
-        reason = first.message.strip().partition("\n")[0]
-        lines.append(f"{1 + len(alike)} {first.status}, such as {example}: {reason}")
-    lines += ["The same command goes on from here."] * (len(others) < result.size)
-    lines += [ESTIMATE] * result.is_estimate + [f"Saved in {tuning.file_of(tunable.target)}\n"]
+    for sample, *alike in kinds.values():
+        example = " ".join(f"{name}={value}" for name, value in sample.parameters.items())
+        reason = sample.message.strip().partition("\n")[0]
+        lines.append(f"{1 + len(alike)} {sample.status}, such as {example}: {reason}")
+    if len(others) < result.size:
+        lines.append("The same command goes on from here.")
+    if result.is_estimate:
+        lines.append(ESTIMATE)
+    lines.append(f"Saved in {tuning.file_of(tunable.target)}\n")
     out.print("\n".join(lines), soft_wrap=True)

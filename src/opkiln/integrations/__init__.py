@@ -1,1 +1,1 @@
-"""What lets models and other frameworks use the operators."""
+"""Run the operators inside existing PyTorch models, through `opkiln.accelerate`."""

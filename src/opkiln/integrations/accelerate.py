@@ -1,11 +1,12 @@
-"""`opkiln.accelerate`: give each module a subclass whose forward looks for calls to take over.
+"""`opkiln.accelerate` gives each module a subclass whose forward looks for calls to take over.
 
-A mode around a whole model costs microseconds on every operation. So a module opens one only for a
-large input, and only until it has been seen to gain nothing on inputs of that kind.
+Calls are found by a TorchFunctionMode, which costs microseconds on every operation. So a module
+opens one only for a large input, and stops once it has gained nothing on inputs of that kind. The
+module is then idle on them.
 
-Even a `forward` that only passes its arguments on costs a one-token step some percent. So on inputs
-for which nothing under a module was taken, its descendants sleep: until it gets another input, they
-have a class with no `forward` of ours.
+Even a `forward` that only passes its arguments on slows a one-token step by some percent. So while
+a module is idle, its descendants sleep: they get a class with no `forward` of ours, until the
+module is given an input on which it is not idle.
 """
 
 import copy
@@ -23,13 +24,13 @@ from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from opkiln.core.errors import OpkilnError
 from opkiln.integrations.fusion import Fused, fused
-from opkiln.integrations.takeover import PLAIN, Ledger, Watch
+from opkiln.integrations.takeover import PLAIN, Ledger, TakeoverMode
 from opkiln.integrations.wins import SMALLEST_ON_CPU, SMALLEST_ON_GPU
 
 M = TypeVar("M", bound=nn.Module)
 
 _STATE = "_opkiln"
-# PyTorch's other modules call nothing that we have, or have fast paths that a mode would end.
+# PyTorch's other modules call nothing that we have, or have fast paths that a mode turns off.
 _OF_PYTORCH = {
     each.forward for each in (nn.Linear, nn.MaxPool2d, nn.RMSNorm, nn.Sigmoid, nn.SiLU, nn.Softmax)
 }
@@ -39,32 +40,43 @@ class _State(Ledger):
     def __init__(self, fusion: Fused | None) -> None:
         super().__init__()
         self.fusion = fusion
-        # For each kind of input, the largest on which nothing here or below was taken.
+        # This maps each kind of input to the largest size at which no call here or below was taken.
         self.idle_up_to: dict[tuple[Any, ...], int] = {}
         self.descendants_sleep = False
         self._parameters: dict[str, Any] | None = None
 
     def dtype_of(self, module: nn.Module) -> torch.dtype | None:
-        """That of its first parameter. Its owner is found once, since that walk is slow."""
+        """Return the dtype of the module's first parameter.
+
+        Finding the submodule that owns it is slow, so that is done only once.
+        """
         if self._parameters is None:
             self._parameters = next(filter(None, (m._parameters for m in module.modules())), {})
         return getattr(next(iter(self._parameters.values()), None), "dtype", None)
 
     @property
     def may_sleep(self) -> bool:
-        """Not a module that callers enter directly: one that takes tokens, or an encoder that idle
-        steps skip. Nor one whose call checkpointing may yet repeat, and expect the same kernel."""
+        """Tell whether this module's wrapper may be removed while an ancestor is idle.
+
+        The module must have been idle on a floating-point input itself. One that takes token ids,
+        or an encoder that decoding skips, may be called directly and so needs its wrapper.
+
+        It must also never have used our kernels while autograd was recording, because activation
+        checkpointing may repeat that call and expects the same kernels.
+        """
         return any(of_floats for of_floats, *_ in self.idle_up_to) and not self.has_trained
 
 
 class _Subclasses(NamedTuple):
+    """A module class's two subclasses: one with our `forward`, and one with the original's."""
+
     awake: type[nn.Module]
     asleep: type[nn.Module]
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`reason` says why PyTorch kept `op` in that module. It is None if any call was taken."""
+    """Whether `op` was taken over in a module. If no call of it was, `reason` says why."""
 
     module: str
     op: str
@@ -73,9 +85,10 @@ class Decision:
 
 
 def accelerate(model: M) -> M:
-    """Run `model`'s operations on our kernels where those are known to be faster. It is in place.
+    """Run `model`'s operations on our kernels where those are known to be faster.
 
-    `acceleration_report` says what was taken, and `restore` undoes it.
+    The model is changed in place, and returned. `acceleration_report` says what was taken over, and
+    `restore` undoes the change.
     """
     for _, module in _modules_of(model, "accelerate"):
         if _STATE not in vars(module) and _may_gain(module):
@@ -96,7 +109,10 @@ def restore(model: M) -> M:
 
 
 def acceleration_report(model: nn.Module) -> list[Decision]:
-    """What was taken and what was left, so far. A module with only small inputs is not listed."""
+    """Report which operations have been taken over so far, and why the others were not.
+
+    A module that has had only small inputs is not listed.
+    """
     return [
         Decision(name, op, reason is None, reason)
         for name, module in _modules_of(model, "acceleration_report")
@@ -111,7 +127,7 @@ def _modules_of(model: nn.Module, caller: str) -> Iterable[tuple[str, nn.Module]
 
 
 def _may_gain(module: nn.Module) -> bool:
-    # These rewrite their own classes, or are compiled already.
+    # Such modules rewrite their own classes, or are compiled already.
     if isinstance(module, (torch.jit.ScriptModule, torch.fx.GraphModule)):
         return False
     if "forward" in vars(module) or parametrize.is_parametrized(module):
@@ -129,10 +145,10 @@ def _own_forward(module: nn.Module) -> Any:
 def _subclasses(base: Any) -> _Subclasses:
     @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _is_tracing():  # a compiler sees the plain model
+        if is_dynamo_compiling() or _is_tracing():  # A compiler sees the plain model.
             return base.forward(self, *args, **kwargs)
         x = args[0] if args and type(args[0]) is Tensor else _first_tensor(*args, *kwargs.values())
-        if _len_torch_function_stack() and isinstance(_get_current_function_mode(), Watch):
+        if _len_torch_function_stack() and isinstance(_get_current_function_mode(), TakeoverMode):
             with _pop_mode_temporarily():
                 return forward(self, *args, **kwargs)
         if (state := vars(self).get(_STATE)) is None or type(x) not in PLAIN or is_compiling():
@@ -144,7 +160,7 @@ def _subclasses(base: Any) -> _Subclasses:
         if is_idle:
             return base.forward(self, *args, **kwargs)
         before = Ledger.taken_by_all
-        result = _closely(base.forward, self, state, x, kind, args, kwargs)
+        result = _forward_with_takeover(base.forward, self, state, x, kind, args, kwargs)
         if Ledger.taken_by_all == before:
             state.idle_up_to[kind] = x.numel()
         return result
@@ -153,7 +169,7 @@ def _subclasses(base: Any) -> _Subclasses:
         return {name: value for name, value in self.__getstate__().items() if name != _STATE}
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
-        """A pickle holds the plain model, so it opens with no opkiln."""
+        """Pickle the plain model, so that the file opens without opkiln."""
         return object.__new__, (base,), plain_state(self)
 
     def deepcopy(self: nn.Module, memo: dict[int, Any]) -> nn.Module:
@@ -170,7 +186,7 @@ def _subclasses(base: Any) -> _Subclasses:
         members["__deepcopy__"] = deepcopy
     both = (members | {"forward": forward}, members)
     subclasses = _Subclasses(*(type(base)(base.__name__, (base,), each) for each in both))
-    if "forward" in vars(subclasses.asleep):  # a base that wraps it anew for each subclass
+    if "forward" in vars(subclasses.asleep):  # Some bases wrap it anew in each subclass.
         del subclasses.asleep.forward
     return subclasses
 
@@ -194,11 +210,11 @@ def _first_tensor(*values: Any) -> Any:
 
 
 def _kind_of(x: Tensor, module: nn.Module, state: _State) -> tuple[Any, ...]:
-    """All but its size that decides whether a call is taken."""
+    """Return everything about a call, except its size, that decides whether it is taken over."""
     dtype = x.dtype
     return (
         dtype.is_floating_point,
-        # Token numbers do not tell what the model computes in.
+        # Token ids do not tell what the model computes in.
         dtype if dtype.is_floating_point else state.dtype_of(module),
         x.device,
         module.training,
@@ -209,7 +225,7 @@ def _kind_of(x: Tensor, module: nn.Module, state: _State) -> tuple[Any, ...]:
     )
 
 
-def _closely(
+def _forward_with_takeover(
     forward: Callable[..., Any],
     module: nn.Module,
     state: _State,
@@ -218,7 +234,8 @@ def _closely(
     args: Any,
     kwargs: Any,
 ) -> Any:
-    # A few token numbers may become large tensors, so only floats count as small.
+    """Run a module's forward fused or under a TakeoverMode, unless neither can gain."""
+    # A few token ids may become large tensors, so only floats count as small.
     if x.is_floating_point() and x.numel() < (SMALLEST_ON_CPU if x.is_cpu else SMALLEST_ON_GPU):
         return forward(module, *args, **kwargs)
     if state.fusion and len(args) == 1 and not kwargs and state.fusion.holds_for(module):
@@ -226,7 +243,7 @@ def _closely(
     kind = (x.numel().bit_length(), *kind)
     if state.gains.get(kind) is False:
         return forward(module, *args, **kwargs)
-    with Watch(state, kind):
+    with TakeoverMode(state, kind):
         result = forward(module, *args, **kwargs)
     state.gains.setdefault(kind, False)
     return result

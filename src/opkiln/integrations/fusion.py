@@ -20,11 +20,16 @@ _PRODUCTS = (operator.mul, torch.mul, "mul")
 
 
 class Fused(NamedTuple):
+    """A replacement for a module's forward, in which a pattern runs as one of our operators."""
+
     forward: Callable[[nn.Module, Ledger, Tensor], Any]
     skipped: dict[str, type]  # the activation modules that it never calls
 
     def holds_for(self, module: nn.Module) -> bool:
-        """Not if a skipped module has been replaced, or has a hook that would not fire."""
+        """Tell whether the fusion is still valid.
+
+        It is not if a skipped activation has been replaced, or has a hook that would never fire.
+        """
         hooked: Any = nn.modules.module
         for name, kind in self.skipped.items():
             child = module._modules.get(name)
@@ -40,6 +45,7 @@ def _has_hooks(m: Any) -> bool:
 
 
 def fused(module: nn.Module, forward: Any) -> Fused | None:
+    """Return a fused forward for the module, or None if it has no pattern to fuse."""
     if not (graph := traced(module, forward)):
         return None
     if norm := norm_in(graph):
@@ -77,7 +83,7 @@ def _swiglu(ledger: Ledger, gate: Tensor, up: Tensor) -> Tensor:
 
 
 def _is_silu(node: Any, module: nn.Module) -> bool:
-    """And one that nothing else needs."""
+    """Tell whether the node is an out-of-place SiLU whose result has no other user."""
     if not isinstance(node, fx.Node) or len(node.users) != 1 or len(node.args) != 1:
         return False
     if node.op != "call_module":

@@ -8,7 +8,7 @@ from torch import fx
 
 
 class Norm(NamedTuple):
-    """Names of the module's attributes; eps may also be a number in the code."""
+    """The names of a module's weight and eps attributes. eps may instead be a literal number."""
 
     weight: str
     eps: str | float
@@ -26,7 +26,7 @@ def norm_in(graph: fx.Graph) -> Norm | None:
     *steps, output = graph.nodes
     if len(steps) > 16 or not all(step.users for step in steps):
         return None
-    match _spelled(output.args[0]):
+    match _canonical(output.args[0]):
         case ("back", product):
             return _weighted(product, _WIDE_X)
         case ("mul", ("attribute", _) as weight, ("back", normalised)):
@@ -45,14 +45,14 @@ def _weighted(product: Any, x: tuple[Any, ...]) -> Norm | None:
     return None
 
 
-def _spelled(node: Any) -> Any:
-    """Nested tuples that are the same for the usual ways to write a step."""
+def _canonical(node: Any) -> Any:
+    """Turn a node into nested tuples, which are equal for the usual ways to write the same step."""
     if not isinstance(node, fx.Node):
         return node
     if node.op != "call_function" and node.op != "call_method":
         return {"placeholder": _X, "get_attr": ("attribute", node.target)}.get(node.op)
     name = node.target if node.op == "call_method" else _NAMES.get(node.target)
-    arguments, keywords = list(map(_spelled, node.args)), dict(node.kwargs)
+    arguments, keywords = list(map(_canonical, node.args)), dict(node.kwargs)
     if name == "mean":
         arguments += [keywords.pop(key) for key in ("dim", "keepdim") if key in keywords]
     match None if keywords else (name, *arguments):
@@ -66,5 +66,5 @@ def _spelled(node: Any) -> Any:
             return "back", of
         case ("mul", a, b):
             return ("square", a) if a == b else ("mul", *sorted((a, b), key=repr))
-        case spelled:
-            return spelled
+        case other:
+            return other

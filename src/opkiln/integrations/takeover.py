@@ -17,16 +17,16 @@ PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Ledger:
-    """What one module has been seen to do."""
+    """Records which of one module's calls were taken over, and why the others were not."""
 
     taken_by_all: ClassVar[int] = 0
 
     def __init__(self) -> None:
-        # For each kind of input, whether any call was taken. If not, it is not watched again.
+        # This says for each kind of input whether any call was taken. If not, no mode opens for it.
         self.gains: dict[tuple[Any, ...], bool] = {}
-        # For each operator that was taken, None; for the others, why not.
+        # This maps each operator to the reason why it was not taken, or to None if it was.
         self.reasons: dict[str, str | None] = {}
-        self.has_trained = False  # whether a call was taken while autograd was recording
+        self.has_trained = False  # It turns true once a call is taken while autograd records.
 
     def note(self, op: str, reason: str | None) -> None:
         if reason is None:
@@ -37,7 +37,7 @@ class Ledger:
 
 
 def attempt(call: Translated, ledger: Ledger) -> Any:
-    """Our result, or None to leave the call to PyTorch."""
+    """Return our result for the call, or None to leave it to PyTorch."""
     reason, result = call.obstacle, None
     if any(isinstance(x, Tensor) and type(x) not in PLAIN for x in call.arguments):
         reason = "a tensor is of a subclass"
@@ -49,13 +49,13 @@ def attempt(call: Translated, ledger: Ledger) -> Any:
     except CompileError:
         raise
     except (OpkilnError, AttributeError, IndexError, TypeError) as error:
-        reason = str(error)  # if the arguments are wrong, PyTorch will say so in its own way
+        reason = str(error)  # If the arguments are wrong, PyTorch will say so in its own way.
     ledger.note(call.op, reason)
     return result
 
 
-class Watch(TorchFunctionMode):
-    """Open around one call of one module, and closed again around those of its children."""
+class TakeoverMode(TorchFunctionMode):
+    """Intercepts PyTorch's functions during one forward of one module, but not its children's."""
 
     def __init__(self, ledger: Ledger, kind: tuple[Any, ...]) -> None:
         self._ledger, self._kind = ledger, kind
@@ -70,8 +70,8 @@ class Watch(TorchFunctionMode):
                 call = translate(*args, **kwargs)
             except (TypeError, AttributeError, RuntimeError):
                 return func(*args, **kwargs)
-            # What is checkpointed from inside the module will be computed again without this mode,
-            # and must save the same tensors both times. Checkpointing shows by its hooks.
+            # A function that the module checkpoints is recomputed outside this mode, and must save
+            # the same tensors both times. New saved-tensor hooks show that checkpointing is on.
             if _top_saved_tensors_default_hooks(True) != self._hooks:
                 call = call._replace(obstacle="the module checkpoints it")
             if (result := attempt(call, self._ledger)) is not None:

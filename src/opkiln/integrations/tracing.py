@@ -1,4 +1,4 @@
-"""A module's forward as a graph.
+"""Trace a module's forward into an FX graph.
 
 Only straight-line code that names nothing but the module's own parts and a few of PyTorch's
 functions is traced, so tracing has no side effects and misses none.
@@ -43,12 +43,15 @@ def traced(module: nn.Module, forward: Any) -> fx.Graph | None:
     )
     try:
         graph.output(tracer.create_arg(forward(stand_in, x)))
-    except Exception:  # whatever it is that cannot be traced, the module just stays as it is
+    except Exception:  # A forward that cannot be traced, for any reason, is left as it is.
         return None
     return graph
 
 
 def _jumps_or_writes(instruction: dis.Instruction) -> bool:
-    """A graph would turn `x += y` into an addition that leaves x as it was."""
+    """Tell whether an instruction branches or writes, which a graph cannot represent.
+
+    Tracing would turn `x += y` into an addition that leaves x as it was.
+    """
     is_in_place = instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
     return is_in_place or instruction.opcode in dis.hasjrel or instruction.opname == "STORE_ATTR"

@@ -1,4 +1,7 @@
-"""PyTorch's functions in our terms. Each takes that function's arguments, under their own names."""
+"""Translate calls of PyTorch's functions into calls of ours.
+
+Each translation has the parameters of PyTorch's function, under the same names.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple

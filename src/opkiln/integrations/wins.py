@@ -1,4 +1,4 @@
-"""Where our kernels were measured to beat eager PyTorch, with a margin for the cost of the detour.
+"""These rules say where our kernels beat eager PyTorch by more than interception costs.
 
 The CPU's rules come from a two-core AVX2 machine and the GPU's from an H100 and an H200. A rule
 returns why PyTorch should keep a call, or None. No other device has been measured.
@@ -12,17 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# A module whose floating input is smaller than this is not looked into.
+# A module's calls are not intercepted if its floating-point input is smaller than this.
 SMALLEST_ON_CPU, SMALLEST_ON_GPU = 2**13, 2**19
 
 _MEASURED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 # Below this, a GPU finishes before the host has made the next call, and the host's cost decides.
 _GPU_BOUND = 2**22
-_SMALL, _LEVEL = "too small to gain", "PyTorch is as fast"
+_TOO_SMALL, _NO_FASTER = "too small to gain", "PyTorch is as fast"
 
 
 def why_not(op: str, x: Tensor, *rest: Any) -> str | None:
-    """The arguments are those of our function `op`."""
+    """Say why PyTorch should keep this call of our function `op`, or return None."""
     if not (x.is_cpu or (x.is_cuda and _is_hopper(x.device))):
         return "this device has not been measured"
     if x.dtype not in _MEASURED_DTYPES:
@@ -38,7 +38,10 @@ def _is_hopper(device: torch.device) -> bool:
 
 @functools.cache
 def _cpu_has_only_avx2() -> bool:
-    """With AVX-512 or 16-bit instructions, PyTorch has products that we have not met."""
+    """Tell whether the CPU lacks AVX-512 and 16-bit instructions.
+
+    With those, PyTorch has other matmul kernels, which ours are not known to beat.
+    """
     return torch.backends.cpu.get_cpu_capability() == "AVX2" and not (
         torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
@@ -46,32 +49,32 @@ def _cpu_has_only_avx2() -> bool:
 
 def _by_size(x: Tensor, on_cpu: int) -> str | None:
     if x.numel() < (on_cpu if x.is_cpu else _GPU_BOUND):
-        return _SMALL
+        return _TOO_SMALL
     return None if x.is_contiguous() else "the input is not contiguous"
 
 
 def _silu(trains: bool, x: Tensor) -> str | None:
-    return _by_size(x, 2**19 if trains else 2**17) if x.is_cpu else _LEVEL
+    return _by_size(x, 2**19 if trains else 2**17) if x.is_cpu else _NO_FASTER
 
 
 def _sigmoid(trains: bool, x: Tensor) -> str | None:
-    return _by_size(x, 2**17) if x.is_cpu and not trains else _LEVEL
+    return _by_size(x, 2**17) if x.is_cpu and not trains else _NO_FASTER
 
 
 def _swiglu(trains: bool, gate: Tensor, up: Tensor) -> str | None:
     least = (2**16 if trains else 2**13) if gate.is_cpu else _GPU_BOUND
-    return _SMALL if gate.numel() < least else None
+    return _TOO_SMALL if gate.numel() < least else None
 
 
 def _softmax(trains: bool, x: Tensor, dim: int) -> str | None:
     if small := _by_size(x, 2**19 if trains else 2**17):
         return small
     # PyTorch's GPU kernel for rows of up to 1024 holds them in registers, as ours does.
-    return None if x.shape[dim] >= (128 if x.is_cpu else 2048) else _LEVEL
+    return None if x.shape[dim] >= (128 if x.is_cpu else 2048) else _NO_FASTER
 
 
 def _rms_norm(trains: bool, x: Tensor, weight: Tensor, eps: float) -> str | None:
-    """Against the formula spelled out in several of PyTorch's operators."""
+    """This rule is for a module that spells the formula out in several of PyTorch's operators."""
     if torch.is_autocast_enabled(x.device.type):
         return "autocast is on"
     if x.shape[-1] < 512 or x.shape[-1] > 8192 or x.shape[-1] % 8:
@@ -80,29 +83,29 @@ def _rms_norm(trains: bool, x: Tensor, weight: Tensor, eps: float) -> str | None
 
 
 def against_pytorchs_rms_norm(x: Tensor, weight: Tensor) -> str | None:
-    """Further conditions, since `F.rms_norm` is quicker than the formula spelled out."""
+    """Apply the extra conditions for `F.rms_norm`, which is faster than the spelled-out formula."""
     if not x.is_cpu:
         return "PyTorch fuses it on this device"
     if torch.is_grad_enabled() and weight.requires_grad and not x.requires_grad:
-        return _LEVEL
+        return _NO_FASTER
     return _by_size(x, 2**18)
 
 
 def _cumsum(trains: bool, x: Tensor, dim: int) -> str | None:
     if small := _by_size(x, 2**17):
         return small
-    return None if x.dtype == torch.float32 and x.stride(dim) == 1 else _LEVEL
+    return None if x.dtype == torch.float32 and x.stride(dim) == 1 else _NO_FASTER
 
 
 def _max_pool2d(trains: bool, x: Tensor, kernel_size: Any, *_: Any) -> str | None:
     if x.numel() < (2**15 if x.is_cpu else _GPU_BOUND) or x.shape[-1] < 8:
-        return _SMALL
+        return _TOO_SMALL
     if max(kernel_size if isinstance(kernel_size, (tuple, list)) else (kernel_size,)) > 3:
         return "only windows of up to 3 x 3 have been measured to gain"
     if x.is_contiguous():
         return None
     is_channels_last = x.is_contiguous(memory_format=torch.channels_last)
-    return None if is_channels_last and not (x.is_cpu and trains) else _LEVEL
+    return None if is_channels_last and not (x.is_cpu and trains) else _NO_FASTER
 
 
 def _product(x: Tensor, rows: int, columns: int, batch: int = 1) -> str | None:
@@ -111,11 +114,11 @@ def _product(x: Tensor, rows: int, columns: int, batch: int = 1) -> str | None:
     work = batch * rows * columns * x.shape[-1]
     if x.is_cpu:
         if x.dtype != torch.bfloat16 or not _cpu_has_only_avx2():
-            return _LEVEL
-        return _SMALL if rows < 16 or work < 2**24 else None
+            return _NO_FASTER
+        return _TOO_SMALL if rows < 16 or work < 2**24 else None
     if x.dtype != torch.float32 or torch.backends.cuda.matmul.fp32_precision == "tf32":
-        return _LEVEL
-    return _SMALL if min(rows, columns, x.shape[-1]) < 512 or work < 2**31 else None
+        return _NO_FASTER
+    return _TOO_SMALL if min(rows, columns, x.shape[-1]) < 512 or work < 2**31 else None
 
 
 def _linear(trains: bool, x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
@@ -130,14 +133,14 @@ def _matmul(trains: bool, a: Tensor, b: Tensor) -> str | None:
 
 def _attention_on_gpu(trains: bool, q: Tensor, k: Tensor, mask: Tensor | None) -> str | None:
     if q.numel() < _GPU_BOUND or min(q.shape[-2], k.shape[-2]) < 512:
-        return _SMALL
+        return _TOO_SMALL
     if mask is not None or q.dim() != 4 or q.shape[-1] not in (64, 128):
         return "only heads of 64 and 128 with no mask have been measured to gain"
     if q.dtype == torch.float32:
         return None
     # In 16 bits the forward pass is level with cuDNN's, and the gradient is ahead at a head of 64.
     gains = trains and q.shape[-1] == 64 and k.shape[-2] >= 2048
-    return None if gains and not torch.are_deterministic_algorithms_enabled() else _LEVEL
+    return None if gains and not torch.are_deterministic_algorithms_enabled() else _NO_FASTER
 
 
 def _attention(trains: bool, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> str | None:
@@ -148,8 +151,8 @@ def _attention(trains: bool, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | Non
     if q.is_cuda:
         return _attention_on_gpu(trains, q, k, mask)
     if q.shape[-2] < 128 or q.numel() * k.shape[-2] < 2**25:
-        return _SMALL
-    return None if mask is None and q.dim() == 4 and q.shape[-1] in (64, 128) else _LEVEL
+        return _TOO_SMALL
+    return None if mask is None and q.dim() == 4 and q.shape[-1] in (64, 128) else _NO_FASTER
 
 
 _RULES: dict[str, Callable[..., str | None]] = {

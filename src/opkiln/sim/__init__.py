@@ -1,1 +1,1 @@
-"""Simulators run accelerator code on the host. What they share is here; each has a folder."""
+"""Simulators run accelerator code on the host. Each has a folder, and shares these modules."""

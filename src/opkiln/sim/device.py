@@ -1,4 +1,4 @@
-"""A simulator inside this process, running kernels on memory that the caller owns."""
+"""Run a simulator inside this process, on memory that the caller owns."""
 
 import contextlib
 import ctypes
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import load_library
 from opkiln.sim.report import Report, read_report
-from opkiln.sim.toolchain import Runtime
+from opkiln.sim.toolchain import RuntimeLibrary
 
 
 class Allocation(NamedTuple):
@@ -22,7 +22,7 @@ class Allocation(NamedTuple):
 
 
 class Device:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: RuntimeLibrary) -> None:
         self._runtime = runtime
         self._lent: list[int] = []
         self._lock = lock = threading.RLock()
@@ -37,15 +37,15 @@ class Device:
             return load_library(image)
 
     def take_report(self, image: bytes, lines: bool = True) -> Report:
-        """What the library `image` has done since the last report. Call it inside `session`.
+        """Return what the library `image` has done since the last report. Call it in `session`.
 
-        Looking source lines up costs a process, so without `lines` only findings get theirs.
+        Looking up source lines starts a process, so without `lines` that is done only for findings.
         """
         text = self._native.oksim_take_report().decode(errors="replace")
         return read_report(text, image if lines or '"severity"' in text else b"")
 
     def reserve(self, nbytes: int) -> int:
-        """The address of device memory to lend from. Simulated host code may not touch it."""
+        """Return the address of new device memory, which simulated host code may not touch."""
         with self._lock:
             if not (address := self._native.oksim_reserve(nbytes)):
                 raise OpkilnError(f"the simulator has no room for {nbytes} more bytes")
@@ -71,13 +71,13 @@ class Device:
                     self._native.oksim_take_back(self._lent.pop())
 
     def lend(self, allocation: Allocation) -> None:
-        """One more, until the session ends."""
+        """Let kernels touch one more allocation, until the session ends."""
         address, nbytes, name, initialized = allocation
         self._native.oksim_lend(address, nbytes, name.encode(), initialized)
         self._lent.append(address)
 
     def fill(self, address: int, byte: int, nbytes: int) -> None:
-        """Call it inside `session`."""
+        """Set device memory to one byte value, and mark it as initialized. Call it in `session`."""
         self._native.oksim_fill(address, byte, nbytes)
 
     @functools.cached_property
@@ -94,7 +94,7 @@ class Device:
 
 
 def merged(allocations: Sequence[Allocation]) -> list[Allocation]:
-    """Views of one storage may overlap, and a byte can belong to one allocation only."""
+    """Merge allocations that overlap, as views of one storage may, so each byte has one owner."""
     whole: list[Allocation] = []
     for each in sorted(allocation for allocation in allocations if allocation.nbytes):
         if whole and each.address < whole[-1].address + whole[-1].nbytes:

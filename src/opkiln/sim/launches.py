@@ -9,10 +9,10 @@ _NOT_NAMES = frozenset({"return", "else", "do", "if", "while", "for", "switch", 
 
 
 def move_body(code: Code, opening: int, settings: str, ending: str = "") -> None:
-    """A kernel's body moves into a lambda, which the simulator calls for each thread or task."""
+    """Move a kernel's body into a lambda, which the simulator calls for each thread or task."""
     closing = code.partner(opening)
     for at in range(opening, closing):
-        if code[at] in ("__func__", "__FUNCTION__"):  # they would name the lambda
+        if code[at] in ("__func__", "__FUNCTION__"):  # These would now name the lambda.
             code.replace(at, "oksim_name")
     start = f"oksim::kernel(oksim_name, {settings}, [=]() mutable {{"
     code.surround(opening, after=f"static const char* const oksim_name = __func__; {start}")
@@ -20,7 +20,7 @@ def move_body(code: Code, opening: int, settings: str, ending: str = "") -> None
 
 
 def assembly_in(code: Code) -> Iterator[tuple[int, str]]:
-    """Each `asm` and its text. An empty one only holds the optimiser back, and is left out."""
+    """Yield each `asm`'s position and text. An empty one is only a barrier, and is left out."""
     for at, word in enumerate(code.words):
         if word in ("asm", "__asm", "__asm__"):
             opening = next((p for p in code.walk(at) if code[p] == "("), at)
@@ -31,7 +31,7 @@ def assembly_in(code: Code) -> Iterator[tuple[int, str]]:
 
 
 def rewrite_launches(code: Code, configure: str) -> None:
-    """Each launch becomes `(configure(configuration), kernel(arguments))`.
+    """Rewrite each launch as `(configure(configuration), kernel(arguments))`.
 
     The call stays a call, so overloads, deduction, defaults and conversions work as written.
     """
@@ -88,7 +88,7 @@ def _opening_angle(code: Code, closing: int) -> int:
         if code[at] in (")", "]", "}"):
             at = code.partner(at)
         elif code[at - 1] == code[at] == "<":
-            at -= 1  # a shift
+            at -= 1  # This is a shift, and not a template's bracket.
         elif code[at + 1] != "=":
             depth += (code[at] == ">") - (code[at] == "<")
             if depth == 0:

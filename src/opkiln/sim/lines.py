@@ -1,4 +1,4 @@
-"""From offsets in a built program to lines of the user's source."""
+"""Map offsets in a built program to lines of the user's source."""
 
 import os
 import re
@@ -20,17 +20,17 @@ class Line(NamedTuple):
 
 
 def find_symbolizer() -> str | None:
-    """Part of binutils, which comes with every system compiler."""
+    """Find addr2line, which is part of binutils and so comes with every system compiler."""
     return shutil.which("addr2line") or shutil.which("llvm-addr2line")
 
 
 def source_lines(image: bytes, offsets: Iterable[int]) -> dict[int, Line]:
-    """For each offset, the innermost line that is the user's. Some offsets have none."""
+    """Map each offset to the innermost line that is the user's. Some offsets have none."""
     return {offset: path[0] for offset, path in inlined_lines(image, offsets).items()}
 
 
 def inlined_lines(image: bytes, offsets: Iterable[int]) -> dict[int, tuple[Line, ...]]:
-    """As `source_lines`, with the lines of the calls that were inlined to get there."""
+    """Map each offset to its line, followed by the lines of the inlined calls that led there."""
     wanted = sorted(set(offsets) - {0})
     if not wanted or not image or not (symbolizer := find_symbolizer()):
         return {}

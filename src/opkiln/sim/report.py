@@ -1,4 +1,4 @@
-"""What a simulated run has to say: findings and counters, by source line."""
+"""Read a simulated run's findings and counters, and attach them to source lines."""
 
 import json
 from collections import Counter
@@ -23,7 +23,8 @@ class Finding:
     hint: str
 
     def __str__(self) -> str:
-        where = f"{self.file}{f':{self.line}' * bool(self.line)}: " if self.file else ""
+        line = f":{self.line}" if self.line else ""
+        where = f"{self.file}{line}: " if self.file else ""
         hint = f"\n  hint: {self.hint}" if self.hint else ""
         return f"{where}{self.severity}: {self.kind}: {self.message}{hint}"
 
@@ -44,7 +45,7 @@ class Traffic:
     width: int  # bytes for each thread
     requests: int  # one for each warp and instruction
     bytes: int
-    sectors: int  # of 32 bytes, summed over requests
+    sectors: int  # Each request adds the 32-byte sectors that it touches.
     bank_conflicts: int  # passes beyond the fewest that the width needs
 
 
@@ -57,10 +58,10 @@ class KernelCost:
     line: int
     launches: int
     tasks: int  # in each launch
-    union: int  # clusters; 0 for Block tasks
+    union: int  # A Union task spans this many clusters; a Block task has 0.
     nram_bytes: int
     gdram_bytes: int
-    least_gdram_bytes: int  # if each launch moved no byte twice
+    least_gdram_bytes: int  # This much would move if no launch moved a byte twice.
     balance: float  # the share of the device's cores and time that had work
     estimated_us: float
 
@@ -78,7 +79,7 @@ class LineCost:
     line: int
     gdram_read: int
     gdram_written: int
-    gdram_repeated: int  # of those two, bytes that the launch had moved before
+    gdram_repeated: int  # The launch had already moved this many of those bytes.
     copies: int
     copied_bytes: int
     pieces: int  # contiguous runs in those copies
@@ -98,12 +99,12 @@ class Site(NamedTuple):
 @dataclass(frozen=True)
 class Report:
     findings: tuple[Finding, ...] = ()
-    traffic: tuple[Traffic, ...] = ()  # of CUDA
-    kernels: tuple[KernelCost, ...] = ()  # these two of BANG C
+    traffic: tuple[Traffic, ...] = ()  # Only CUDA has these.
+    kernels: tuple[KernelCost, ...] = ()  # Only BANG C has these and `lines`.
     lines: tuple[LineCost, ...] = ()
     sites: tuple[Site, ...] = ()
     image: bytes = field(default=b"", repr=False, compare=False)  # what ran, if its lines were read
-    measured_us: float | None = None  # by CNRT's notifiers, where a plan ran through it
+    measured_us: float | None = None  # CNRT's notifiers give this, where a plan ran through CNRT.
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -121,7 +122,7 @@ class KernelFault(OpkilnError):
 
 
 def read_report(text: str, image: bytes) -> Report:
-    """`text` is what native/report.h wrote while the program or library `image` ran."""
+    """Parse what native/report.h wrote while the program or library `image` ran."""
     # A program that is killed may leave half a line.
     records = [json.loads(row) for row in text.split("\n")[:-1]]
     offsets = [at for record in records for at in (*record["frames"], record.get("other", 0))]
@@ -148,14 +149,17 @@ def read_report(text: str, image: bytes) -> Report:
 
 
 def _findings(records: list[dict[str, Any]]) -> tuple[Finding, ...]:
-    """One for each kind and pair of lines, the gravest; and none that only follows from another."""
+    """Return the gravest finding for each kind and pair of lines.
+
+    A read of uninitialized memory is left out if a race on the same line explains it.
+    """
     errors = [record for record in records if record["severity"] == "error"]
     racing = {r[side] for r in errors if r["kind"] == "race" for side in ("at", "other")}
     findings: dict[object, Finding] = {}
     for record in errors + records:
         at, other, kind = record["at"], record["other"], record["kind"]
         if kind == "uninitialized" and at in racing - {_NOWHERE}:
-            continue  # the write was not missing but late
+            continue  # The write was not missing, but late.
         message = record["message"].replace("{other}", _spelled(other, at))
         make = EmptyLaunch if record["empty_launch"] else Finding
         finding = make(kind, record["severity"], at.file, at.number, message, record["hint"])
@@ -166,11 +170,12 @@ def _findings(records: list[dict[str, Any]]) -> tuple[Finding, ...]:
 def _spelled(line: Line, seen_from: Line) -> str:
     if line == _NOWHERE:
         return "an unknown line"
-    return f"line {line.number}" + (f" of {Path(line.file).name}" * (line.file != seen_from.file))
+    file = "" if line.file == seen_from.file else f" of {Path(line.file).name}"
+    return f"line {line.number}{file}"
 
 
 def _totals(kind: Any, num_keys: int, records: list[dict[str, Any]]) -> tuple[Any, ...]:
-    """Rows of `kind`. Records that agree in its first fields are added up in the others."""
+    """Make rows of class `kind`, adding up records that agree in the first `num_keys` fields."""
     names = [each.name for each in fields(kind)]
     totals: dict[tuple[Any, ...], Counter[str]] = {}
     for record in records:

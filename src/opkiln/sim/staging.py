@@ -24,11 +24,11 @@ class Program:
     """A user's source file, and how to read it."""
 
     path: Path
-    defines: Mapping[str, str] = field(default_factory=dict)  # they override the file's own
+    defines: Mapping[str, str] = field(default_factory=dict)  # They override the file's own.
     include_dirs: Sequence[Path] = ()
     arch: int | None = None  # for BANG C, such as 372
     companions: Sequence[Path] = ()  # more files, which are compiled as if they followed it
-    prefix: str = ""  # a header under this folder is also looked for without it
+    prefix: str = ""  # An #include that starts with this folder is also tried without it.
 
     @property
     def is_bang(self) -> bool:
@@ -42,7 +42,7 @@ class Program:
 
 
 def definitions(texts: Sequence[str]) -> dict[str, str]:
-    """From the values of -D."""
+    """Parse the values of -D, each NAME or NAME=VALUE, into macros."""
     macros = {}
     for text in texts:
         if not (match := _DEFINITION.fullmatch(text)):
@@ -58,7 +58,7 @@ def read_source(path: Path) -> str:
 def stage(
     program: Program, folder: Path, substitute: Callable[[str], str | None] = lambda _: None
 ) -> Path:
-    """Returns the copy of the main file.
+    """Copy the program's files into `folder`, and return the copy of the main one.
 
     `substitute` is asked about each header that is not the user's, and may answer with a line to
     stand for the `#include`.
@@ -69,14 +69,11 @@ def stage(
         identity = path.resolve()
         if identity not in copies:
             copies[identity] = folder / f"staged-{len(copies)}.{'mlu' if program.is_bang else 'cu'}"
-            text = _DEFINE.sub(override, read_source(path))
+            text = _overridden(read_source(path), program)
             text = _INCLUDE.sub(lambda match: include(match, path), text)
             heading = line_directive(1, path.absolute())
             copies[identity].write_text(f"{preamble}{heading}\n{text}\n", encoding="utf-8")
         return copies[identity]
-
-    def override(match: re.Match[str]) -> str:
-        return match[0] + "_OVERRIDDEN" * (match[1] in program.defines)
 
     def include(match: re.Match[str], includer: Path) -> str:
         if header := _own_header(program, match, includer):
@@ -91,24 +88,29 @@ def stage(
     return main
 
 
+def _overridden(text: str, program: Program) -> str:
+    """Rename the text's own definition of each macro that -D gives, so that -D wins."""
+    return _DEFINE.sub(lambda m: f"{m[0]}_OVERRIDDEN" if m[1] in program.defines else m[0], text)
+
+
 def _own_header(program: Program, include: re.Match[str], includer: Path) -> Path | None:
     name = (include[1] or include[2]).replace("\\", "/")
-    folders = [includer.parent] * bool(include[1]) + list(program.include_dirs)
+    folders = [includer.parent, *program.include_dirs] if include[1] else program.include_dirs
     names = dict.fromkeys([name, name.removeprefix(program.prefix)])
     return next((f / each for each in names for f in folders if (f / each).is_file()), None)
 
 
 def headers_of(program: Program, file: Path, text: str) -> list[Path]:
-    """The user's own headers that `file`, whose text this is, includes itself."""
+    """Return the user's own headers that `file` includes directly. `text` is the file's text."""
     return list(filter(None, (_own_header(program, m, file) for m in _INCLUDE.finditer(text))))
 
 
 def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
-    """One of the program's files as one text, with each of the user's headers in it once."""
+    """Return a file's text, with each of the user's own headers expanded into it once."""
     seen: set[Path] = set()
 
     def mark(number: int, path: Path) -> str:
-        return f"{line_directive(number, path.absolute())}\n" * marks_lines
+        return f"{line_directive(number, path.absolute())}\n" if marks_lines else ""
 
     def text_of(path: Path) -> str:
         def expand(match: re.Match[str]) -> str:
@@ -120,9 +122,7 @@ def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
         if path.resolve() in seen:
             return ""
         seen.add(path.resolve())
-        text = _DEFINE.sub(
-            lambda m: m[0] + "_OVERRIDDEN" * (m[1] in program.defines), read_source(path)
-        )
+        text = _overridden(read_source(path), program)
         return mark(1, path) + _INCLUDE.sub(expand, text.replace("#pragma once", ""))
 
     defines = "".join(f"#define {name} {value}\n" for name, value in program.defines.items())

@@ -1,4 +1,4 @@
-"""The tokens of a user's code within preprocessed C++, and edits that keep every line number.
+"""Find the tokens of a user's code in preprocessed C++, and edit them without moving any line.
 
 Working after the preprocessor means that comments and dead branches are gone, and that whatever
 hid in a macro is in plain sight.
@@ -19,7 +19,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL | re.MULTILINE,
 )
 _ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
-# Real code needs fewer than 20. The limit keeps the time linear for any text at all.
+# Real code has each token read fewer than 20 times. The limit keeps the time linear for any text.
 _MOST_READS_OF_A_TOKEN = 100
 _PAIRS = {"(": ")", "[": "]", "{": "}"}
 _BACKWARD = {closing: opening for opening, closing in _PAIRS.items()}
@@ -33,7 +33,7 @@ class Token(NamedTuple):
 
 
 class Code:
-    """Tokens outside system headers, by position. `<` and `>` always stand alone."""
+    """The tokens outside system headers, indexed by position. Each `<` and `>` is its own token."""
 
     def __init__(self, preprocessed: str) -> None:
         self._text = preprocessed
@@ -44,19 +44,19 @@ class Code:
         self._partners: dict[int, int] = {}
 
     def __getitem__(self, at: int) -> str:
-        """The token's text; empty past either end."""
+        """Return the token's text, or an empty string past either end."""
         self._reads_left -= 1
         if self._reads_left < 0:
             raise self.error(at, "the code here is nested too deeply, or its statements never end")
         return self.words[at] if 0 <= at < len(self.words) else ""
 
     def find(self, *words: str) -> list[int]:
-        """Where these tokens stand in a row."""
+        """Return each position at which this sequence of tokens starts."""
         starts = (at for at, word in enumerate(self.words) if word == words[0])
         return [at for at in starts if tuple(self.words[at : at + len(words)]) == words]
 
     def partner(self, at: int) -> int:
-        """The bracket that closes or opens this one."""
+        """Return the position of the bracket that matches the one at `at`."""
         if at in self._partners:
             return self._partners[at]
         if self[at] not in _PAIRS and self[at] not in _BACKWARD:
@@ -70,7 +70,7 @@ class Code:
             elif self[at] == pairs[self[waiting[-1]]]:
                 self._partners[waiting.pop()] = at
             elif self[at] in pairs.values():
-                # Either may be the mistake, but a brace is seldom it.
+                # Either bracket may be the wrong one, but a brace seldom is.
                 raise self._unmatched(at if self[waiting[-1]] in "{}" else waiting[-1])
         if waiting:
             raise self._unmatched(waiting[-1])
@@ -80,7 +80,7 @@ class Code:
         return self.error(at, f"this {self[at]} has no partner")
 
     def walk(self, at: int) -> Iterator[int]:
-        """Positions from `at` on, stepping over what is inside brackets."""
+        """Yield the positions from `at` on, stepping over whatever is inside brackets."""
         while self[at]:
             yield at
             at = (self.partner(at) if self[at] in _PAIRS else at) + 1

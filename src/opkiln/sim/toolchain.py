@@ -23,8 +23,8 @@ _LANGUAGE = "-std=c++17 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing -
 _CODE = "-g1 -w -Wno-narrowing -fno-plt -fno-math-errno -fno-stack-protector -fno-builtin-printf"
 _TRACED = "-fsanitize=thread,alignment -fno-builtin-memset -fno-builtin-memmove"
 _FLAGS = {
-    # (is clang, is traced). Traced code is optimised only in ways that leave each access whole,
-    # in its place, and at one address in the code.
+    # The key is (is clang, is traced). Traced code is optimised only in ways that do not split,
+    # move or duplicate a memory access.
     (False, False): "-O2",
     (
         False,
@@ -45,7 +45,7 @@ _building_runtime = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeLibrary:
     """A simulator's shared library. It is built once, and everything simulated links with it."""
 
     main: Path
@@ -58,7 +58,7 @@ class Runtime:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of the runtime and all of its headers."""
+        """Return a hash of the runtime's source and all of its headers."""
         paths = (*self.include_dir.rglob("*.h"), *_SHARED_INCLUDE.rglob("*.h"))
         headers = [path.read_text("utf-8") for path in sorted(paths)]
         return hashlib.sha256(repr([self._text, headers, self.wrapped]).encode()).hexdigest()
@@ -85,20 +85,20 @@ def scratch_folder() -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
             yield Path(folder)
     except BrokenPipeError:
-        raise  # our own output was closed, which is no fault of the folder
+        raise  # Our own output was closed, which is no fault of the folder.
     except OSError as error:
         raise OpkilnError(
             f"cannot build or run in a temporary folder: {error}; check TMPDIR"
         ) from error
 
 
-def identity(runtime: Runtime) -> list[str]:
-    """What a cache key needs, apart from the source."""
+def identity(runtime: RuntimeLibrary) -> list[str]:
+    """Return the parts of a cache key that stand for the simulator and the compiler."""
     rewriters = sorted(Path(__file__).parent.rglob("*.py"))
     return [runtime.digest, _compiler().identity, _digest_of(tuple(rewriters))]
 
 
-def preprocess(source: Path, runtime: Runtime, flags: Sequence[str]) -> str:
+def preprocess(source: Path, runtime: RuntimeLibrary, flags: Sequence[str]) -> str:
     output = source.with_suffix(".ii")
     arguments = [
         "-E",
@@ -112,9 +112,14 @@ def preprocess(source: Path, runtime: Runtime, flags: Sequence[str]) -> str:
 
 
 def build(
-    preprocessed: str, runtime: Runtime, *, traced: bool, library: bool, home: str = "$ORIGIN"
+    preprocessed: str,
+    runtime: RuntimeLibrary,
+    *,
+    traced: bool,
+    library: bool,
+    home: str = "$ORIGIN",
 ) -> bytes:
-    """A shared library or a program. Either finds the runtime in `home`, or already loaded."""
+    """Compile a shared library or a program. It finds the runtime in `home`, or already loaded."""
     is_clang = _is_clang(_compiler())
     flags = (
         f"{_LANGUAGE} {_CODE} {_FLAGS[is_clang, traced]} {'' if is_clang else _GCC_ONLY}".split()
@@ -122,7 +127,8 @@ def build(
     with scratch_folder() as folder:
         source, unit, output = (folder / name for name in ("unit.ii", "unit.o", "out"))
         source.write_text(preprocessed, "utf-8")
-        flags += ["-fvisibility=default"] * (library and home != "$ORIGIN")  # others link with it
+        if library and home != "$ORIGIN":  # The user's other programs will link with it.
+            flags.append("-fvisibility=default")
         _run(["-c", *flags, str(source), "-o", str(unit)])
         (folder / runtime.name).write_bytes(runtime.image())
         (folder / "exports").write_text(_EXPORTS)
@@ -134,7 +140,7 @@ def build(
 
 
 def warnings(preprocessed: str, name: str) -> list[tuple[str, int]]:
-    """The file and line of each that the compiler gives for -W`name`."""
+    """Return the file and line of each warning that the compiler gives for -W`name`."""
     with scratch_folder() as folder:
         (source := folder / "unit.ii").write_text(preprocessed, "utf-8")
         flags = [*_LANGUAGE.split(), "-Wno-narrowing", f"-W{name}"]
@@ -144,7 +150,7 @@ def warnings(preprocessed: str, name: str) -> list[tuple[str, int]]:
 
 
 def _run(arguments: Sequence[str]) -> None:
-    """On failure the message is the compiler's log, less what speaks of our rewriting."""
+    """Run the compiler. A failure's message is its log, without the lines about our rewriting."""
     try:
         _compiler().run(arguments)
     except CompileError as error:
@@ -155,7 +161,7 @@ def _run(arguments: Sequence[str]) -> None:
 
 
 def _compiler() -> HostCompiler:
-    """As `find_compiler`, but zig has to be told to bring the C++ library."""
+    """Return the host compiler. zig is run as `c++`, so that it links the C++ library."""
     program, *rest = find_compiler().command
     return HostCompiler((program, *(["c++", *rest[1:]] if rest[:1] == ["cc"] else rest)))
 

@@ -41,12 +41,14 @@ _MOST_WORKERS = 8
 
 @dataclass(frozen=True)
 class Subject:
+    """What is checked: one variant or guest of an operator, in one dtype on one device."""
+
     op: Operator
     backend: str
-    variant: str | None  # None: whichever the rules pick, which must also meet the second bar
+    variant: str | None  # None stands for the default.
     dtype: torch.dtype
     device: torch.device
-    guest: Guest | None = None  # a user's function, which then stands for the variant
+    guest: Guest | None = None  # A user's function takes the place of the variant.
 
     def __call__(self, *arguments: Any) -> Any:
         if self.guest:
@@ -60,8 +62,8 @@ class Subject:
         return not isinstance(runtime_for(self.backend, self.device).target, Hardware)
 
     @property
-    def meets_pytorch(self) -> bool:
-        """Only a default, and only on its own hardware, is compared with PyTorch's error."""
+    def is_compared_with_pytorch(self) -> bool:
+        """Tell whether the RMS error is checked too, as it is for a default on real hardware."""
         return self.variant is None and not self.simulated
 
 
@@ -73,7 +75,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckResult:
     subject: Subject
     passed: int
     skipped: int  # cases that the variant does not cover
@@ -113,8 +115,8 @@ def subjects(
     ]
 
 
-def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterator[Verdict]:
-    """Verdicts in order. Most of the time goes to compilers, so several subjects run at once."""
+def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterator[CheckResult]:
+    """Yield each subject's result, in order. Compiling dominates, so several run at once."""
     guards = Guards()
     workers = workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
     with allocating_with(guards.allocator):
@@ -125,7 +127,7 @@ def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterat
             pool.shutdown(cancel_futures=True)
 
 
-def _check_subject(subject: Subject, guards: Guards) -> Verdict:
+def _check_subject(subject: Subject, guards: Guards) -> CheckResult:
     assert subject.op.cases is not None
     passed, skipped, reason, failures = 0, 0, "", []
     not_compared: list[Failure] = []
@@ -147,10 +149,11 @@ def _check_subject(subject: Subject, guards: Guards) -> Verdict:
         if failure:
             failures.append(failure)
         passed += failure is None
-    return Verdict(subject, passed, skipped, tuple(failures), reason, tuple(not_compared))
+    return CheckResult(subject, passed, skipped, tuple(failures), reason, tuple(not_compared))
 
 
 def _small(x: Tensor) -> Tensor:
+    """Shrink integers so that their sums fit their own dtype."""
     return x if x.dtype == torch.bool or x.itemsize == 1 else x % 100
 
 
@@ -173,7 +176,7 @@ def _check_case(
         expected: list[Expected],
         repeats: bool = True,
     ) -> str | None:
-        """`compute` takes the function to use: ours, or PyTorch's."""
+        """Say what is wrong with one direction, which `compute` runs on a function it is given."""
         try:
             got = compute(subject)
         except KernelFault as fault:
@@ -182,7 +185,7 @@ def _check_case(
             return problem
         if repeats and subject.variant is None and not all(map(same_bits, got, compute(subject))):
             return "a second run gave different bits"
-        if not subject.meets_pytorch or not any(each.terms for each in expected):
+        if not subject.is_compared_with_pytorch or not any(each.terms for each in expected):
             return None
         try:
             theirs = compute(reference)
@@ -191,7 +194,7 @@ def _check_case(
             return None
         return next(filter(None, map(worse_than_pytorch, got, theirs, expected)), None)
 
-    guards.damage()  # forget what an earlier case left
+    guards.damage()  # This forgets what an earlier case left.
     outputs = oracle.expected_outputs(op, fresh(), case.exact)
     if problem := judge("forward", lambda f: as_tuple(f(*fresh())), outputs):
         return Failure(case.label, "forward", problem)
@@ -221,12 +224,13 @@ def _check_case(
 def check_guest(
     name: str, what: What, dtypes: Sequence[torch.dtype], simulate: bool
 ) -> list[dict[str, Any]]:
+    """Check a user's function, and return its records. The command calls this in a child."""
     op, device = operator_for(name, [what]), device_for([what], simulate)
     guest = attach(op, what, device)
     chosen = [dtype for dtype in dtypes or guest.dtypes if dtype in op.dtypes]
     subjects = [Subject(op, guest.language, guest.name, d, device, guest) for d in chosen]
-    verdicts = list(check(subjects, workers=1))
-    if not any(verdict.passed or verdict.failures for verdict in verdicts):
-        reason = verdicts[0].skip_reason if verdicts else f"{op.base} takes none of these dtypes"
+    results = list(check(subjects, workers=1))
+    if not any(result.passed or result.failures for result in results):
+        reason = results[0].skip_reason if results else f"{op.base} takes none of these dtypes"
         raise OpkilnError(f"no case of {op.base} suits {guest.name}: {reason}")
-    return [verdict.record() for verdict in verdicts]
+    return [result.record() for result in results]

@@ -28,19 +28,19 @@ _NEVER_ON_AN_MLU = "Nothing of opkiln's BANG C has ever run on MLU hardware"
 
 
 @dataclass(frozen=True)
-class Item:
+class Capability:
     name: str
     ok: bool
     detail: str
 
 
-def diagnose() -> list[Item]:
+def diagnose() -> list[Capability]:
     known = versions()
     system = f"{platform.system()} {platform.machine()}"
     supported = "Linux is the supported system (WSL2 on Windows, a container on macOS)"
     items = [
-        Item("system", sys.platform == "linux", f"{system}; {supported}"),
-        Item(
+        Capability("system", sys.platform == "linux", f"{system}; {supported}"),
+        Capability(
             "python", True, f"{known['python']}, PyTorch {known['torch']}, opkiln {known['opkiln']}"
         ),
     ]
@@ -59,12 +59,12 @@ def diagnose() -> list[Item]:
     ]
     for name, probe in probes:
         try:
-            items.append(Item(name, True, probe()))
+            items.append(Capability(name, True, probe()))
         except OpkilnError as error:
-            items.append(Item(name, False, str(error)))
+            items.append(Capability(name, False, str(error)))
     for package, name in LIBRARIES.items():
         absent = f"optional, a peer in `bench` on a GPU: pip install {package.replace('_', '-')}"
-        items.append(Item(name, known[package] is not None, known[package] or absent))
+        items.append(Capability(name, known[package] is not None, known[package] or absent))
     return items
 
 

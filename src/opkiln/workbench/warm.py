@@ -1,4 +1,4 @@
-"""Compile ahead of time: whatever the default variants need for some workloads."""
+"""Compile ahead of time the kernels that the default variants need for some workloads."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from opkiln.workbench.support.workloads import shapes_of
 def launches_for(
     work: Sequence[tuple[Operator, Workload]], backend: str, device: torch.device
 ) -> list[Launch]:
-    """One for each kernel."""
+    """Return one launch of each kernel that these workloads use, forward and backward."""
     target = runtime_for(backend, device).target
     found: dict[Source, Launch] = {}
     for op, workload in work:
@@ -26,7 +26,10 @@ def launches_for(
 
 
 def compile_all(launches: Sequence[Launch], backend: str, device: torch.device) -> Iterator[object]:
-    """Yields once for each. Compilers are processes or release the GIL, so threads will do."""
+    """Compile the launches' kernels in parallel, and yield once for each.
+
+    Threads are enough, since each compiler is a process or releases the GIL.
+    """
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         yield from pool.map(runtime_for(backend, device).compile, launches)

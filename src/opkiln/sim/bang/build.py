@@ -12,11 +12,11 @@ from opkiln.sim.staging import Program, stage
 from opkiln.sim.tokens import Code
 
 ARCHS = {"mtp_592": 592, "mtp_372": 372}
-ARCH, CORES = 592, 48  # the default, as in native/model.h
+ARCH, CORES = 592, 48  # These defaults must match native/model.h.
 # A definition of this name also sets the type of every launch.
 TASK_TYPE = "TASK_TYPE"
 
-RUNTIME = toolchain.Runtime(
+RUNTIME = toolchain.RuntimeLibrary(
     main=Path(__file__).with_name("native") / "runtime.cpp",
     include_dir=Path(__file__).resolve().with_name("include"),
     wrapped=(),
@@ -37,7 +37,7 @@ def arch_named(name: str) -> int:
 
 
 def task_type_named(name: str) -> str | None:
-    """From a name such as Union1 to CNRT's."""
+    """Turn a name such as Union1 into CNRT's constant, or return None if it is no task type."""
     match = _TYPE_NAME.fullmatch(name.strip())
     return match and f"cnrtFuncType{match[1].title()}"
 
@@ -45,13 +45,14 @@ def task_type_named(name: str) -> str | None:
 def build_program(
     program: Program, checked: bool = True, entries: str | None = None, home: str = "$ORIGIN"
 ) -> bytes:
-    """With `entries`, C++ that follows the file's own, the result is a library.
+    """Build a program or, with `entries` (C++ code to append to the file), a library.
 
-    Checked or not, it is the same code: the counts need every scalar access too.
+    `checked` changes nothing, since the counts need every scalar access to be traced anyway.
     """
     arch, library = program.arch or ARCH, entries is not None
-    flags = ["-DNDEBUG"] * ("NDEBUG" in program.defines) + program.include_flags()
-    flags.append("-DOKSIM_USERS_CODE")
+    flags = [*program.include_flags(), "-DOKSIM_USERS_CODE"]
+    if "NDEBUG" in program.defines:
+        flags.append("-DNDEBUG")
     if task_type := task_type_named(program.defines.get(TASK_TYPE, "")):
         program = program.defining({TASK_TYPE: task_type})
         flags.append(f"-DOKSIM_TASK_TYPE={task_type}")
@@ -67,7 +68,7 @@ def build_program(
 
 
 def build_library(text: str) -> bytes:
-    """From text that has its own headers expanded."""
+    """Build a library from source text whose own headers are already expanded."""
 
     def build() -> bytes:
         with toolchain.scratch_folder() as folder:

@@ -36,7 +36,7 @@ def rewrite(code: Code, arch: int) -> str:
 
 
 def _rewrite_kernel(code: Code, keyword: int, arch: int) -> str:
-    """Returns its name."""
+    """Move a kernel's body into a lambda for the simulator, and return the kernel's name."""
     code.replace(keyword, "__attribute__((noinline))")
     name = ""
     for at in code.walk(keyword):
@@ -50,7 +50,7 @@ def _rewrite_kernel(code: Code, keyword: int, arch: int) -> str:
 
 
 def _make_invocable(code: Code, kernels: set[str]) -> None:
-    """Where a kernel is named and not called, its address is being taken."""
+    """Wrap each kernel that is named but not called, so that cnrtInvokeKernel can launch it."""
     for at, word in enumerate(code.words):
         if word not in kernels or code[at - 1] in (".", "->") or code[at - 1].isidentifier():
             continue
@@ -65,7 +65,7 @@ def _make_invocable(code: Code, kernels: set[str]) -> None:
 
 
 def _rewrite_variable(code: Code, keyword: int) -> None:
-    """Each variable's declaration is kept for its type, and a reference takes its name.
+    """Turn an on-chip variable into a typedef of its type, and a reference with its name.
 
     `__nram__ float a[8];` becomes `typedef float t[8]; t& a = oksim::on_chip<t>(...);`.
     """
@@ -77,11 +77,11 @@ def _rewrite_variable(code: Code, keyword: int) -> None:
         if code[at] in (";", ")", "}") or (code[at] == "{" and code[at - 1] == ")"):
             break
     if keyword not in parts or code[parts[-1]] != ";" or code[start] in ("typedef", "using"):
-        return  # it only says where a pointer points
+        return  # The keyword only says where a pointer points.
     for at in parts:
         if code[at] == "extern":
             raise code.error(at, "the simulator takes one file, so nothing on the chip is extern")
-        if code[at] in ("__attribute__", "alignas"):  # every variable starts on a page
+        if code[at] in ("__attribute__", "alignas"):  # Every variable starts on a page anyway.
             code.cut(at, code.partner(at + 1))
         if code[at] == "static":
             code.replace(at, "")
@@ -91,7 +91,7 @@ def _rewrite_variable(code: Code, keyword: int) -> None:
 
 
 def _declarators(code: Code, parts: list[int]) -> list[list[int]]:
-    """Each ends with its comma or semicolon."""
+    """Split a declaration's tokens into declarators, each ending with its comma or semicolon."""
     found: list[list[int]] = [[]]
     depth, has_value = 0, False
     for at in parts:

@@ -1,4 +1,4 @@
-"""A stand-in for cncc, which builds a simulated program from cncc's command line."""
+"""Stand in for cncc: build a simulated program from cncc's command line."""
 
 import os
 import shlex
@@ -38,7 +38,7 @@ def is_stand_in(program: Path) -> bool:
 
 
 def _options(arguments: Sequence[str]) -> dict[str, list[str]]:
-    """The values of each option that matters; those of "" are the files."""
+    """Map each option that matters to its values. The files are listed under ""."""
     options: dict[str, list[str]] = {name: [] for name in ("", "-shared", *_TAKE_A_VALUE)}
     words = iter(arguments)
     for word in words:
@@ -46,7 +46,7 @@ def _options(arguments: Sequence[str]) -> dict[str, list[str]]:
         if name:
             options[name].append(word[len(name) :].removeprefix("=") or next(words, ""))
         elif word == "-shared" or not word.startswith("-"):
-            options[word * (word == "-shared")].append(word)
+            options[word if word == "-shared" else ""].append(word)
         elif not word.startswith(_IGNORED):
             raise OpkilnError(f"the stand-in builds whole programs and libraries; it has no {word}")
     return options
@@ -74,7 +74,7 @@ def _build(home: Path, arguments: Sequence[str]) -> None:
 
 
 def main(script: str, *arguments: str) -> int:
-    if arguments[:1] == ("--print-findings",):  # asked by a program that it built, as that ends
+    if arguments[:1] == ("--print-findings",):  # A program that we built asks this as it ends.
         report = read_report(sys.stdin.read(), Path(arguments[1]).read_bytes())
         print(*report.findings, sep="\n", file=sys.stderr)
         return 0

@@ -11,17 +11,17 @@ from opkiln.sim.device import Device
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.tokens import Code
 
-ARCH, PROCESSORS = 80, 108  # as in native/state.h
+ARCH, PROCESSORS = 80, 108  # These must match native/state.h.
 
 _OPERATORS = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")  # new and delete
-RUNTIME = toolchain.Runtime(
+RUNTIME = toolchain.RuntimeLibrary(
     main=Path(__file__).with_name("native") / "runtime.cpp",
     include_dir=Path(__file__).resolve().with_name("include"),
     wrapped=("printf", "__assert_fail", "malloc", "free", *_OPERATORS),
 )
 DEVICE = Device(RUNTIME)
 
-# Headers whose contents the simulator keeps in another.
+# The simulator keeps the contents of these headers in another one, which is included instead.
 _SAME_AS = {
     r"cuda(_runtime_api|_profiler_api|_device_runtime_api)?\.h|(vector|builtin|driver)_types\.h"
     r"|(device|vector|math|device_atomic)_functions\.h"
@@ -50,7 +50,7 @@ _MISSING_NAME = re.compile(
 
 
 def build_program(program: Program, checked: bool, entries: str | None = None) -> bytes:
-    """With `entries`, C++ that follows the file's own, the result is a library."""
+    """Build a program or, with `entries` (C++ code to append to the file), a library."""
     text, library = preprocessed(program, entries or ""), entries is not None
     key = [text, str(checked), str(library), *toolchain.identity(RUNTIME)]
     try:
@@ -64,17 +64,18 @@ def preprocessed(program: Program, entries: str = "") -> str:
         main = stage(program, folder, _substitute)
         main.write_text(main.read_text("utf-8") + entries, "utf-8")
         flags = ["-include", "cuda_runtime.h", "-include", "assert.h", *program.include_flags()]
-        flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
+        if "NDEBUG" in program.defines:
+            flags.append("-DNDEBUG")
         return toolchain.preprocess(main, RUNTIME, flags)
 
 
 def promotions_to_double(program: Program) -> list[tuple[str, int]]:
-    """The file and line of each float that becomes a double unasked."""
+    """Return the file and line of each implicit promotion from float to double."""
     return toolchain.warnings(rewrite(Code(preprocessed(program)), False), "double-promotion")
 
 
 def build_kernel(text: str, entry: str, checked: bool) -> bytes:
-    """A library that launches the kernel `entry`. `text` has its own headers expanded."""
+    """Build a library that launches the kernel `entry`. `text` has its own headers expanded."""
 
     def build() -> bytes:
         with toolchain.scratch_folder() as folder:
@@ -94,7 +95,7 @@ def build_kernel(text: str, entry: str, checked: bool) -> bytes:
 
 def _build(preprocessed: str, checked: bool, library: bool) -> bytes:
     code = Code(preprocessed)
-    # Threads give way at volatile accesses, which even a plain run can see only by tracing.
+    # A thread must yield at a volatile access, so such code is traced even when it is not checked.
     traced = checked or not {"volatile", "__ldcv"}.isdisjoint(code.words)
     return toolchain.build(rewrite(code, checked), RUNTIME, traced=traced, library=library)
 

@@ -1,4 +1,4 @@
-"""What simulated host code asked of the device, as native/journal.h wrote it."""
+"""Read what simulated host code asked of the device, as native/journal.h wrote it."""
 
 import json
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from opkiln.sim.lines import Line, source_lines
 class Event:
     event: str  # "launch", "wait", "allocation" or "download"
     at: Line
-    # The rest is for a launch.
+    # The other fields apply only to a launch.
     kernel: str = ""
     blocks: int = 0
     threads: int = 0  # in a block
@@ -18,7 +18,7 @@ class Event:
 
 
 def read_journal(text: str, image: bytes) -> list[Event]:
-    """`image` is the program or library that ran. Without it, events have no line."""
+    """Parse a journal. Events get their lines from `image`, the program or library that ran."""
     records = [json.loads(row) for row in text.split("\n")[:-1]]
     offsets = [at for record in records for at in record["frames"]]
     lines = source_lines(image, offsets)

@@ -37,7 +37,7 @@ def _refuse_what_is_not_modelled(code: Code) -> None:
 
 
 def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
-    """The body moves into a lambda that the simulator calls once for each thread."""
+    """Move a kernel's body into a lambda, which the simulator calls once for each thread."""
     # Kernels are told apart by address, so none may be inlined, cloned or merged with its twin.
     code.replace(keyword, "__attribute__((noinline, noipa))")
     bounds = ""
@@ -49,7 +49,7 @@ def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
             return
         elif code[at] == "{" and at > keyword:
             limit = f"oksim::launch_bounds{bounds or '()'}"
-            return move_body(code, at, limit, "oksim::reach_end();" * checked)
+            return move_body(code, at, limit, "oksim::reach_end();" if checked else "")
 
 
 def _rewrite_shared(code: Code, keyword: int, alignment: int) -> None:

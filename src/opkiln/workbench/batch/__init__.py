@@ -1,1 +1,1 @@
-"""Judging the rows of a CSV file, on this machine or on a Ray cluster."""
+"""Judge the rows of a CSV file, on this machine or on a Ray cluster."""

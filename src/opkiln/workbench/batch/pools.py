@@ -1,4 +1,4 @@
-"""Where tasks run. A pool has `size` places, and `submit` gives a future of a task's result."""
+"""A pool runs up to `size` tasks at once, and its `submit` returns a future of the result."""
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +16,7 @@ _RETRIES = 5
 
 
 class LocalPool:
-    """A process for each GPU, so that timings are undisturbed, or else one for each core."""
+    """Runs tasks in one process for each GPU, so timings are undisturbed, or else for each core."""
 
     def __init__(self, jobs: int | None, simulate: bool) -> None:
         count = 0 if simulate else torch.cuda.device_count()
@@ -53,7 +53,10 @@ class LocalPool:
 
 
 class RayPool:
-    """Ray runs a task again if its worker dies. Every node needs opkiln and a C++ compiler."""
+    """Runs tasks on a Ray cluster, which runs a task again if its worker dies.
+
+    Every node needs opkiln and a C++ compiler.
+    """
 
     def __init__(self, address: str, jobs: int | None, simulate: bool) -> None:
         try:
@@ -67,7 +70,7 @@ class RayPool:
             raise OpkilnError(f"cannot join the Ray cluster at {address}: {error}") from error
         resources = ray.cluster_resources()
         gpus = 0 if simulate else int(resources.get("GPU", 0))
-        # Twice the places, so that none waits for its next task.
+        # Two tasks are in flight for each worker, so that no worker waits for its next one.
         self.size = jobs or 2 * max(1, gpus or int(resources.get("CPU", 0)))
         self._remote = ray.remote(num_gpus=min(gpus, 1), max_retries=_RETRIES)(judged_elsewhere)
         self.close = ray.shutdown

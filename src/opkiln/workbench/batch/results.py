@@ -1,4 +1,4 @@
-"""The file of results: one JSON object a line, only ever appended to."""
+"""Keep a batch's results in a file with one JSON object a line, which is only appended to."""
 
 import fcntl
 import json
@@ -12,8 +12,8 @@ SCHEMA = 1
 _START = b'{"schema": '
 
 
-class Results:
-    """`verdicts` holds, by key, those that the file had when it was opened."""
+class ResultsFile:
+    """The open, locked file. `verdicts` holds the verdicts that it had when opened, by key."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -47,7 +47,7 @@ class Results:
                             f"{self.path}:{number}: this is no result of a batch, and the file is "
                             "left as it is; repair it, or give another with --results"
                         ) from None
-                    self._file.truncate(file.tell() - len(line))  # a kill cut this line short
+                    self._file.truncate(file.tell() - len(line))  # A kill cut this line short.
                 else:
                     if not line.endswith(b"\n"):
                         self._write(b"\n")

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program
 from opkiln.workbench.batch.pools import LocalPool, RayPool
-from opkiln.workbench.batch.results import Results
-from opkiln.workbench.batch.sheet import Line, Sheet
+from opkiln.workbench.batch.results import ResultsFile
+from opkiln.workbench.batch.sheet import Sheet, Submission
 from opkiln.workbench.batch.task import NOT_JUDGED, Task, not_judged
 
 
 class Done(NamedTuple):
-    line: Line
+    line: Submission
     verdict: str
     message: str = ""
     resumed: bool = False
@@ -24,16 +24,19 @@ class Done(NamedTuple):
 
 def judge_all(
     sheet: Sheet,
-    results: Results,
+    results: ResultsFile,
     pool: LocalPool | RayPool,
     like: Program,
     settings: Mapping[str, Any],
 ) -> Iterator[Done]:
-    """One for each line, as they finish. `like` holds the macros and folders of every program."""
-    running: dict[Future[dict[str, Any]], tuple[Line, str]] = {}
+    """Yield each submission's outcome as it finishes.
+
+    Every program takes its macros, include folders and architecture from `like`.
+    """
+    running: dict[Future[dict[str, Any]], tuple[Submission, str]] = {}
     repeats: Counter[str] = Counter()
 
-    def record(line: Line, key: str, result: dict[str, Any]) -> Done:
+    def record(line: Submission, key: str, result: dict[str, Any]) -> Done:
         own = {"key": key, "line": line.number, "problem": line.problem, "columns": line.columns}
         results.add(own | result | {"file": line.file})
         return Done(line, result["verdict"], result["message"])
@@ -43,7 +46,7 @@ def judge_all(
             line, key = running.pop(future)
             error = future.exception()
             result = not_judged(error) if error else future.result()
-            if result["verdict"] == NOT_JUDGED:  # the cause may pass, so the next run tries again
+            if result["verdict"] == NOT_JUDGED:  # The cause may pass, so a later run retries.
                 key = _digest(key, result["message"])
             if key in results.verdicts:
                 yield Done(line, NOT_JUDGED, result["message"], resumed=True)
@@ -56,7 +59,8 @@ def judge_all(
             task = Task.of(line.problem, replace(like, path=sheet.path_of(line)), settings)
         except OpkilnError as error:
             refusal = not_judged(error)
-        # What the line says and what its files hold, so that lines may move and files be mended.
+        # The key covers the row's cells and its files' text, but not its position. So rows may be
+        # reordered freely, and a file that has been mended is judged again.
         texts = list(task.sources.values()) if task else None
         content = _digest(line.problem, line.file, line.columns, texts, like.defines, like.arch)
         repeats[content] += 1

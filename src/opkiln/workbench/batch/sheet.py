@@ -15,15 +15,17 @@ _NEEDED = ("problem", "file")
 
 
 @dataclass(frozen=True)
-class Line:
+class Submission:
+    """One row of the sheet. `number` is the line of the file on which it starts."""
+
     number: int
     problem: str
     file: str
-    columns: dict[str, str]  # the others, such as a student's name
+    columns: dict[str, str]  # These are the other cells, such as a student's name.
 
 
 class Sheet:
-    """Iterating gives its lines. Making one reads them all once, so that a fault shows early."""
+    """Iterates over a CSV file's submissions. It reads them all first, so a fault shows early."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._text = path, read_text(path, "CSV", _MOST_BYTES)
@@ -33,7 +35,7 @@ class Sheet:
             raise OpkilnError(f"{path} has a header and no solutions")
 
     def _header(self) -> tuple[int, str, list[str]]:
-        """How many lines come before the rows, the delimiter, and the columns' names."""
+        """Return how many lines come before the rows, the delimiter, and the columns' names."""
         lines = self._text.split("\n", _MOST_TITLE_LINES)[:_MOST_TITLE_LINES]
         for number, line in enumerate(lines, start=1):
             for delimiter in ",;\t|\uff0c":
@@ -49,7 +51,7 @@ class Sheet:
             f"{self.path} needs a header with the columns problem and file; it begins {first!r}"
         )
 
-    def __iter__(self) -> Iterator[Line]:
+    def __iter__(self) -> Iterator[Submission]:
         body = "".join(self._text.split("\n", self._titles)[self._titles :])
         reader = csv.reader(
             io.StringIO(body), delimiter=self._delimiter, skipinitialspace=True, strict=True
@@ -61,13 +63,13 @@ class Sheet:
                 problem, file = (named.pop(name, "") for name in _NEEDED)
                 is_header_again = (problem.lower(), file.lower()) == _NEEDED
                 if any(map(str.strip, cells)) and not is_header_again:
-                    yield Line(number, problem, file, named)
+                    yield Submission(number, problem, file, named)
                 number = self._titles + reader.line_num + 1
         except csv.Error as error:
             raise OpkilnError(f"{self.path}:{number}: the quotes do not match ({error})") from None
 
-    def path_of(self, line: Line) -> Path:
-        """Relative to the CSV file. A path from Windows works too."""
+    def path_of(self, line: Submission) -> Path:
+        """Return a row's file, which is relative to the CSV file and may use backslashes."""
         if not line.file:
             raise OpkilnError("the file's cell is empty")
         written = self.path.absolute().parent / line.file

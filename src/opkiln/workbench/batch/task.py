@@ -1,4 +1,4 @@
-"""One solution with all of its sources, so that it can be judged on any machine."""
+"""A task is one solution with all of its sources, so that it can be judged on any machine."""
 
 import json
 import os
@@ -28,7 +28,7 @@ class Task:
 
     @staticmethod
     def of(problem: str, program: Program, settings: Mapping[str, Any]) -> "Task":
-        """Raises for a problem that is unknown and a file that cannot be read."""
+        """Read a solution's sources. This raises for an unknown problem or an unreadable file."""
         name, sources, pending = problems.named(problem).name, {}, [program.path]
         for path in pending:
             if (path := Path(os.path.normpath(path.absolute()))) in sources:
@@ -43,7 +43,8 @@ class Task:
 
 
 def judged(task: Task) -> dict[str, Any]:
-    torch.set_num_threads(1)  # the other cores have solutions of their own
+    """Judge a task whose files are on this machine, and return its record."""
+    torch.set_num_threads(1)  # The other cores are judging solutions of their own.
     try:
         return asdict(verdict.judge(problems.named(task.problem), task.program, **task.settings))
     except OpkilnError as error:
@@ -55,7 +56,7 @@ def not_judged(error: BaseException) -> dict[str, Any]:
 
 
 def judged_elsewhere(task: Task) -> dict[str, Any]:
-    """In a copy of the sources' folders, which the result does not mention."""
+    """Judge a task in a temporary copy of its sources. The record names the original paths."""
     with scratch_folder() as root:
 
         def moved(path: Path) -> Path:

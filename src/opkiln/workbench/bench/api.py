@@ -1,4 +1,4 @@
-"""`opkiln.bench`: the command's table, from Python."""
+"""`opkiln.bench` makes the command's table from Python."""
 
 import html
 import os
@@ -16,15 +16,15 @@ from opkiln.workbench.support import machine, selection
 
 
 @dataclass(frozen=True, repr=False)
-class Results:
-    """It prints as a table, in a notebook too."""
+class BenchResults:
+    """The results of `opkiln.bench`, which print as a table, in a notebook too."""
 
     _rows: list[Row]
     _device: str
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """As the `results` of `opkiln bench --json`."""
+        """Return the rows in the form of `results` in `opkiln bench --json`."""
         return list(map(asdict, self._rows))
 
     def __repr__(self) -> str:
@@ -41,7 +41,11 @@ def compared(
     options: Sequence[bool],
     seconds: float,
 ) -> tuple[list[Row], str]:
-    """The rows and the device's name. Files run in a child, unless callables come with them."""
+    """Time users' functions beside ours, and return the rows and the device's name.
+
+    Files run in a child process. A Python callable cannot be sent to one, so if there is any, all
+    run in this process.
+    """
     if not all(isinstance(each, str) for each in guests):
         count, backend = guest_rows.compare(name, guests, *settings)
         rows = [guest_rows.row(at, *options) for at in range(count)]
@@ -62,7 +66,7 @@ def bench(
     backward: bool = False,
     compile: bool = False,
     timeout: float = 60,
-) -> Results:
+) -> BenchResults:
     """Verify and time an operator, your own `functions` for it, and its peers.
 
     A function is a callable, or `"FILE[:FUNCTION]"` as for `opkiln bench --with`.
@@ -77,9 +81,9 @@ def bench(
     if functions:
         guests = [each if callable(each) else os.fspath(each) for each in functions]
         settings = (named if backends else [], *choice)
-        return Results(*compared(name, guests, settings, (variants, compile), timeout))
+        return BenchResults(*compared(name, guests, settings, (variants, compile), timeout))
     rows = [runner.bench(*each, variants, compile) for each in runner.work([name], named, *choice)]
-    return Results(rows, ", ".join(dict.fromkeys(map(machine.backend_device_name, named))))
+    return BenchResults(rows, ", ".join(dict.fromkeys(map(machine.backend_device_name, named))))
 
 
 def _listed(values: Any) -> list[Any]:

@@ -17,6 +17,8 @@ _LEAST_CHANGE, _LEAST_CHANGE_ON_CPU = 1.05, 1.25
 
 @dataclass(frozen=True)
 class Saved:
+    """An earlier run, and the names of the devices that it was measured on."""
+
     devices: set[str]
     rows: list[Row]
 
@@ -51,7 +53,7 @@ def _row(record: dict[str, Any]) -> Row:
         entry.backend = entry.backend or (row.backend if entry.role is Role.OURS else None)
         if entry.median_us is not None and not min(_times(entry)) > 0:
             raise ValueError("a time is not positive")
-        hash((workload_name(row), entry_name(entry), _kernel(entry)))  # raises for a wrong type
+        hash((workload_name(row), entry_name(entry), _kernel(entry)))  # A wrong type raises here.
     return row
 
 
@@ -70,18 +72,19 @@ def _from(kind: Any, record: dict[str, Any]) -> Any:
 
 
 def _times(entry: Entry) -> Any:
+    """Return the lower quartile, the median and the upper quartile; an estimate is all three."""
     if entry.median_us is None:
         return (entry.estimated_us,) * 3
     return entry.low_us, entry.median_us, entry.high_us
 
 
 def _kernel(entry: Entry) -> tuple[Any, ...]:
-    """The default counts as one kernel, whichever variant it is."""
+    """Identify an entry across runs. The default is one kernel, whichever variant it is."""
     return entry.role, entry.name, entry.backend, entry.default or entry.variant
 
 
 def changes(old: list[Row], new: list[Row]) -> list[Change]:
-    """For each kernel, but the peers', that both runs timed."""
+    """Compare each kernel that both runs timed, apart from the peers."""
     before = {(workload_name(row), _kernel(e)): _times(e) for row in old for e in row.entries}
     found = []
     for row in new:
@@ -100,7 +103,10 @@ def changes(old: list[Row], new: list[Row]) -> list[Change]:
 
 
 def _change(then: Any, now: Any, drift: float, least: float) -> str:
-    """`drift` is how PyTorch's time moved. What moved with it was the machine."""
+    """Return "slower", "faster" or "same".
+
+    `drift` is the factor by which PyTorch's own time moved. A change of that much is the machine's.
+    """
     ratio = now[1] / then[1]
     if now[0] > then[2] and ratio > least * max(drift, 1):
         return "slower"

@@ -1,4 +1,4 @@
-"""The geometry of charts with two logarithmic axes. parts.html draws them."""
+"""Lay out charts with two logarithmic axes, which parts.html draws."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,9 @@ class Series(NamedTuple):
     is_limit: bool = False
 
 
-class Axis:
+class LogAxis:
+    """A logarithmic axis. Calling it turns a value into a coordinate."""
+
     def __init__(self, name: str, values: Sequence[float], start: int, end: int) -> None:
         self.name, self.ends = name, (start, end)
         self._low = math.floor(math.log10(min(values)))
@@ -45,12 +47,14 @@ def _power_of_ten(n: int) -> str:
 @dataclass(frozen=True)
 class Chart:
     title: str
-    x: Axis
-    y: Axis
+    x: LogAxis
+    y: LogAxis
     series: Sequence[Series]
 
     @staticmethod
     def of(title: str, x_name: str, y_name: str, series: Sequence[Series]) -> "Chart":
         points = [point for each in series for point in each.points]
-        x = Axis(x_name, [point.x for point in points], _LEFT, _RIGHT)
-        return Chart(title, x, Axis(y_name, [point.y for point in points], _BOTTOM, _TOP), series)
+        x = LogAxis(x_name, [point.x for point in points], _LEFT, _RIGHT)
+        return Chart(
+            title, x, LogAxis(y_name, [point.y for point in points], _BOTTOM, _TOP), series
+        )

@@ -15,7 +15,7 @@ from opkiln.workbench.user_code.guests.setup import What, device_for, operator_f
 
 
 class Comparison:
-    """One table of guests beside our backends and the peers."""
+    """One table of guests beside our backends and the peers, which is measured row by row."""
 
     def __init__(
         self, name: str, guests: Sequence[What], backends: Sequence[str], *choice: Any
@@ -59,10 +59,11 @@ _comparisons: list[Comparison] = []
 
 
 def compare(*arguments: Any) -> tuple[int, str]:
-    """Returns the number of rows, and the backend whose device they run on."""
+    """Start a `Comparison`. Return its number of rows, and the backend whose device it uses."""
     _comparisons[:] = [comparison := Comparison(*arguments)]
     return len(comparison.workloads), comparison.backends[0]
 
 
 def row(*arguments: Any) -> Row:
+    """Measure one row of the comparison that was started last, so each has its own time limit."""
     return _comparisons[0].row(*arguments)

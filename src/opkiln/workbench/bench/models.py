@@ -1,4 +1,4 @@
-"""Whole models, eager against accelerated: built from their configurations, with random weights."""
+"""Time whole models, eager against accelerated. They are built with random weights."""
 
 import copy
 import importlib.util
@@ -27,8 +27,8 @@ def _llama(width: int, inner: int, layers: int, heads: int, groups: int) -> dict
     }
 
 
-# The class in `transformers`, and what differs from its default configuration. With dropout
-# the rivals' losses could not be compared.
+# Each model has its class in `transformers`, and the settings that differ from its defaults.
+# Dropout is off, since with it the rivals' losses could not be compared.
 MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "gpt2": ("GPT2LMHeadModel", {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}),
     "bert-base": (
@@ -44,7 +44,7 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-class Task(NamedTuple):
+class ModelWorkload(NamedTuple):
     model: str
     dtype: torch.dtype
     step: str  # "training", "inference", or "decoding" of one token after those of `shape`
@@ -52,79 +52,85 @@ class Task(NamedTuple):
 
 
 _F32, _BF16 = torch.float32, torch.bfloat16
-TASKS = {
+WORKLOADS = {
     "cuda": (
-        Task("gpt2", _F32, "training", (8, 1024)),
-        Task("gpt2", _F32, "training", (1, 512)),
-        Task("gpt2", _F32, "decoding", (1, 128)),
-        Task("bert-base", _F32, "training", (16, 512)),
-        Task("llama-1b", _BF16, "training", (4, 2048)),
-        Task("llama-1b", _BF16, "decoding", (1, 128)),
-        Task("resnet-18", _F32, "inference", (1, 3, 224, 224)),
-        Task("resnet-18", _F32, "inference", (128, 3, 224, 224)),
+        ModelWorkload("gpt2", _F32, "training", (8, 1024)),
+        ModelWorkload("gpt2", _F32, "training", (1, 512)),
+        ModelWorkload("gpt2", _F32, "decoding", (1, 128)),
+        ModelWorkload("bert-base", _F32, "training", (16, 512)),
+        ModelWorkload("llama-1b", _BF16, "training", (4, 2048)),
+        ModelWorkload("llama-1b", _BF16, "decoding", (1, 128)),
+        ModelWorkload("resnet-18", _F32, "inference", (1, 3, 224, 224)),
+        ModelWorkload("resnet-18", _F32, "inference", (128, 3, 224, 224)),
     ),
     "cpu": (
-        Task("resnet-18", _F32, "inference", (1, 3, 224, 224)),
-        Task("resnet-18", _F32, "inference", (8, 3, 224, 224)),
-        Task("llama-small", _F32, "inference", (1, 512)),
-        Task("llama-small", _BF16, "inference", (1, 512)),
-        Task("llama-small", _F32, "training", (1, 256)),
-        Task("llama-small", _F32, "decoding", (1, 128)),
-        Task("gpt2", _F32, "decoding", (1, 128)),
+        ModelWorkload("resnet-18", _F32, "inference", (1, 3, 224, 224)),
+        ModelWorkload("resnet-18", _F32, "inference", (8, 3, 224, 224)),
+        ModelWorkload("llama-small", _F32, "inference", (1, 512)),
+        ModelWorkload("llama-small", _BF16, "inference", (1, 512)),
+        ModelWorkload("llama-small", _F32, "training", (1, 256)),
+        ModelWorkload("llama-small", _F32, "decoding", (1, 128)),
+        ModelWorkload("gpt2", _F32, "decoding", (1, 128)),
     ),
 }
 
 
 @dataclass
-class Rival:
+class ModelEntry:
+    """The result of one way to run a model."""
+
     name: str
     status: str = "ok"  # or "wrong"
-    difference: float | None = None  # from eager's loss or logits, relative
+    difference: float | None = None  # This is the relative distance from eager's loss or logits.
     median_ms: float | None = None
-    speedup: float | None = None  # over eager
-    peak_bytes: int | None = None  # on a GPU
+    speedup: float | None = None  # This is eager's time over this entry's.
+    peak_bytes: int | None = None  # This is measured only on a GPU.
 
 
 @dataclass
-class Result:
+class ModelResult:
     model: str
     dtype: str
     step: str
     shape: tuple[int, ...]
-    entries: list[Rival]
+    entries: list[ModelEntry]
     taken: list[str] = field(default_factory=list)  # the operators that `accelerate` took over
 
     @property
-    def eager(self) -> Rival:
+    def eager(self) -> ModelEntry:
         return self.entries[0]
 
     @property
-    def accelerated(self) -> Rival:
+    def accelerated(self) -> ModelEntry:
         return self.entries[1]
 
 
-def tasks(names: list[str], device: torch.device) -> list[Task]:
-    known = [task.model for task in TASKS[device.type]]
+def workloads(names: list[str], device: torch.device) -> list[ModelWorkload]:
+    known = [workload.model for workload in WORKLOADS[device.type]]
     if wrong := [name for name in names if name.lower() not in known]:
         raise unknown_name("model", wrong[0], known)
     if not importlib.util.find_spec("transformers"):
         raise MissingPackageError("bench --models", "transformers", "models")
-    return [task for task in TASKS[device.type] if not names or task.model in map(str.lower, names)]
+    return [
+        workload
+        for workload in WORKLOADS[device.type]
+        if not names or workload.model in map(str.lower, names)
+    ]
 
 
-def bench(task: Task, device: torch.device, compiled: bool) -> Result:
+def bench(workload: ModelWorkload, device: torch.device, compiled: bool) -> ModelResult:
     torch.manual_seed(0)
-    eager = _built(task, device)
+    eager = _built(workload, device)
     shared = {id(parameter): parameter for parameter in eager.parameters()}
     accelerated = accelerate(copy.deepcopy(eager, dict(shared)))
-    strict, loose = (1e-5, 1e-3) if task.dtype == _F32 else (2e-2, 5e-2)
-    contenders = [(Rival("eager"), eager, strict), (Rival("opkiln"), accelerated, strict)]
+    strict, loose = (1e-5, 1e-3) if workload.dtype == _F32 else (2e-2, 5e-2)
+    contenders = [(ModelEntry("eager"), eager, strict), (ModelEntry("opkiln"), accelerated, strict)]
     if compiled:
         twin = copy.deepcopy(eager, shared)
         twin.compile()
         # A compiler may pick other convolutions, which a GPU rounds to TF32.
-        contenders.append((Rival("torch.compile"), twin, loose))
-    step = _step(task, eager, device)
+        contenders.append((ModelEntry("torch.compile"), twin, loose))
+    step = _step(workload, eager, device)
     expected = step(eager).double()
     for entry, model, allowed in contenders:
         entry.difference = float((step(model).double() - expected).norm() / expected.norm())
@@ -140,28 +146,34 @@ def bench(task: Task, device: torch.device, compiled: bool) -> Result:
         entry.median_ms = measured.median / 1000
         entry.speedup = (passed[0].median_ms or 0) / entry.median_ms
     taken = sorted({each.op for each in acceleration_report(accelerated) if each.taken})
-    return Result(task.model, dtype_name(task.dtype), task.step, task.shape, entries, taken)
+    return ModelResult(
+        workload.model, dtype_name(workload.dtype), workload.step, workload.shape, entries, taken
+    )
 
 
-def _built(task: Task, device: torch.device) -> nn.Module:
+def _built(workload: ModelWorkload, device: torch.device) -> nn.Module:
     import transformers
 
-    name, settings = MODELS[task.model]
+    name, settings = MODELS[workload.model]
     kind = getattr(transformers, name)
     with device:
-        return kind(kind.config_class(**settings)).to(task.dtype).train(task.step == "training")
+        return (
+            kind(kind.config_class(**settings))
+            .to(workload.dtype)
+            .train(workload.step == "training")
+        )
 
 
-def _step(task: Task, eager: Any, device: torch.device) -> Callable[[Any], Tensor]:
-    """The function that takes a model through one step, and gives the loss or the logits."""
-    if len(task.shape) == 4:
-        x = torch.randn(task.shape, dtype=task.dtype, device=device)
+def _step(workload: ModelWorkload, eager: Any, device: torch.device) -> Callable[[Any], Tensor]:
+    """Return a function that takes a model through one step, and gives the loss or the logits."""
+    if len(workload.shape) == 4:
+        x = torch.randn(workload.shape, dtype=workload.dtype, device=device)
     else:
-        x = torch.randint(eager.config.vocab_size, task.shape, device=device)
-    if task.step == "inference":
+        x = torch.randint(eager.config.vocab_size, workload.shape, device=device)
+    if workload.step == "inference":
         return torch.no_grad()(lambda model: model(x).logits)
-    if task.step == "decoding":
-        # Its name depends on the version of `transformers`.
+    if workload.step == "decoding":
+        # The cache's name depends on the version of `transformers`.
         name = (
             "cache" if "cache" in inspect.signature(eager.forward).parameters else "past_key_values"
         )
@@ -175,7 +187,7 @@ def _step(task: Task, eager: Any, device: torch.device) -> Callable[[Any], Tenso
             return logits
 
         return decode
-    # The rate is 0 so that the rivals, which share the weights, all meet the same ones.
+    # The rivals share their weights, so the learning rate is 0 and no step changes them.
     optimizer = torch.optim.AdamW(eager.parameters(), lr=0.0, fused=True)
 
     def train(model: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""`opkiln bench --html`."""
+"""Write the page of `opkiln bench --html`."""
 
 import datetime
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,10 +53,12 @@ def _time(entry: Entry) -> float:
 
 
 def _rivals(row: Row) -> list[Entry]:
+    """Return a row's entries without those of our variants that are not the default."""
     return [entry for entry in row.entries if entry.default or entry.role is not Role.OURS]
 
 
 def _ladder(row: Row) -> list[Entry]:
+    """Return our variants, slowest first, or nothing if only the defaults were timed."""
     rungs = [e for e in row.entries if e.role is Role.OURS and e.status != "skipped"]
     return sorted(rungs, key=_time, reverse=True) if any(not e.default for e in rungs) else []
 
@@ -84,7 +86,7 @@ def _rival_name(entry: Entry) -> str:
 
 
 def _rooflines(rows: Sequence[Row]) -> Iterator[Chart]:
-    """A chart for each arithmetic rate, of the workloads that do arithmetic."""
+    """Yield a roofline chart for each peak flop rate, of the workloads that do arithmetic."""
     rows = [row for row in rows if row.flops and row.bytes and row.flops_per_second]
     for peak in sorted({row.flops_per_second or 0.0 for row in rows}):
         own = [row for row in rows if row.flops_per_second == peak]
@@ -105,7 +107,7 @@ def _rooflines(rows: Sequence[Row]) -> Iterator[Chart]:
 
 
 def _sweeps(rows: Sequence[Row]) -> Iterator[Chart]:
-    """A chart for each workload that ran at several sizes."""
+    """Yield a chart of speed against size for each workload that ran at several sizes."""
     groups: dict[str, list[Row]] = {}
     for row in sorted(rows, key=lambda row: row.bytes):
         groups.setdefault(title(row.op, row.dtype, (), row.note, row.backward), []).append(row)

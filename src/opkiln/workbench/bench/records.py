@@ -1,4 +1,4 @@
-"""The records of a benchmark. Their fields are those of `opkiln bench --json`."""
+"""These are the records of a benchmark, and their fields are those of `opkiln bench --json`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -35,7 +35,7 @@ class Entry:
     low_us: float | None = None
     high_us: float | None = None
     host_us: float | None = None
-    speedup: float | None = None  # over the best peer
+    speedup: float | None = None  # This is the best peer's time over this entry's.
     share_of_limit: float | None = None
     backend: str | None = None  # None for a peer
     tuned: dict[str, int] | None = None  # the saved parameters that it ran with
@@ -50,6 +50,7 @@ class Entry:
 
     @property
     def spread(self) -> float | None:
+        """Return half of the interquartile range, as a share of the median."""
         if not self.median_us or self.low_us is None or self.high_us is None:
             return None
         return (self.high_us - self.low_us) / 2 / self.median_us
@@ -57,6 +58,8 @@ class Entry:
 
 @dataclass
 class Row:
+    """The results of every implementation on one workload."""
+
     op: str
     backend: str
     shape: Shape
@@ -67,7 +70,7 @@ class Row:
     bytes: int = 0
     flops: int = 0
     limit_us: float | None = None
-    # The rates that the limit rests on.
+    # The limit is computed from these two rates.
     bytes_per_second: float | None = None
     flops_per_second: float | None = None
 

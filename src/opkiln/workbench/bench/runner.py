@@ -44,6 +44,8 @@ _ROUNDS_ON_AN_MLU = 7
 
 
 class Rival(NamedTuple):
+    """An implementation to verify and time, and the entry that gets its results."""
+
     entry: Entry
     function: Callable[..., Any]
 
@@ -51,7 +53,7 @@ class Rival(NamedTuple):
 def work(
     names: Sequence[str], backends: Sequence[str], *choice: Any
 ) -> list[tuple[Operator, Workload, list[str], torch.device]]:
-    """The arguments of `bench` for each row. Backends that share a device share their rows."""
+    """Return the arguments of `bench` for each row. Backends that share a device share a row."""
     found: dict[tuple[Operator, Workload, torch.device], list[str]] = {}
     for group in selection.by_hardware(backends):
         for op in sorted(selection.operators_named(names), key=lambda op: op.name):
@@ -75,7 +77,10 @@ def bench(
     compiled: bool = False,
     guests: Sequence[Rival] = (),
 ) -> Row:
-    """`backends` share the device. "bang" stands alone, and is counted where others are timed."""
+    """Verify and time one workload on some backends that share `device`, and on the peers.
+
+    "bang" is always alone in a row. Without an MLU it gets the simulator's counts, not a time.
+    """
     dtype = dtype_name(workload.dtype)
     kind = backends[0] if backends else device.type
     row = Row(op.base, kind, workload.shape, dtype, workload.note, workload.backward, [])
@@ -127,7 +132,10 @@ def bench(
 def _ours(
     op: Operator, arguments: Arguments, backend: str, device: torch.device, all_variants: bool
 ) -> list[Rival]:
-    """The default first. Calls go through the public function, so that its cost is counted."""
+    """Return our variants, the default first.
+
+    They are called through the public function, so that its cost on the host is timed too.
+    """
     tensors, scalars, options = op.signature.split(arguments)
     target = runtime_for(backend, device).target
     default = make_plan(op, target, infos(tensors), scalars, options).variant
@@ -162,6 +170,7 @@ def _called(
 
 
 def _count(entry: Entry, job: timing.Job, least_bytes: int, target: Target) -> None:
+    """Fill in a BANG C entry: its counts, and an estimate or else a time from a real MLU."""
     with checking() as reports:
         job()
     if kernels := [kernel for report in reports for kernel in report.kernels]:

@@ -1,4 +1,4 @@
-"""The tables of `opkiln bench`."""
+"""Print the tables of `opkiln bench`."""
 
 from collections.abc import Callable
 
@@ -55,6 +55,7 @@ def rendered(rows: list[Row], device: str) -> str:
 
 
 def _table(rows: list[Row], device: str) -> tuple[Table, list[str]]:
+    """Return the table, and the lines of the legend and the notes that go below it."""
     entries = [entry for row in rows for entry in row.entries]
     compares = len({entry.backend for entry in entries} - {None}) > 1
     shown = [name for name, cell in _COLUMNS.items() if any(map(cell, entries))] or ["us"]

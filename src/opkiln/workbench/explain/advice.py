@@ -1,4 +1,4 @@
-"""What an explanation is made of."""
+"""These are the records that make up an explanation."""
 
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ WORTH_TELLING = 0.05
 
 @dataclass(frozen=True)
 class Advice(Finding):
-    """`message` is the evidence, and `hint` the fix."""
+    """A finding about speed. Its `message` is the evidence, and its `hint` is the fix."""
 
     likely_cost: float = 0.0  # an estimate, as a share of the time
     example: str = ""  # a variant of ours that shows the fix
@@ -23,7 +23,7 @@ class LoopShare:
     line: int
     last_line: int
     depth: int
-    share: float  # of the estimated cost of all kernels
+    share: float  # This is its share of the estimated cost of all kernels.
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Explanation:
 
 
 def ranked(advice: list[Advice]) -> list[Advice]:
+    """Return the advice that is worth telling, the most costly first."""
     return sorted(
         (each for each in advice if each.likely_cost >= WORTH_TELLING),
         key=lambda each: -each.likely_cost,

@@ -1,4 +1,4 @@
-"""The rules for BANG C, on the simulator's counts and estimates."""
+"""Advise on BANG C kernels, from the simulator's counts and estimates."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,17 @@ from opkiln.sim.lines import Line
 from opkiln.sim.report import LineCost, Report
 from opkiln.workbench.explain.advice import Advice
 
-_SLOW_COPY = 12  # bytes a nanosecond: a fifth of what a core reaches in long copies
-_SHORT_VECTOR = 512  # elements
+# A copy is slow below this many bytes a nanosecond, a fifth of what a core reaches in long copies.
+_SLOW_COPY = 12
+_SHORT_VECTOR = 512  # A vector call on fewer elements than this is short.
 
 
 def advise(report: Report, least_bytes: int | None) -> list[Advice]:
-    """A helper's counts go to the line of the kernel that calls it, since that is the pass."""
+    """Return advice on lines and on launches.
+
+    A helper function's counts go to the kernel's line that calls it, since that line is what stands
+    for one pass over the data.
+    """
     by_call: dict[Line, list[LineCost]] = {}
     for path, counts in report.sites:
         by_call.setdefault(path[-1], []).append(counts)
@@ -50,12 +55,13 @@ def _of_line(at: Line, rows: list[LineCost], report: Report, least: int | None) 
     if scalars := total("scalar_gdram_accesses"):
         message = f"{scalars:,} scalar accesses each wait for GDRAM"
         yield advice("narrow-access", message, "copy a tile to NRAM, and use vector calls", share)
-    far = [row for row in rows if row.copies and row.gdram_read + row.gdram_written]
-    copies, copied = sum(row.copies for row in far), sum(row.copied_bytes for row in far)
-    if copies > 480 and sum(row.estimated_busy_ns for row in far) * _SLOW_COPY > copied:
-        pieces = sum(row.pieces for row in far)
+    of_gdram = [row for row in rows if row.copies and row.gdram_read + row.gdram_written]
+    copies, copied = sum(row.copies for row in of_gdram), sum(row.copied_bytes for row in of_gdram)
+    if copies > 480 and sum(row.estimated_busy_ns for row in of_gdram) * _SLOW_COPY > copied:
+        pieces = sum(row.pieces for row in of_gdram)
         message = f"{copies:,} copies move {copied // copies} bytes each"
-        message += f", in pieces of {copied // pieces}" * (pieces > copies)
+        if pieces > copies:
+            message += f", in pieces of {copied // pieces}"
         yield advice("narrow-access", message, "use larger tiles, or several rows in one", share)
     if (calls := total("vector_calls")) > 4800 and total("vector_elements") < _SHORT_VECTOR * calls:
         message = f"{calls:,} vector calls take {total('vector_elements') // calls} elements each"

@@ -1,4 +1,7 @@
-"""The rules for CUDA. Costs are in bytes of DRAM traffic, or what takes as long, on an H100."""
+"""Advise on CUDA kernels, from the simulator's counts and the compiler's reports.
+
+Every cost is given as the bytes that an H100's DRAM would move in the same time.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,12 +13,17 @@ from opkiln.sim.report import Traffic
 from opkiln.workbench.explain.advice import Advice
 
 _SECTOR = 32
-_CACHED_LOAD = 0.5  # a scattered load may find its sector in L1; a scattered store never gains so
-_BYTES_PER_PASS = 12  # of shared memory: what a processor's share of DRAM moves in that cycle
-_BYTES_PER_FLOP = 0.15  # that the caches can feed
-_BYTES_PER_WAIT = 30e6  # about 10 us
-_NARROW_LOSS = {1: 0.5, 2: 0.4, 4: 0.15}  # of a streaming kernel's time, by the access's width
-_PROCESSORS, _THREADS, _BLOCKS, _REGISTERS, _SHARED = 132, 2048, 32, 65536, 228 << 10
+# A scattered load may find its sector in L1, so only this share of its waste counts.
+_CACHED_LOAD = 0.5
+# One pass over shared memory takes a cycle, in which an SM's share of DRAM moves this many bytes.
+_BYTES_PER_PASS = 12
+# The caches can supply this many bytes for each flop without slowing the arithmetic.
+_BYTES_PER_FLOP = 0.15
+_BYTES_PER_WAIT = 30e6  # The GPU idles for about 10 us when the host waits for it.
+# A memory-bound kernel loses this share of its time to accesses of 1, 2 or 4 bytes.
+_NARROW_LOSS = {1: 0.5, 2: 0.4, 4: 0.15}
+# An H100 has this many SMs, and each has these limits.
+_SMS, _THREADS, _BLOCKS, _REGISTERS, _SHARED = 132, 2048, 32, 65536, 228 << 10
 
 
 @dataclass(frozen=True)
@@ -30,9 +38,10 @@ class Evidence:
     traffic: Sequence[Traffic]
     events: Sequence[Event]
     resources: Mapping[str, Resources] = field(default_factory=dict)
-    doubles: Sequence[Line] = ()  # once for each float that becomes a double
+    doubles: Sequence[Line] = ()  # A line is listed once for each promotion to double.
     least: tuple[int, int] | None = None  # the bytes and flops that the work needs
-    call_bytes: float | None = None  # of one call at its usual size; None for a whole program
+    # One call moves this many bytes at its usual size. A whole program has None.
+    call_bytes: float | None = None
 
 
 def cost_of(row: Traffic) -> float:
@@ -42,7 +51,7 @@ def cost_of(row: Traffic) -> float:
 
 
 def _wasted(row: Traffic) -> int:
-    """A request needs one sector at least, and a second if it straddles a boundary."""
+    """Return the bytes that were moved but not used. Each request is allowed one whole sector."""
     return max(0, _SECTOR * row.sectors - max(row.bytes, _SECTOR * row.requests))
 
 
@@ -67,7 +76,7 @@ def _advice(kind: str, row: Traffic, message: str, hint: str, cost: float) -> Ad
 
 def _by_line(traffic: Sequence[Traffic], total: float) -> Iterator[Advice]:
     for row in traffic:
-        # What a load brings in for nothing, a few of the same thread's next loads may well use.
+        # Loads are allowed more waste, since a thread's next loads often use the rest.
         if row.space == "global" and _wasted(row) > row.bytes * (
             2.5 if row.access == "load" else 0.75
         ):
@@ -92,19 +101,23 @@ def _by_line(traffic: Sequence[Traffic], total: float) -> Iterator[Advice]:
 
 
 def _is_streaming(evidence: Evidence) -> bool:
+    """Tell whether the work is bound by memory, and not by arithmetic."""
     return not evidence.least or evidence.least[1] * _BYTES_PER_FLOP < evidence.least[0]
 
 
 def _narrow(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Iterator[Advice]:
-    far = [row for row in rows if row.space == "global" and row.access != "atomic"]
-    narrow = [row for row in far if row.width in _NARROW_LOSS and _wasted(row) < row.bytes / 2]
+    in_global = [row for row in rows if row.space == "global" and row.access != "atomic"]
+    narrow = [
+        row for row in in_global if row.width in _NARROW_LOSS and _wasted(row) < row.bytes / 2
+    ]
     part = sum(map(cost_of, narrow)) / (sum(map(cost_of, rows)) or 1)
     if part > 0.5 and _is_streaming(evidence):
         row = max(narrow, key=lambda row: (row.bytes, row.access == "load"))
+        narrow_share = sum(r.bytes for r in narrow) / sum(r.bytes for r in in_global)
         yield _advice(
             "narrow-access",
             row,
-            f"{sum(r.bytes for r in narrow) / sum(r.bytes for r in far):.0%} of its bytes move "
+            f"{narrow_share:.0%} of its bytes move "
             f"{row.width} at a time for each thread, which keeps too few in flight to fill the bus",
             "move 16 bytes at a time, as a float4 or uint4, and leave a scalar loop for the tail",
             _NARROW_LOSS[row.width] * part * share,
@@ -112,17 +125,17 @@ def _narrow(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Iterat
 
 
 def _redundant(evidence: Evidence) -> Iterator[Advice]:
-    far = [row for row in evidence.traffic if row.space == "global"]
-    if not evidence.least or not far:
+    in_global = [row for row in evidence.traffic if row.space == "global"]
+    if not evidence.least or not in_global:
         return
     least, flops = evidence.least
 
     def moved(row: Traffic) -> int:
         return min(row.bytes, _SECTOR * row.sectors)
 
-    total, fair = sum(map(moved, far)), max(least, flops * _BYTES_PER_FLOP)
+    total, fair = sum(map(moved, in_global)), max(least, flops * _BYTES_PER_FLOP)
     if total > 1.75 * fair:
-        row = max(far, key=lambda row: (moved(row), row.access == "load", row.line))
+        row = max(in_global, key=lambda row: (moved(row), row.access == "load", row.line))
         yield _advice(
             "redundant-traffic",
             row,
@@ -147,11 +160,9 @@ def _occupancy(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Ite
     def advice(kind: str, message: str, hint: str, loss: float) -> Advice:
         return Advice(kind, "warning", *at, f"{kernel}: {message}", hint, loss * share)
 
-    if launch.blocks < _PROCESSORS / 8 and each * threads > 1 << 19 and _is_streaming(evidence):
-        message = f"{launch.blocks} block(s) do all of the work, on {_PROCESSORS} processors"
-        yield advice(
-            "occupancy", message, "spread it over many blocks", 1 - launch.blocks / _PROCESSORS
-        )
+    if launch.blocks < _SMS / 8 and each * threads > 1 << 19 and _is_streaming(evidence):
+        message = f"{launch.blocks} block(s) do all of the work, on {_SMS} processors"
+        yield advice("occupancy", message, "spread it over many blocks", 1 - launch.blocks / _SMS)
     elif threads == 1024 and not cooperates and each <= 64:
         yield advice(
             "occupancy",
@@ -171,7 +182,7 @@ def _occupancy(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Ite
     limit = min(limits, key=lambda name: limits[name])
     resident = limits[limit] * threads / _THREADS
     widest = max(row.width for row in rows)
-    if resident <= 0.5 and launch.blocks > _PROCESSORS and widest < 16 and _is_streaming(evidence):
+    if resident <= 0.5 and launch.blocks > _SMS and widest < 16 and _is_streaming(evidence):
         message = (
             f"with {threads} threads a block, {limit} fills only {resident:.0%} of a processor"
         )
@@ -188,7 +199,10 @@ def _occupancy(rows: Sequence[Traffic], share: float, evidence: Evidence) -> Ite
 
 
 def _host(evidence: Evidence) -> Iterator[Advice]:
-    """In a call, each wait counts. In a whole program, only one that is repeated."""
+    """Advise on host code that waits for the GPU.
+
+    In one call of an operator every wait counts. In a whole program, only a repeated one does.
+    """
     what = {
         "wait": ("waits for the device", "drop it: the stream already orders the work"),
         "download": ("copies to the host, which waits", "finish the work in a kernel"),

@@ -24,7 +24,7 @@ from opkiln.workbench.verify.accuracy import first_mismatch
 
 
 def explain_guest(name: str, what: str, shapes: Sequence[Shape], journal: Path) -> Explanation:
-    """`journal` is where the environment has told the simulator to write."""
+    """Explain a guest. `journal` is the file to which the environment sends the simulator's log."""
     op = operator_for(name, [what])
     guest = attach.attach(op, what, torch.device("cpu"))
     if guest.program is None:

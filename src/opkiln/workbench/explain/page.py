@@ -1,4 +1,4 @@
-"""`opkiln explain --html`."""
+"""Write the page of `opkiln explain --html`."""
 
 import contextlib
 from collections import defaultdict
@@ -19,7 +19,7 @@ class Annotated(NamedTuple):
 
 
 def write(path: Path, explanation: Explanation, subject: Path | None) -> None:
-    """Every file that has a finding or a counter is shown, after `subject`."""
+    """Write a page that shows `subject`, and then every file that has a finding or a counter."""
     counters: dict[tuple[Path, int], list[str]] = defaultdict(list)
     findings: dict[tuple[Path, int], list[Finding]] = defaultdict(list)
     for finding in explanation.findings:

@@ -1,4 +1,4 @@
-"""Evidence from the source and the compilers."""
+"""Gather evidence from a program's source and from the compilers."""
 
 import contextlib
 import re
@@ -16,7 +16,7 @@ from opkiln.workbench.explain.cuda import Resources
 from opkiln.workbench.support.toolchains import find_nvcc
 from opkiln.workbench.user_code.loading import nvcc
 from opkiln.workbench.user_code.loading.library import plain_name
-from opkiln.workbench.user_code.loading.signatures import Source, functions_of, loops_of
+from opkiln.workbench.user_code.loading.signatures import PreprocessedSource, functions_of, loops_of
 
 ARCH = 90
 _ENTRY = re.compile(
@@ -36,14 +36,17 @@ def resources_in(assembler_report: str) -> dict[str, Resources]:
 
 
 def resources_of(program: Program) -> dict[str, Resources] | None:
-    """None without nvcc, or if it refuses the file."""
+    """Return each kernel's registers and spills, or None if nvcc is absent or refuses the file."""
     with contextlib.suppress(CompileError):
         return resources_in(nvcc.assembler_report(program, ARCH)) if find_nvcc() else None
     return None
 
 
 def doubles_in(program: Program) -> list[Line]:
-    on_device = [each for each in functions_of(Source.of(program)) if each.kind != "host"]
+    """Return the lines of device code on which a float is promoted to double."""
+    on_device = [
+        each for each in functions_of(PreprocessedSource.of(program)) if each.kind != "host"
+    ]
     return [
         Line(file, line)
         for file, line in promotions_to_double(program)
@@ -53,7 +56,10 @@ def doubles_in(program: Program) -> list[Line]:
 
 
 def _is_harmless(line: str) -> bool:
-    """nvcc narrows a comparison with a double constant again, and printf takes only doubles."""
+    """Tell whether a promotion to double on this line needs no advice.
+
+    nvcc turns a comparison with a double constant back into float, and printf takes only doubles.
+    """
     only_compares = _DOUBLE_CONSTANT.search(line) and not _DOUBLE_CONSTANT.search(
         _COMPARED.sub("", line)
     )
@@ -63,10 +69,10 @@ def _is_harmless(line: str) -> bool:
 def loop_shares(
     program: Program, sites: Sequence[Site], cost: Callable[[Any], float]
 ) -> list[LoopShare]:
-    """A loop's share holds all that runs inside it, in helpers too."""
+    """Return each loop's share of the cost, which includes the functions that it calls."""
     total, loops, shares = (
         sum(cost(site.counts) for site in sites),
-        loops_of(Source.of(program)),
+        loops_of(PreprocessedSource.of(program)),
         [],
     )
     for start, last in loops:

@@ -24,9 +24,9 @@ from opkiln.sim.staging import Program
 from opkiln.workbench.explain import bang, cuda, source
 from opkiln.workbench.explain.advice import Advice, Explanation, ranked
 from opkiln.workbench.judge import speed, verdict
-from opkiln.workbench.judge.child import Manner
-from opkiln.workbench.judge.problem import Case, Problem
-from opkiln.workbench.judge.runner import trial_of
+from opkiln.workbench.judge.child import CallOptions
+from opkiln.workbench.judge.problem import Problem, ProblemCase
+from opkiln.workbench.judge.runner import runner_for
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.measure import limits
 from opkiln.workbench.run.program import Settings, run_simulated
@@ -35,7 +35,7 @@ from opkiln.workbench.support.workloads import label_of, shapes_of, workloads
 from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import first_mismatch
 
-# For a whole program, whose operator is unknown, or where the operator's own has no such lesson.
+# These examples serve where the operator is unknown, or its own kernels do not show the fix.
 _EXAMPLES = {
     "uncoalesced": "transpose --variant swizzled",
     "bank-conflict": "transpose --variant swizzled",
@@ -48,12 +48,13 @@ _BANG_EXAMPLES = {"redundant-traffic": "softmax --backend bang --variant tuned"}
 
 
 def _with_examples(advice: list[Advice], op: Operator | None, is_bang: bool) -> list[Advice]:
+    """Rank the advice, and give each piece a variant of ours that shows its fix."""
     backend = "bang" if is_bang else "cuda"
     own = op and _best(op, backend)
 
     def example(kind: str) -> str:
         if op and own and (is_bang or kind not in ("uncoalesced", "bank-conflict", "spill")):
-            return f"{op.base}{' --backend bang' * is_bang} --variant {own}"
+            return f"{op.base}{' --backend bang' if is_bang else ''} --variant {own}"
         if is_bang:
             return _BANG_EXAMPLES.get(kind, "add --backend bang --variant pipelined")
         return _EXAMPLES.get(kind, _EXAMPLES["narrow-access"])
@@ -62,7 +63,7 @@ def _with_examples(advice: list[Advice], op: Operator | None, is_bang: bool) -> 
 
 
 def _best(op: Operator, backend: str) -> str | None:
-    """The default for the operator's first workload, on the simulated device."""
+    """Return the default variant for the operator's first workload, on the simulated device."""
     target = runtime_for(backend, torch.device("cpu")).target
     plans = (
         plans_of(op, shapes_of(each), target, None, backward=False)[0]
@@ -79,7 +80,7 @@ def explain_source(
     least: tuple[int, int] | None = None,
     call_bytes: float | None = None,
 ) -> Explanation:
-    """Complete an explanation whose `report` is that of a user's file."""
+    """Add advice and loop shares to an explanation that holds the report of a user's file."""
     report = explanation.report
     if program.is_bang:
         advice = bang.advise(report, least and least[0])
@@ -125,12 +126,13 @@ def explain_solution(
     if solution.is_python:
         explanation.notes.append("It is right. Counts by line exist only for CUDA and BANG C.")
         return explanation
-    case = Case(problem.probe, "whole" if problem.whole_numbers else "normal")
-    with trial_of(problem, solution.built(problem), seconds) as trial:
-        trial.start()
+    case = ProblemCase(problem.probe, "whole" if problem.whole_numbers else "normal")
+    with runner_for(problem, solution.built(problem), seconds) as runner:
+        runner.start()
         zeroed = any(finding.kind == "unzeroed-output" for finding in judgement.findings)
-        trial.run(problem.cases()[0], Manner(zeroed))  # what only a first call does is no cost
-        result, events = trial.run(case, Manner(zeroed, count=True)), trial.events()
+        # A warm-up call keeps one-time work, such as allocating scratch, out of the counts.
+        runner.run(problem.cases()[0], CallOptions(zeroed))
+        result, events = runner.run(case, CallOptions(zeroed, count=True)), runner.events()
     explanation.case, explanation.report = problem.label(case, result.arguments), result.report
     if not result.ok:
         explanation.findings += result.errors

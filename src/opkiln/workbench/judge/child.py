@@ -1,4 +1,4 @@
-"""The judge's child process. It is handed inputs and hands back bytes, and never sees an answer."""
+"""This is the judge's child process. It gets inputs and returns outputs, but never a reference."""
 
 import faulthandler
 import inspect
@@ -19,7 +19,7 @@ from opkiln.sim.report import Finding
 from opkiln.workbench.judge import problems
 from opkiln.workbench.judge.clock import Clock, Reading
 from opkiln.workbench.judge.memory import MARGIN, Memory
-from opkiln.workbench.judge.problem import Case
+from opkiln.workbench.judge.problem import ProblemCase
 from opkiln.workbench.judge.solution import Solution, python_parameters
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
@@ -28,19 +28,23 @@ from opkiln.workbench.verify.guards import POISON
 
 
 @dataclass(frozen=True)
-class Manner:
-    zeroed: bool = False  # the output starts as zeros, and not as poison
-    flat: bool = False  # a Python solution gets its output as one dimension
+class CallOptions:
+    """How `solve` is called."""
+
+    zeroed: bool = False  # The output starts as zeros, and not as poison.
+    flat: bool = False  # A Python solution gets its output flattened.
     check: bool = True
     count: bool = False
 
 
 @dataclass
 class Answer:
+    """What one call of `solve` did."""
+
     result: numpy.ndarray[Any, Any] | None  # None if solve raised
     findings: list[Finding] = field(default_factory=list)
     launch_error: str | None = None
-    launches: int = 0  # of Triton kernels
+    launches: int = 0  # Only Triton kernels are counted.
     reading: Reading | None = None
 
 
@@ -51,11 +55,13 @@ def _precision() -> tuple[str, ...]:
 
 
 class _Session:
+    """A loaded solution, with its buffers and its clock."""
+
     def __init__(self, name: str, solution: Solution) -> None:
         self.problem, self.solution = problems.named(name), solution
         self.path = solution.program.path
         self.device = torch.device("cuda" if solution.on_gpu else "cpu")
-        self.clock = Clock(self.device)  # before the user's code can replace a timer
+        self.clock = Clock(self.device)  # It is made before the user's code can replace a timer.
         self.launched: list[str] = []
         backends: Any = torch.backends
         backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "ieee"
@@ -72,8 +78,8 @@ class _Session:
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
         if not self.solution.on_gpu:
-            self._for_good = python.cuda_on_cpu()
-            self._for_good.__enter__()
+            self._cuda_on_cpu = python.cuda_on_cpu()
+            self._cuda_on_cpu.__enter__()
         if self.solution.language == "triton":
             if not self.solution.on_gpu:
                 python.interpret_triton(MARGIN)
@@ -110,12 +116,16 @@ class _Session:
             raise CompileError(f"{self.path}:{line}: error: {error}")
         return self._finding("crash", f"{type(chain[-1]).__name__}: {chain[-1]}", "", line)
 
-    def _values(self, placed: Sequence[Any], manner: Manner) -> list[Any]:
-        """As solve takes them. They are views, so nothing that it does to them can mislead us."""
+    def _values(self, placed: Sequence[Any], options: CallOptions) -> list[Any]:
+        """Return the arguments as `solve` takes them.
+
+        Tensors are fresh views, so a solution that resizes or rebinds one cannot mislead the
+        checks.
+        """
         if self.solution.solve:
             return [x.data_ptr() if isinstance(x, Tensor) else x for x in placed]
         values = [x.detach() if isinstance(x, Tensor) else x for x in placed]
-        if manner.flat:
+        if options.flat:
             values[self.problem.written] = values[self.problem.written].view(-1)
         if self.problem.languages == ("pytorch",):
             x, weight, bias, output = values
@@ -124,31 +134,34 @@ class _Session:
             if bias is not None:
                 model.bias = torch.nn.Parameter(bias, requires_grad=False)
             return [x, model, output]
-        wishes = self.takes_address + [False] * len(values)
-        pairs = zip(values, wishes, strict=False)
-        return [x.data_ptr() if wish and isinstance(x, Tensor) else x for x, wish in pairs]
+        as_address = self.takes_address + [False] * len(values)
+        pairs = zip(values, as_address, strict=False)
+        return [
+            x.data_ptr() if is_address and isinstance(x, Tensor) else x for x, is_address in pairs
+        ]
 
-    def _call(self, values: list[Any], buffers: list[Allocation], manner: Manner) -> None:
+    def _call(self, values: list[Any], buffers: list[Allocation], options: CallOptions) -> None:
         if self.solution.solve and self.solution.is_simulated:
-            self.library.simulate(self.solve, values, buffers, manner.check, manner.count)
+            self.library.simulate(self.solve, values, buffers, options.check, options.count)
         elif self.solution.is_simulated:
             from opkiln.backends.triton.child import corrections
 
-            corrections.buffers[:] = [(*each[:3], True) for each in buffers if manner.check]
+            corrections.buffers[:] = [(*each[:3], True) for each in buffers if options.check]
             with numpy.errstate(all="ignore"):
                 self.solve(*values)
         else:
             self.solve(*values)
 
-    def run(self, arguments: Arguments, manner: Manner, timed: bool) -> Answer:
+    def run(self, arguments: Arguments, options: CallOptions, timed: bool) -> Answer:
         problem = self.problem
-        fill = None if problem.in_place else 0 if manner.zeroed else POISON
+        fill = None if problem.in_place else 0 if options.zeroed else POISON
         placed, buffers = self.memory.place(arguments, problem.parameters, problem.written, fill)
-        values, threads = self._values(placed, manner), set(threading.enumerate())
+        values, threads = self._values(placed, options), set(threading.enumerate())
         self.launched.clear()
         try:
-            reading = self.clock.around(lambda: self._call(values, buffers, manner), timed)
-            result = placed[problem.written].to("cpu", copy=True)  # before any thread can add to it
+            reading = self.clock.around(lambda: self._call(values, buffers, options), timed)
+            # The result is copied at once, before a stray thread can finish the work.
+            result = placed[problem.written].to("cpu", copy=True)
         except Exception as error:
             return Answer(None, [self._raised(error)])
         answer = Answer(result.numpy(), launches=len(self.launched), reading=reading)
@@ -183,23 +196,23 @@ _sessions: list[_Session] = []
 
 
 def start(name: str, solution: Solution) -> None:
-    """Raises CompileError."""
+    """Load the solution into this process. This raises CompileError if it cannot be called."""
     _sessions.append(_Session(name, solution))
 
 
-def run(arrays: Sequence[Any], manner: Manner) -> Answer:
+def run(arrays: Sequence[Any], options: CallOptions) -> Answer:
     arguments = tuple(torch.from_numpy(x) if isinstance(x, numpy.ndarray) else x for x in arrays)
-    return _sessions[0].run(arguments, manner, timed=False)
+    return _sessions[0].run(arguments, options, timed=False)
 
 
-def run_timed(case: Case, manner: Manner) -> Answer:
-    """Large inputs are made here, from the same seed as the parent's."""
+def run_timed(case: ProblemCase, options: CallOptions) -> Answer:
+    """Time one call. Its large inputs are not sent here, but made from the parent's seed."""
     session = _sessions[0]
-    return session.run(session.problem.arguments(case, session.device), manner, timed=True)
+    return session.run(session.problem.arguments(case, session.device), options, timed=True)
 
 
 def line_with_tf32() -> int | None:
-    """Where the interpreter met a product that a GPU would round to TF32."""
+    """Return the line of a `tl.dot` that a GPU would round to TF32, if the interpreter met one."""
     from opkiln.backends.triton.child import corrections
 
     return next((python.line_in(_sessions[0].path, s) for s in corrections.tf32_products), None)

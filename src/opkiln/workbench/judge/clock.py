@@ -8,17 +8,18 @@ import torch
 
 from opkiln.workbench.measure.timing import l2_evictor
 
-_SYNC_SLACK_US = 50  # what waiting for an idle device may add
+_SYNC_SLACK_US = 50  # Waiting for an idle device may add this much.
 
 
 class Reading(NamedTuple):
-    """Microseconds from the start of the call."""
+    """The microseconds from the start of a call to the end of its work."""
 
-    on_stream: float  # to the end of its work on the current stream
-    on_device: float  # to the end of all work
+    on_stream: float  # This ends with its work on the current stream.
+    on_device: float  # This ends when the whole device is idle.
 
     @property
     def escaped(self) -> bool:
+        """Tell whether the call left work on another stream, where the first timer misses it."""
         return self.on_device > 1.2 * self.on_stream + _SYNC_SLACK_US
 
     @property
@@ -37,7 +38,7 @@ def _timers() -> dict[str, object]:
 
 
 class Clock:
-    """It binds its timers when it is made."""
+    """Times calls with timers that it binds when it is made, so replacing them changes nothing."""
 
     def __init__(self, device: torch.device) -> None:
         self._timers, self._now = _timers(), time.perf_counter
@@ -49,10 +50,11 @@ class Clock:
             self._evict_l2 = l2_evictor(device)
 
     def replaced(self) -> str | None:
+        """Return the name of a timer that has been replaced since this clock was made, if any."""
         return next((name for name, f in _timers().items() if f is not self._timers[name]), None)
 
     def around(self, call: Callable[[], object], timed: bool = True) -> Reading:
-        """When it returns, all of the device's work is done."""
+        """Time one call, and return only when all of the device's work is done."""
         if not self._on_gpu:
             begin = self._now()
             call()
@@ -60,7 +62,7 @@ class Clock:
         if timed:
             self._evict()
         start, end, idle = self._records
-        self._wait()  # so that no stream can begin before the clock does
+        self._wait()  # No stream may begin before the clock does.
         start()
         call()
         end()
@@ -71,7 +73,7 @@ class Clock:
         return Reading(*(self._elapsed(first, event) * 1e3 for event in later))
 
     def _evict(self) -> None:
-        """After the inputs are made, since they too sit in L2; and lines that ask to persist."""
+        """Empty the L2 cache of the inputs that were just made, and of lines marked to persist."""
         from cuda.bindings import driver
 
         driver.cuCtxResetPersistingL2Cache()

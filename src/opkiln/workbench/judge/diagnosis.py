@@ -10,7 +10,8 @@ from opkiln.core.signature import Arguments
 from opkiln.workbench.judge.problem import Problem
 from opkiln.workbench.verify.accuracy import Expected, as_bits, wrong_elements
 
-_ROUNDING = {torch.float16: 2e-3}  # how closely a result follows a mistake's, if not 2e-5
+# A result matches a mistake's within this relative error, or within 2e-5 for other dtypes.
+_ROUNDING = {torch.float16: 2e-3}
 
 
 class Miss(NamedTuple):
@@ -22,7 +23,7 @@ class Miss(NamedTuple):
 
 
 def known_mistake(problem: Problem, misses: Sequence[Miss]) -> str | None:
-    """One that explains them all."""
+    """Describe a known mistake of this problem that explains every miss, if there is one."""
     for text, mistake in problem.mistakes.items():
         verdicts = [_follows(miss, mistake) for miss in misses]
         if False not in verdicts and True in verdicts:
@@ -31,7 +32,7 @@ def known_mistake(problem: Problem, misses: Sequence[Miss]) -> str | None:
 
 
 def _follows(miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
-    """None if the mistake says nothing of the wrong elements."""
+    """Tell whether a result is what the mistake would give; None if it cannot be told here."""
     wide = (x.double() if isinstance(x, Tensor) else x for x in miss.arguments)
     predicted, got = mistake(*wide).flatten(), miss.got.double().flatten()
     known = ~predicted.isnan()
@@ -42,7 +43,10 @@ def _follows(miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
 
 
 def pattern(problem: Problem, misses: Sequence[Miss]) -> str | None:
-    """Of the smallest miss that has one. A pattern in a few elements may be chance."""
+    """Describe the pattern of errors in the smallest miss that shows one.
+
+    Results of up to three elements are a last resort, since a pattern in them may be chance.
+    """
     sizeable = [miss for miss in misses if miss.got.numel() > 3] or misses
     return next((text for miss in sizeable for text in _patterns(problem, miss)), None)
 

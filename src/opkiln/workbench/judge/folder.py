@@ -1,4 +1,4 @@
-"""Starters, and a folder of solutions."""
+"""Write starter files, and find the solutions in a folder."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -39,11 +39,11 @@ def starter(problem: Problem, language: str) -> str:
 
 
 def write_starters(folder: Path, languages: Sequence[str]) -> tuple[int, int]:
-    """Returns how many were written, and how many files were there already and stay as they are."""
+    """Return how many starters were written, and how many existing files were left as they are."""
     written = kept = 0
     for number, problem in enumerate(problems.PROBLEMS, start=1):
         for language in [each for each in languages if each in problem.languages] or ["pytorch"]:
-            infix = f".{language}" * (SUFFIXES[language] == ".py")
+            infix = f".{language}" if SUFFIXES[language] == ".py" else ""
             path = folder / f"{number:02}-{problem.name}{infix}{SUFFIXES[language]}"
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -57,7 +57,7 @@ def write_starters(folder: Path, languages: Sequence[str]) -> tuple[int, int]:
 
 
 def solutions_in(folder: Path) -> Iterator[tuple[Problem | None, Path]]:
-    """Each source file, with the problem that it or a folder above it is named after."""
+    """Yield each source file, with the problem that it or a folder above it is named after."""
     for path in sorted(folder.rglob("*")):
         parts = path.relative_to(folder).parts
         if path.suffix.lower() in SUFFIXES.values() and not any(p.startswith(".") for p in parts):

@@ -1,4 +1,4 @@
-"""A solution's buffers: between margins of poison, and at the same addresses from case to case."""
+"""Keep a solution's buffers between poisoned margins, at the same addresses in every case."""
 
 import ctypes
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ class Memory:
     def place(
         self, arguments: Arguments, parameters: Sequence[Parameter], written: int, fill: int | None
     ) -> tuple[list[Any], list[Allocation]]:
-        """The arguments with each tensor copied in. With `fill`, the output gets that byte."""
+        """Copy each tensor into its buffer, and return the new arguments and their allocations.
+
+        With `fill`, the output is set to that byte instead of being copied.
+        """
         placed, buffers = list(arguments), []
         for at, x in enumerate(arguments):
             if not isinstance(x, Tensor):
@@ -50,7 +53,7 @@ class Memory:
     def _block(self, at: int, nbytes: int) -> Tensor:
         if len(self._blocks.get(at, ())) < nbytes:
             size = max(nbytes, _SMALLEST_BLOCK)
-            if self._simulator:  # there, host code that touches it is caught
+            if self._simulator:  # The simulator catches host code that touches its memory.
                 array = (ctypes.c_char * size).from_address(self._simulator.reserve(size))
                 self._blocks[at] = torch.frombuffer(array, dtype=torch.uint8)
             else:

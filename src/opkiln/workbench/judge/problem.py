@@ -1,4 +1,4 @@
-"""A problem: a `solve` interface over one of the operators' contracts."""
+"""A problem is a `solve` interface to one of the operators' contracts."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ DATA = ("normal", "large", "small", "negative")
 
 
 class Draw(NamedTuple):
-    """Makes a case's tensors. Calling it gives an input."""
+    """Makes a case's tensors: calling it gives a random input, and `out` gives an output."""
 
     samples: Samples
     data: str  # one of DATA, or "whole"
@@ -37,7 +37,7 @@ class Draw(NamedTuple):
         return torch.zeros(shape, dtype=dtype or self.samples.dtype, device=self.samples.device)
 
 
-class Case(NamedTuple):
+class ProblemCase(NamedTuple):
     size: Shape
     data: str = "normal"
     seed: int = 0
@@ -46,7 +46,7 @@ class Case(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Problem:
     name: str
-    declaration: str  # of solve's parameters, in CUDA
+    declaration: str  # This is solve's parameter list, in CUDA.
     statement: str
     make: Callable[..., Arguments]  # (Draw, *size) -> solve's arguments
     operator: str
@@ -57,10 +57,11 @@ class Problem:
     dtype: torch.dtype = torch.float32
     in_place: bool = False  # the result's buffer is also read
     sums: bool = False  # a solution may add to its output
-    whole_numbers: bool = False  # on which every right solution is exact
-    # From the operator's result to the problem's, given solve's arguments.
+    whole_numbers: bool = False  # It has cases on which every right solution is exact.
+    # This turns the operator's result into the problem's, given solve's arguments.
     finish: Callable[..., Tensor] = lambda y, *_: y
-    # What went wrong, if a wrong result equals the function's. NaN stands for any value.
+    # Each known mistake has a description, and a function that gives the result which it causes.
+    # In that result, NaN stands for any value.
     mistakes: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
     is_easy: bool = True
     languages: tuple[str, ...] = ("cuda", "triton", "pytorch", "bang")
@@ -71,28 +72,35 @@ class Problem:
 
     @cached_property
     def written(self) -> int:
+        """Return the position of the output, which is the last pointer that is not const."""
         return max(at for at, each in enumerate(self.parameters) if each.pointer and not each.const)
 
     @property
     def op(self) -> Operator:
         return registry.operators(self.operator)[0]
 
-    def cases(self) -> list[Case]:
-        """Smallest first. One size comes several times, at the same addresses, with new data."""
+    def cases(self) -> list[ProblemCase]:
+        """Return the cases, smallest first.
+
+        The middle size comes several times with new data at the same addresses, which catches a
+        solution that caches its result.
+        """
         kinds = DATA if self.dtype.is_floating_point else DATA[:1] * 2
         # The bound of a long sum could hide a dropped term, so it gets whole numbers, to be exact.
         cases = [
-            Case(size, "whole" if self.whole_numbers and size[0] > LONGEST_LINEAR else DATA[0])
+            ProblemCase(
+                size, "whole" if self.whole_numbers and size[0] > LONGEST_LINEAR else DATA[0]
+            )
             for size in self.sizes
         ]
         middle = len(cases) // 2
-        cases[middle : middle + 1] = [Case(self.sizes[middle], data) for data in kinds]
+        cases[middle : middle + 1] = [ProblemCase(self.sizes[middle], data) for data in kinds]
         return [case._replace(seed=seed) for seed, case in enumerate(cases)]
 
-    def arguments(self, case: Case, device: torch.device | str = "cpu") -> Arguments:
+    def arguments(self, case: ProblemCase, device: torch.device | str = "cpu") -> Arguments:
         return self.make(Draw(Samples.seeded(self.dtype, device, case.seed), case.data), *case.size)
 
-    def label(self, case: Case, arguments: Arguments) -> str:
+    def label(self, case: ProblemCase, arguments: Arguments) -> str:
         pairs = zip(self.parameters, arguments, strict=True)
         words = [
             f"{p.name}={value:g}" if isinstance(value, float) else f"{p.name}={value}"
@@ -102,7 +110,7 @@ class Problem:
         data = {"normal": [], "whole": ["whole numbers"]}.get(case.data, [f"{case.data} values"])
         return ", ".join((words or ["x".join(map(str, case.size))]) + data)
 
-    def expected(self, case: Case, arguments: Arguments) -> Expected:
+    def expected(self, case: ProblemCase, arguments: Arguments) -> Expected:
         result = arguments[self.written]
         expected = oracle.expected_outputs(self.op, self.view(*arguments), case.data == "whole")[0]
 
@@ -111,12 +119,13 @@ class Problem:
                 return value
             return self.finish(value, *given).reshape(result.shape)
 
-        if case.data == "whole":  # a bound of 0 and not equal bits, since -0.0 is right too
+        if case.data == "whole":
+            # A negative `stored` makes the bound 0. Comparing bits would wrongly refuse -0.0.
             exact = Terms(stored=-expected.value.double().abs())
             expected = Expected(expected.value.double(), expected.dtype, exact)
         wide = [x.double() if isinstance(x, Tensor) and expected.terms else x for x in arguments]
         value, terms = finished(expected.value, wide), expected.terms
-        if terms:  # `finish` is linear, so on magnitudes it gives magnitudes
+        if terms:  # `finish` is linear, so it maps magnitudes to magnitudes.
             sizes = [x if x is None else abs(x) for x in wide]
             terms = terms._replace(
                 size=finished(terms.size, sizes), stored=finished(terms.stored, sizes)

@@ -1,4 +1,4 @@
-"""The problems, easiest first."""
+"""These are the judge's problems, easiest first."""
 
 import re
 from functools import partial
@@ -34,7 +34,7 @@ def _two(a: Tensor, b: Tensor, *_: Any) -> Arguments:
 
 
 def _at(x: Tensor, index: Tensor) -> Tensor:
-    """What a solution reads at these flat positions; NaN past the end."""
+    """Return what a solution reads at these flat positions, with NaN for those past the end."""
     return F.pad(x.flatten(), (0, 1), value=torch.nan)[index.clamp(max=x.numel())]
 
 
@@ -470,6 +470,7 @@ def plain(name: str) -> str:
 
 
 def find(name: str) -> Problem | None:
+    """Return the problem of this name, ignoring case, separators and a leading number."""
     return next((problem for problem in PROBLEMS if problem.name == plain(name)), None)
 
 

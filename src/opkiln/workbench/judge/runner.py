@@ -1,4 +1,4 @@
-"""The parent's side of one solution's child: run a case, and gather what went wrong."""
+"""Drive one solution's child process: run a case in it, and gather what went wrong."""
 
 import contextlib
 import re
@@ -15,8 +15,8 @@ from opkiln.sim.cuda.journal import Event, read_journal
 from opkiln.sim.report import EmptyLaunch, Finding, Report, read_report
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.judge import child
-from opkiln.workbench.judge.child import Answer, Manner
-from opkiln.workbench.judge.problem import Case, Problem
+from opkiln.workbench.judge.child import Answer, CallOptions
+from opkiln.workbench.judge.problem import Problem, ProblemCase
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.process import supervisor
 from opkiln.workbench.process.worker import Stopped, Worker
@@ -24,7 +24,7 @@ from opkiln.workbench.verify.accuracy import Expected, mismatch
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     arguments: Arguments
     expected: Expected
     answer: Answer
@@ -42,12 +42,12 @@ class Result:
         return not self.errors and not self.wrong
 
 
-class Trial:
-    """`run` raises Stopped if the child dies or the time is up."""
+class SolutionRunner:
+    """Runs cases on one solution. Its methods raise `Stopped` if the child dies or time is up."""
 
     def __init__(self, problem: Problem, solution: Solution, seconds: float, folder: Path) -> None:
         self.problem, self.solution, self.seconds = problem, solution, seconds
-        self.spent = 0.0  # by the user's code
+        self.spent = 0.0  # The user's code has run for this many seconds.
         self._report, self._journal = folder / "report", folder / "journal"
         self.worker = Worker(
             {
@@ -70,15 +70,15 @@ class Trial:
         finally:
             self.spent += time.monotonic() - begin
 
-    def run(self, case: Case, manner: Manner, timed: bool = False) -> Result:
+    def run(self, case: ProblemCase, options: CallOptions, timed: bool = False) -> CaseResult:
         device = "cuda" if timed and self.solution.on_gpu else "cpu"
         arguments = self.problem.arguments(case, device)
         self._journal.unlink(missing_ok=True)
         if timed:
-            answer = self._ask(child.run_timed, case, manner)
+            answer = self._ask(child.run_timed, case, options)
         else:
             arrays = [x.numpy() if isinstance(x, Tensor) else x for x in arguments]
-            answer = self._ask(child.run, arrays, manner)
+            answer = self._ask(child.run, arrays, options)
         report, expected = self.take_report(), self.problem.expected(case, arguments)
         got = None if answer.result is None else torch.from_numpy(answer.result).to(device)
         wrong = None if got is None else mismatch(got, expected)
@@ -87,7 +87,7 @@ class Trial:
             file, severity = str(self.solution.program.path), "error" if wrong else "warning"
             message = f"a call failed with: {answer.launch_error}"
             findings.append(Finding("bad-launch", severity, file, 0, message, "--sim says why"))
-        return Result(arguments, expected, answer, report, findings, got, wrong)
+        return CaseResult(arguments, expected, answer, report, findings, got, wrong)
 
     def take_report(self) -> Report:
         text = self._report.read_text("utf-8", "replace") if self._report.exists() else ""
@@ -95,17 +95,17 @@ class Trial:
         return read_report(text, self.solution.image)
 
     def events(self) -> list[Event]:
-        """What the host asked of the simulated device, in the last run."""
+        """Return what host code asked of the simulated device during the last case."""
         text = self._journal.read_text("utf-8", "replace") if self._journal.exists() else ""
         return read_journal(text, self.solution.image)
 
-    def last_words(self, stopped: Stopped) -> list[Finding]:
-        """Where the child was when it stopped, if anything says."""
+    def findings_at_stop(self, stopped: Stopped) -> list[Finding]:
+        """Return findings that say why the child stopped and, if it is known, on which line."""
         findings = list(self.take_report().findings)
         if any(finding.kind in ("crash", "timeout") for finding in findings):
             return findings
         path, limit = str(self.solution.program.path.absolute()), stopped.ending.limit
-        # Python's faulthandler escapes a name's other characters, so any frame of a user's will do.
+        # faulthandler escapes the non-ASCII characters of a path, so paths are compared escaped.
         frames = re.findall(r'File "(.*)", line (\d+) in', stopped.ending.stderr)
         lines = [
             int(line) for file, line in frames if ascii(path)[1:-1] in (file, ascii(file)[1:-1])
@@ -115,15 +115,15 @@ class Trial:
 
 
 @contextlib.contextmanager
-def trial_of(problem: Problem, solution: Solution, seconds: float) -> Iterator[Trial]:
+def runner_for(problem: Problem, solution: Solution, seconds: float) -> Iterator[SolutionRunner]:
     with scratch_folder() as folder:
-        trial = Trial(problem, solution, seconds, folder)
-        with trial.worker:
-            yield trial
+        runner = SolutionRunner(problem, solution, seconds, folder)
+        with runner.worker:
+            yield runner
 
 
 def _softened(finding: Finding) -> Finding:
-    """A launch of no blocks fails on a GPU too, which harms no program with nothing to do."""
+    """Make an empty launch a warning. A GPU refuses it too, but there was no work to lose."""
     if isinstance(finding, EmptyLaunch):
         return replace(finding, severity="warning")
     return finding

@@ -1,4 +1,4 @@
-"""The sizes of the cases. Each list goes from 1 past every usual vector, warp, block and tile."""
+"""These are the cases' sizes. Each list goes from 1 past every usual vector, warp and tile size."""
 
 from opkiln.core.tensors import Shape
 

@@ -1,4 +1,4 @@
-"""A user's file as a solution of a problem: its language, its `solve`, and its build."""
+"""Read a user's file as the solution of a problem: find its language and `solve`, and build it."""
 
 import ast
 from dataclasses import dataclass, replace
@@ -11,7 +11,12 @@ from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.judge.problem import Problem
 from opkiln.workbench.support.toolchains import why_not_hardware
 from opkiln.workbench.user_code.loading import library, python
-from opkiln.workbench.user_code.loading.signatures import Function, Parameter, Source, functions_of
+from opkiln.workbench.user_code.loading.signatures import (
+    FunctionDefinition,
+    Parameter,
+    PreprocessedSource,
+    functions_of,
+)
 
 SUFFIXES = {"cuda": ".cu", "triton": ".py", "pytorch": ".py", "bang": ".mlu"}
 _INCLUDE = Path(__file__).with_name("include")
@@ -22,8 +27,8 @@ class Solution:
     program: Program
     language: str
     on_gpu: bool
-    # These are for CUDA and BANG C, after `built`.
-    solve: Function | None = None
+    # `built` fills these in for CUDA and BANG C.
+    solve: FunctionDefinition | None = None
     image: bytes = b""
 
     @staticmethod
@@ -50,7 +55,7 @@ class Solution:
         return not self.on_gpu and self.language != "pytorch"
 
     def built(self, problem: Problem) -> "Solution":
-        """Raises CompileError."""
+        """Compile the solution, or check a Python file's syntax. This may raise CompileError."""
         if self.is_python:
             _check_syntax(self.program.path)
             return self
@@ -58,7 +63,8 @@ class Solution:
         major, minor = torch.cuda.get_device_capability() if self.on_gpu else (0, 0)
         image = library.build(self.program, [solve], 10 * major + minor or None)
         if not self.on_gpu:
-            library.dialect_of(self.program).runtime.image()  # so that the child's time is its own
+            # Building the simulator here keeps that time from counting against the solution.
+            library.dialect_of(self.program).runtime.image()
         return replace(self, solve=solve, image=image)
 
 
@@ -77,9 +83,9 @@ def _check_syntax(path: Path) -> None:
         raise CompileError(f"{path}: error: it nests too deeply for Python") from None
 
 
-def _solve_in(program: Program, problem: Problem) -> Function:
+def _solve_in(program: Program, problem: Problem) -> FunctionDefinition:
     wanted = f'extern "C" void solve({problem.declaration})'
-    named = [each for each in functions_of(Source.of(program)) if each.name == "solve"]
+    named = [each for each in functions_of(PreprocessedSource.of(program)) if each.name == "solve"]
     if not named:
         raise CompileError(
             f"{program.path}: error: there is no solve; {problem.name} needs\n  {wanted}"
@@ -96,7 +102,10 @@ def _solve_in(program: Program, problem: Problem) -> Function:
 
 
 def _serves(given: Parameter, wanted: Parameter) -> bool:
-    """const, signedness and the width of a number that is passed by value may differ."""
+    """Tell whether a parameter is close enough to the one that the problem declares.
+
+    It may differ in const, in signedness and, if it is passed by value, in width.
+    """
     if given.dtype is None or wanted.dtype is None or given.pointer != wanted.pointer:
         return False
     same_kind = given.dtype.is_floating_point == wanted.dtype.is_floating_point

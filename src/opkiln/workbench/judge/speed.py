@@ -19,21 +19,23 @@ from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
 from opkiln.dispatch.routes import run
 from opkiln.sim.report import Finding
-from opkiln.workbench.judge.child import Manner
+from opkiln.workbench.judge.child import CallOptions
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.problem import Case, Problem
-from opkiln.workbench.judge.runner import Trial
+from opkiln.workbench.judge.problem import Problem, ProblemCase
+from opkiln.workbench.judge.runner import SolutionRunner
 from opkiln.workbench.measure import limits, timing
 from opkiln.workbench.measure.peers import pytorch_peers
 from opkiln.workbench.verify import oracle
 
-ROUNDS = 8  # the first is not counted, and looks no different
-_BELOW_THE_FLOOR = 0.4  # of the time to move the data; reads outrun a copy, but not by this much
+ROUNDS = 8  # The first round is a warm-up, which the solution cannot tell from the others.
+# A call that takes under this share of a copy's time cannot have moved its data. Reading alone is
+# quicker than copying, but not by this much.
+_BELOW_THE_FLOOR = 0.4
 
 
 @dataclass(frozen=True)
 class Speed:
-    """Microseconds for a whole call, launches and waits included, with a cold L2 cache."""
+    """The microseconds of a whole call, launches and waits included, with a cold L2 cache."""
 
     case: str
     median_us: float
@@ -47,21 +49,25 @@ class Speed:
 
 
 class Refused(OpkilnError):
+    """A timed call gave a wrong result, or a time that cannot be real."""
+
     def __init__(self, case: str, message: str, findings: Sequence[Finding] = ()) -> None:
         super().__init__(message)
         self.case, self.findings = case, findings
 
 
-def measure(trial: Trial, size: Shape, manner: Manner, compiled: bool) -> Speed:
-    problem, device = trial.problem, torch.device("cuda" if trial.solution.on_gpu else "cpu")
+def measure(runner: SolutionRunner, size: Shape, options: CallOptions, compiled: bool) -> Speed:
+    problem, device = runner.problem, torch.device("cuda" if runner.solution.on_gpu else "cpu")
     clock, readings, one = Clock(device), [], torch.ones(1, device=device)
     rivals = pytorch_peers(problem.op, compiled)
     rivals["opkiln"] = lambda *arguments: run(problem.op, arguments, None, None)
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for turn in range(ROUNDS):
-        case = Case(size, "whole" if problem.whole_numbers else "normal", secrets.randbits(62))
+        case = ProblemCase(
+            size, "whole" if problem.whole_numbers else "normal", secrets.randbits(62)
+        )
         begin = time.perf_counter()
-        result = trial.run(case, manner, timed=True)
+        result = runner.run(case, options, timed=True)
         label, waited_us = (
             problem.label(case, result.arguments),
             (time.perf_counter() - begin) * 1e6,
@@ -72,7 +78,8 @@ def measure(trial: Trial, size: Shape, manner: Manner, compiled: bool) -> Speed:
             raise Refused(label, f"its process reported a time of {reading.microseconds} us")
         readings.append(reading)
         for name in list(rivals)[:: -1 if turn % 2 else 1]:
-            opkiln.relu(one)  # as the clock's own work has warmed PyTorch's path on the host
+            # The clock's own work warms PyTorch's call path on the host, so ours is warmed too.
+            opkiln.relu(one)
             call = partial(_whole, problem, rivals[name], result.arguments)
             times[name].append(clock.around(call).microseconds)
     moving, computing = _limits(problem, result.arguments, device)
@@ -102,12 +109,13 @@ def _whole(problem: Problem, function: Callable[..., object], arguments: Argumen
 
 
 def least_work(problem: Problem, arguments: Arguments) -> tuple[int, int]:
-    """Bytes and flops."""
+    """Return the bytes that a call must move, and its flops."""
     viewed = problem.view(*arguments)
     return limits.cost(problem.op, viewed, oracle.expected_outputs(problem.op, viewed), False)
 
 
 def _limits(problem: Problem, arguments: Arguments, device: torch.device) -> tuple[float, float]:
+    """Return the least microseconds for moving a call's data, and for its arithmetic."""
     nbytes, flops = least_work(problem, arguments)
     bandwidth, flop_rate = limits.rates(problem.op, problem.dtype, nbytes, device)
     return nbytes / bandwidth * 1e6, flops / flop_rate * 1e6

@@ -1,4 +1,4 @@
-"""The least time that a call can take: its bytes and flops, over the device's measured rates."""
+"""Find the least time that a call can take, from its bytes and flops and the device's rates."""
 
 import functools
 
@@ -18,7 +18,7 @@ _GPU_COPY_BYTES = 2**30
 def cost(
     op: Operator, arguments: Arguments, outputs: list[Expected], backward: bool
 ) -> tuple[int, int]:
-    """The least traffic, which is each tensor once, and the arithmetic."""
+    """Return the bytes that a call must move, which is each tensor once, and its flops."""
     inputs: list[Tensor] = oracle.tensors_of(op, arguments)
     read = tuple(x.nbytes for x in inputs)
     written = tuple(each.value.numel() * each.dtype.itemsize for each in outputs)
@@ -41,7 +41,7 @@ def rates(
 
 @functools.cache
 def copy_rate(device: torch.device, nbytes: int) -> float:
-    """Bytes read plus written in a second, by PyTorch's copy with this much traffic."""
+    """Return the bytes that PyTorch's copy reads plus writes in a second, for `nbytes` in all."""
     source = torch.randn(max(1, nbytes // 8), device=device)
     destination = torch.zeros_like(source)
     return 2 * source.nbytes / measure([lambda: destination.copy_(source)], device)[0].median * 1e6
@@ -49,7 +49,7 @@ def copy_rate(device: torch.device, nbytes: int) -> float:
 
 @functools.cache
 def flop_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """Operations in a second, in PyTorch's matrix product. On the CPU 16 bits count as float32."""
+    """Return the flops that PyTorch's matmul does in a second. A CPU does 16 bits in float32."""
     n, dtype = (1024, widened(dtype)) if device.type == "cpu" else (4096, dtype)
     a = torch.randn(n, n, device=device, dtype=dtype)
     return 2 * n**3 / measure([lambda: a @ a], device)[0].median * 1e6

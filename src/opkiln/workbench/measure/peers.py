@@ -1,4 +1,4 @@
-"""The other implementations that a benchmark runs beside ours."""
+"""Find the other implementations of an operator, which are timed beside ours."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ def library_peers(op: Operator, device: torch.device) -> dict[str, Callable[...,
 
 def _compiled(reference: Callable[..., Any]) -> Callable[..., Any]:
     importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
-    torch.compiler.reset()  # so that each workload is compiled for its own shapes
+    torch.compiler.reset()  # Each workload must be compiled for its own shapes.
     return torch.compile(lambda *arguments: reference(*arguments), dynamic=False, fullgraph=True)
 
 
@@ -45,5 +45,5 @@ def _through(module: str, adapter: Callable[..., Any], *arguments: Any) -> Any:
 
 @functools.cache
 def _imported(module: str) -> Any:
-    with contextlib.redirect_stdout(sys.stderr):  # stdout may be carrying JSON
+    with contextlib.redirect_stdout(sys.stderr):  # stdout may be carrying JSON.
         return importlib.import_module(module)

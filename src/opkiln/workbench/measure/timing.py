@@ -1,4 +1,4 @@
-"""The one rule for "fast": rivals take turns, and each gets a median and a spread."""
+"""Time several implementations fairly: they take turns, and each gets a median and quartiles."""
 
 import functools
 import statistics
@@ -15,16 +15,16 @@ Job = Callable[[], object]
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
 _SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 12.0
 _SECONDS_PER_BATCH = 0.002
-_SLOW_SECONDS = 0.02  # beside so long a call, the host's cost and the L2 cache do not show
+_SLOW_SECONDS = 0.02  # In so long a call, the host's cost and the L2 cache do not show.
 
 
 class Timing(NamedTuple):
-    """Microseconds for one call. `low` and `high` are the quartiles."""
+    """The microseconds that one call takes. `low` and `high` are the quartiles."""
 
     median: float
     low: float
     high: float
-    host: float | None = None  # on a GPU, what the call costs the calling thread
+    host: float | None = None  # On a GPU, this is what the call costs the calling thread.
 
     @staticmethod
     def of(samples: Sequence[float], host: float | None = None) -> "Timing":
@@ -33,18 +33,22 @@ class Timing(NamedTuple):
 
 
 def measure(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
+    """Time each job: on a CPU by the wall clock, and on a GPU by events with a cold L2 cache."""
     if device.type == "cpu":
         return [Timing.of(samples) for samples in _wall_clock(jobs, lambda: None, 2000)]
     timings = list(map(_if_slow, jobs))
     if quick := [job for job, timing in zip(jobs, timings, strict=True) if timing is None]:
-        # Few enough calls in a batch that the launch queue never fills and makes the host wait.
+        # Batches are kept short, so that the launch queue never fills and makes the host wait.
         host = [statistics.median(each) for each in _wall_clock(quick, torch.cuda.synchronize, 100)]
         in_turns = map(Timing.of, _device_clock(quick, host, device), host)
     return [timing or next(in_turns) for timing in timings]
 
 
 def _if_slow(job: Job) -> Timing | None:
-    """Three calls after a first, if all are slow. A textbook kernel can take seconds over each."""
+    """Time a slow job by three calls after a warm-up, or return None if any call is quick.
+
+    A textbook kernel can take seconds for each call, which is too long for the usual rounds.
+    """
     torch.cuda.synchronize()
     seconds: list[float] = []
     while len(seconds) < 4:
@@ -55,14 +59,14 @@ def _if_slow(job: Job) -> Timing | None:
 
 
 def end_to_end(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
-    """By the wall clock, from an idle device to an idle device, so that the host's cost counts."""
+    """Time each job by the wall clock, from idle device to idle device, so the host counts too."""
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     whole: list[Job] = [functools.partial(lambda job: (job(), wait()), job) for job in jobs]
     return list(map(Timing.of, _wall_clock(whole, wait, 1, _SECONDS_PER_MODEL, 10 * _MOST_ROUNDS)))
 
 
 def _turns(count: int, rounds: int) -> Iterator[int]:
-    """Forwards and then backwards, each time from one job further on.
+    """Yield the order of the jobs: forwards, then backwards, then again from the next job.
 
     A job that follows itself finds the host's caches warm, so all must do that equally often.
     """
@@ -85,6 +89,7 @@ def _wall_clock(
     budget: float = _SECONDS_PER_JOB,
     most_rounds: int = _MOST_ROUNDS,
 ) -> list[list[float]]:
+    """Return each job's samples in microseconds. A sample averages up to `longest` calls."""
     seconds = [min(_seconds(job, wait), _seconds(job, wait)) for job in jobs]
     batches = [max(1, min(longest, int(_SECONDS_PER_BATCH / each))) for each in seconds]
     per_round = statistics.mean(each * n for each, n in zip(seconds, batches, strict=True))
@@ -110,9 +115,12 @@ def l2_evictor(device: torch.device) -> Job:
 def _device_clock(
     jobs: Sequence[Job], host: list[float], device: torch.device
 ) -> list[list[float]]:
-    """Events around each call, with a cold L2 cache and the whole call queued before it starts."""
+    """Return each job's samples in microseconds, taken by CUDA events with a cold L2 cache.
+
+    The GPU sleeps before each call until the host has queued all of it, so no launch gap is timed.
+    """
     evict_l2 = l2_evictor(device)
-    cycles_per_microsecond = 2500  # more than any card's clock
+    cycles_per_microsecond = 2500  # No card's clock is faster than this.
     events: list[list[tuple[torch.cuda.Event, ...]]] = [[] for _ in jobs]
     for turn in _turns(len(jobs), _MOST_ROUNDS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
@@ -127,7 +135,7 @@ def _device_clock(
 
 
 def simulated_microseconds(reports: Sequence[Report]) -> float:
-    """What the model estimates for these launches, or else what CNRT's notifiers said."""
+    """Add up the time of some BANG C launches: the simulator's estimate, or CNRT's measurement."""
     return sum(
         sum(kernel.estimated_us for kernel in report.kernels) + (report.measured_us or 0.0)
         for report in reports

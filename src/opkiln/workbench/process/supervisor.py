@@ -15,47 +15,51 @@ from pathlib import Path
 
 MOST_OUTPUT = 16 << 20
 _PAGE = os.sysconf("SC_PAGE_SIZE")
-_GRACE_SECONDS = 1.0  # for a program that is told to stop to say where it was
+_GRACE_SECONDS = 1.0  # A program that is told to stop has this long to say where it was.
 _LOOK_EVERY_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Ending:
-    status: int  # minus the signal's number, if one ended it
-    limit: str | None  # "time", "memory" or "output", if that ended it
+    """How a child process ended, and what it printed."""
+
+    status: int  # If a signal ended the child, this is minus the signal's number.
+    limit: str | None  # This is "time", "memory" or "output" if that limit ended the child.
     stdout: str
     stderr: str
 
 
 def most_memory() -> int:
-    """Half of the machine's."""
+    """Return how many bytes a child may use, which is half of the machine's memory."""
     return os.sysconf("SC_PHYS_PAGES") * _PAGE // 2
 
 
 def run_child(
     command: Sequence[str | Path], environment: Mapping[str, str], seconds: float, echo: bool
 ) -> Ending:
-    """With `echo`, the program's output also goes to ours as it comes."""
+    """Run a program to its end or to a limit. With `echo`, pass its output on as it comes."""
     pipe, env = subprocess.PIPE, {**os.environ, **environment}
     with subprocess.Popen(
         command, stdout=pipe, stderr=pipe, env=env, start_new_session=True
     ) as child:
         assert child.stdout and child.stderr
-        watch = Watch(child.pid, child.poll, child.stdout.fileno(), child.stderr.fileno(), echo)
+        supervisor = Supervisor(
+            child.pid, child.poll, child.stdout.fileno(), child.stderr.fileno(), echo
+        )
         try:
             with contextlib.suppress(OSError, ValueError, OverflowError):
                 resource.prlimit(child.pid, resource.RLIMIT_CORE, (0, 0))
                 # If this process is killed, the child still does not run for ever.
                 cpu_seconds = math.ceil(seconds + 5) * (os.cpu_count() or 1)
                 resource.prlimit(child.pid, resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds))
-            watch.wait(seconds)
+            supervisor.wait(seconds)
         finally:
-            watch.signal(signal.SIGKILL)
-    return watch.ending(child.returncode)
+            supervisor.signal(signal.SIGKILL)
+    return supervisor.ending(child.returncode)
 
 
-class Watch:
-    """Keeps what the leader of a process group prints, and holds it to the limits."""
+class Supervisor:
+    """Collects a child's output, and holds the child to the limits of time, memory and output."""
 
     def __init__(
         self, pid: int, poll: Callable[[], int | None], stdout: int, stderr: int, echo: bool = False
@@ -66,7 +70,7 @@ class Watch:
         self._limit: str | None = None
 
     def wait(self, seconds: float, channel: int | None = None) -> bool:
-        """True once `channel` can be read. False once the process ends or passes a limit."""
+        """Return True once `channel` can be read, or False once the child ends or hits a limit."""
         deadline = time.monotonic() + seconds
         while True:
             ended = self._poll() is not None
@@ -109,7 +113,7 @@ class Watch:
 
 
 def readable(descriptors: Sequence[int], seconds: float) -> list[int]:
-    """Those that hold data or have been closed, after waiting at most this long for one."""
+    """Wait up to `seconds` for descriptors that have data or are closed, and return them."""
     with selectors.PollSelector() as selector:
         for descriptor in descriptors:
             selector.register(descriptor, selectors.EVENT_READ)
@@ -117,7 +121,10 @@ def readable(descriptors: Sequence[int], seconds: float) -> list[int]:
 
 
 def _resident_bytes(pid: int) -> int:
-    """Address space is no measure: both CUDA and the simulator reserve terabytes of it."""
+    """Return a process's resident memory.
+
+    Its address space would be no measure, since CUDA and the simulator each reserve terabytes.
+    """
     try:
         return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * _PAGE
     except (OSError, IndexError):

@@ -1,7 +1,7 @@
 """Call functions in a child process that may crash, hang or flood its output.
 
-It is forked from a server that has imported PyTorch and touched no device, so it starts at once and
-shares nothing with its caller. This is not a security sandbox.
+The child is forked from a server that has imported PyTorch and touched no device, so it starts at
+once and shares nothing with its caller. This is not a security sandbox.
 """
 
 import contextlib
@@ -21,13 +21,13 @@ from typing import Any, Self, TypeVar
 
 from opkiln.backends import use_threads_again
 from opkiln.core.errors import OpkilnError
-from opkiln.workbench.process.supervisor import MOST_OUTPUT, Ending, Watch
+from opkiln.workbench.process.supervisor import MOST_OUTPUT, Ending, Supervisor
 
 T = TypeVar("T")
 _SECONDS_TO_START, _SECONDS_TO_BUILD = 300, 900
 _CONTEXT = multiprocessing.get_context("forkserver")
 _BUILDING, _BUILT = b"building", b"built"
-_to_parent: list[Connection] = []  # empty outside a child
+_to_parent: list[Connection] = []  # This is empty outside a child.
 
 
 class Stopped(OpkilnError):
@@ -49,10 +49,10 @@ class Stopped(OpkilnError):
 
 
 def start_server() -> None:
-    """Returns at once. The server imports PyTorch while the caller does something else."""
+    """Start the fork server without waiting, so that it imports PyTorch while we do other work."""
     _CONTEXT.set_forkserver_preload(["opkiln"])
     previous = os.environ.get("PYTHONSAFEPATH", "")
-    os.environ["PYTHONSAFEPATH"] = "1"  # a user's numpy.py in this folder is not NumPy
+    os.environ["PYTHONSAFEPATH"] = "1"  # A user's numpy.py in this folder must not be imported.
     try:
         forkserver.ensure_running()
     finally:
@@ -61,7 +61,7 @@ def start_server() -> None:
 
 @contextlib.contextmanager
 def off_the_clock() -> Iterator[None]:
-    """Around a slow build, which is no part of the time that a child is allowed."""
+    """Stop a child's time limit for the length of a slow build. Outside a child, do nothing."""
     for channel in _to_parent:
         channel.send_bytes(_BUILDING)
     try:
@@ -72,6 +72,8 @@ def off_the_clock() -> Iterator[None]:
 
 
 class Worker:
+    """A child process in which functions are called, one at a time."""
+
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         start_server()
         pipes = Pipe(), Pipe(duplex=False), Pipe(duplex=False)
@@ -83,12 +85,18 @@ class Worker:
         for pipe in theirs:
             pipe.close()
         assert child.pid
-        self._watch = Watch(child.pid, lambda: child.exitcode, stdout.fileno(), stderr.fileno())
+        self._supervisor = Supervisor(
+            child.pid, lambda: child.exitcode, stdout.fileno(), stderr.fileno()
+        )
         self.is_alive = True
         self._answer(_SECONDS_TO_START)
 
     def ask(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
-        """`function` travels by name. An `OpkilnError` that it raises is raised here."""
+        """Call a function in the child, and return its result or raise its `OpkilnError`.
+
+        The function is pickled, so it must be importable by name. This raises `Stopped` if the
+        child dies or passes a limit.
+        """
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             self._channel.send_bytes(pickle.dumps((function, arguments)))
         return self._answer(seconds)
@@ -110,20 +118,20 @@ class Worker:
         raise Stopped(self.printed(), seconds)
 
     def _message(self, seconds: float) -> bytes:
-        """Empty if the child has ended or met a limit."""
-        if self._watch.wait(seconds, self._channel.fileno()):
+        """Return the child's next message, or no bytes if it has ended or passed a limit."""
+        if self._supervisor.wait(seconds, self._channel.fileno()):
             with contextlib.suppress(EOFError, OSError):
                 return self._channel.recv_bytes()
-            self._watch.wait(1)
+            self._supervisor.wait(1)
         return b""
 
     def printed(self) -> Ending:
-        return self._watch.ending(self._child.exitcode or 0)
+        return self._supervisor.ending(self._child.exitcode or 0)
 
     def close(self) -> None:
         if self.is_alive:
             self.is_alive = False
-            self._watch.signal(signal.SIGKILL)
+            self._supervisor.signal(signal.SIGKILL)
             self._child.kill()
             self._child.join()
             for pipe in self._pipes:

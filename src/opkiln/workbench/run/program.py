@@ -1,4 +1,4 @@
-"""Build and run a whole program: on the hardware where there is any, else in its simulator."""
+"""Build and run a whole program, on the hardware or in its simulator."""
 
 import signal
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from opkiln.sim.report import Report, read_report
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process import supervisor
-from opkiln.workbench.support.toolchains import find_nvcc, link_flags
+from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, link_flags
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Settings:
     arguments: Sequence[str] = ()
     seconds: float = 60
     echo: bool = False
-    # The rest is for the simulator.
+    # The other fields apply only to a simulator.
     check: bool = True
     count: bool = False
     seed: int = 0
@@ -34,8 +34,8 @@ class Settings:
 
 @dataclass(frozen=True)
 class Outcome:
-    status: int | None  # the program's; None if it did not compile
-    problem: str | None  # why it did not run to a good end, findings aside
+    status: int | None  # This is the exit status, or None if the program did not compile.
+    problem: str | None  # This says why the run failed, apart from any findings.
     stdout: str = ""
     stderr: str = ""
     report: Report = Report()  # noqa: RUF009 (it is frozen)
@@ -94,9 +94,10 @@ def run_on_hardware(program: Program, settings: Settings) -> Outcome:
 
 def build_with_nvcc(program: Program, arch: int, folder: Path) -> Path:
     staged, executable = stage(program, folder), folder / "program"
-    flags = [f"-arch=sm_{arch}{'a' * (arch == 90)}", "-std=c++17", "-O2", "-lineinfo"]
-    # No user's text goes on the command line, which nvcc hands to a shell. Staging saw to it.
-    flags += ["-DNDEBUG"] * ("NDEBUG" in program.defines)
+    flags = [arch_flag(arch), "-std=c++17", "-O2", "-lineinfo"]
+    # nvcc hands its command line to a shell, so the user's paths and macros stay in staged files.
+    if "NDEBUG" in program.defines:
+        flags.append("-DNDEBUG")
     text = "".join(path.read_text("utf-8") for path in folder.glob("*.cu"))
     libraries = link_flags(text)
     try:

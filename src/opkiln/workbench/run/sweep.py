@@ -15,11 +15,14 @@ from opkiln.workbench.run.program import Outcome, Settings, run_simulated
 from opkiln.workbench.user_code.loading.signatures import staged_text
 
 MOST_RUNS = 256
-_MOST_AT_ONCE = 2  # each may take half of the machine's memory
+_MOST_AT_ONCE = 2  # Each run may take half of the machine's memory.
 
 
 def combinations(program: Program, sweeps: Sequence[str]) -> list[dict[str, str]]:
-    """Each of `sweeps` is NAME=A,B. A name that the program never mentions is a mistake."""
+    """Return the macros of each run, from sweeps of the form NAME=A,B.
+
+    A name that the program never mentions is refused as a mistake.
+    """
     text = staged_text(replace(program, defines={}))
     words, values = set(re.findall(r"\w+", text)), {}
     for sweep in sweeps:
@@ -35,7 +38,9 @@ def combinations(program: Program, sweeps: Sequence[str]) -> list[dict[str, str]
                     "task type", wrong, ["Block", *(f"Union{2**n}" for n in range(4))]
                 )
         elif name not in words:
-            macros = re.findall(r"#[ \t]*define[ \t]+(\w+)", text) + [TASK_TYPE] * program.is_bang
+            macros = re.findall(r"#[ \t]*define[ \t]+(\w+)", text)
+            if program.is_bang:
+                macros.append(TASK_TYPE)
             raise unknown_name("macro", name, macros or ["(it defines none)"], str(program.path))
         values[name] = choices
     if (count := math.prod(map(len, values.values()))) > MOST_RUNS:

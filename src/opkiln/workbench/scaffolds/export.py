@@ -1,4 +1,4 @@
-"""`opkiln export`: a PyTorch extension around a CUDA file, which needs no opkiln."""
+"""`opkiln export` writes a PyTorch extension around a CUDA file, which needs no opkiln."""
 
 import keyword
 import re
@@ -11,7 +11,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program, flattened
 from opkiln.workbench.scaffolds.new import TEMPLATES
 from opkiln.workbench.user_code.loading.functions import callable_in
-from opkiln.workbench.user_code.loading.signatures import Function, Parameter
+from opkiln.workbench.user_code.loading.signatures import FunctionDefinition, Parameter
 
 _SCALAR_TYPES = {
     torch.float32: "kFloat",
@@ -29,7 +29,7 @@ _ENVIRONMENT = jinja2.Environment(
 
 
 def files_of(program: Program) -> tuple[str, dict[str, str]]:
-    """The module's name, and its files by their paths."""
+    """Return the extension's module name, and the text of each file by its path."""
     if program.is_bang:
         raise OpkilnError(f"export writes a CUDA extension, and {program.path} is BANG C")
     functions, refused = callable_in(program)
@@ -56,11 +56,11 @@ def files_of(program: Program) -> tuple[str, dict[str, str]]:
     }
 
 
-def _described(function: Function) -> dict[str, Any]:
+def _described(function: FunctionDefinition) -> dict[str, Any]:
     parameters = [_parameter(at, each) for at, each in enumerate(function.parameters)]
     is_kernel = function.kind == "kernel"
     launch = [("int64_t", f"{size}_{axis}") for size in ("grid", "block") for axis in "xyz"]
-    launch = [*launch, ("int64_t", "shared_bytes")] * is_kernel
+    launch = [*launch, ("int64_t", "shared_bytes")] if is_kernel else []
     result = function.result and ("double" if function.result.is_floating_point else "int64_t")
 
     def listed(kind: str) -> str:
@@ -87,7 +87,7 @@ def _parameter(at: int, parameter: Parameter) -> dict[str, Any]:
     return {
         "name": name,
         "shown": parameter.name or f"argument {at}",
-        "cast": f"({parameter.type})" + "(float)" * bool(is_narrow),
+        "cast": f"({parameter.type})" + ("(float)" if is_narrow else ""),
         "plain": "void*" if parameter.pointer else number,
         "bound": "torch::Tensor" if parameter.pointer else number,
         "passed": f"{name}.data_ptr()" if parameter.pointer else name,

@@ -1,4 +1,4 @@
-"""`opkiln new`. In a template, opname, OpName and OPNAME stand for the name."""
+"""`opkiln new` fills in templates, in which opname, OpName and OPNAME stand for the name."""
 
 import keyword
 import re
@@ -10,13 +10,13 @@ from opkiln.core import registry
 from opkiln.core.errors import OpkilnError, unknown_name
 
 TEMPLATES = Path(__file__).with_name("templates")
-# For each style, what --like may name, the default first.
+# For each style, --like may name these operators. The first is the default.
 _LIKE = {"opkiln": ("relu", "trace"), "phi": ("trace", "reshape")}
 _TAKEN = ("opkiln", "torch", "triton", "numpy", "call", "declare", "dense", "struct", "constant")
 
 
 def files_of(name: str, like: str | None = None, style: str = "opkiln") -> dict[str, str]:
-    """By their paths."""
+    """Return the text of each file of a new project, by its path."""
     if not re.fullmatch("[a-z][a-z0-9_]{0,63}", name) or keyword.iskeyword(name):
         raise OpkilnError(
             f"{name!r} is no name for an operator: use a lower-case identifier, as my_op"
@@ -43,7 +43,7 @@ def files_of(name: str, like: str | None = None, style: str = "opkiln") -> dict[
 
 
 def write(folder: Path, files: Mapping[str, str]) -> None:
-    """Into a folder that is new or empty."""
+    """Write the files into a folder, which must be new or empty."""
     try:
         if folder.is_symlink() or (folder.exists() and (folder.is_file() or any(folder.iterdir()))):
             raise OpkilnError(f"{folder} exists and is not an empty folder; nothing is overwritten")

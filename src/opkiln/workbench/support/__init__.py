@@ -1,1 +1,1 @@
-"""What every tool needs: users' names for things, workloads, toolchains, tables and pages."""
+"""These modules serve every tool: they parse names, pick workloads, and print tables and pages."""

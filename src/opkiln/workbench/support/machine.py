@@ -12,7 +12,7 @@ from opkiln.core.host_compiler import cpu_facts
 from opkiln.core.tuning import Hardware
 from opkiln.workbench.support.selection import device_for
 
-# Both are written in Triton, so they take part on a GPU only.
+# These libraries are peers in a benchmark. Both are written in Triton, so they need a GPU.
 LIBRARIES = {"flag_gems": "FlagGems", "liger_kernel": "Liger"}
 
 
@@ -31,7 +31,7 @@ def backend_device_name(backend: str) -> str:
 
 
 def versions() -> dict[str, Any]:
-    """None for a package that is not installed."""
+    """Map opkiln, Python and each package that matters to its version, or None if it is absent."""
     found = {name: _version(name) for name in ("triton", *LIBRARIES)}
     own = opkiln.__version__
     return {"opkiln": own, "python": platform.python_version(), "torch": torch.__version__, **found}

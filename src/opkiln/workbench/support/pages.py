@@ -1,4 +1,4 @@
-"""Fill a template, with all text escaped, and write the page."""
+"""Write stand-alone HTML pages from templates, with all text escaped."""
 
 import os
 from pathlib import Path
@@ -20,7 +20,10 @@ _TEMPLATES = jinja2.Environment(
 
 
 def check_destination(path: Path) -> None:
-    """Before the work is done. Only an earlier page of ours is ever replaced."""
+    """Refuse a path that cannot be written, or that holds anything but a page of ours.
+
+    Commands call this before they start work, so that no long run ends in this error.
+    """
     try:
         if not os.access(path.resolve().parent, os.W_OK) or not path.parent.is_dir():
             raise OpkilnError(f"cannot write {path}: {path.parent} is not a writable folder")
@@ -36,6 +39,7 @@ def check_destination(path: Path) -> None:
 
 
 def write(path: Path, template: str, **values: Any) -> None:
+    """Fill `template`, a path within the workbench, and write the page atomically."""
     text = _TEMPLATES.get_template(template).render(values)
     check_destination(path)
     try:

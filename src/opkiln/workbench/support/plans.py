@@ -15,7 +15,7 @@ from opkiln.dispatch.planning import make_plan
 def plans_of(
     op: Operator, arguments: Arguments, target: Target, variant: str | None, backward: bool
 ) -> list[Plan]:
-    """Those of a call and of its gradient. Only the tensors' shapes are read."""
+    """Return the plan of a call and, with `backward`, the plans of its gradient."""
     plans = []
 
     def run(op: Operator, *arguments: Any, variant: str | None = preferably(variant)) -> Any:

@@ -1,4 +1,4 @@
-"""Plain text and tables."""
+"""Print plain text and tables."""
 
 import sys
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from rich.table import Table
 
 
 def console() -> Console:
-    """Text is printed as it is, never read as markup. In a file or a pipe, rows stay whole."""
+    """Return a console that never reads text as markup, and wraps rows only in a terminal."""
     width = None if sys.stdout.isatty() else 200
     return Console(markup=False, highlight=False, emoji=False, width=width)
 

@@ -1,4 +1,4 @@
-"""From the names that a user gives to operators, dtypes, shapes and a device."""
+"""Turn the names that a user types into operators, dtypes, shapes, backends and devices."""
 
 import re
 from collections.abc import Sequence
@@ -22,7 +22,10 @@ _SIZE = re.compile(r"([0-9]{1,19})(?:\^([0-9]{1,2})|([km]))?")
 
 
 def operators_named(names: Sequence[str]) -> list[Operator]:
-    """Those with a reference. A gradient's name stands for its forward operator."""
+    """Return the overloads of these operators that have a reference; with no names, all of them.
+
+    A gradient's name stands for its forward operator.
+    """
     bases = [name.lower().removesuffix("_grad") for name in names]
     found = [op for base in bases or [None] for op in registry.operators(base)]  # type: ignore[list-item]
     return [op for op in dict.fromkeys(found) if op.reference is not None]
@@ -37,7 +40,7 @@ def dtype_named(name: str) -> torch.dtype:
 
 
 def shape_named(text: str) -> Shape:
-    """Sizes joined by x or commas, such as 4096x4096, 2^27 or 25M."""
+    """Parse sizes that are joined by x or commas, such as 4096x4096, 2^27 or 25M."""
     matches = [
         _SIZE.fullmatch(word.strip())
         for word in re.split("[x,\u00d7]", text.lower().strip("()[], "))
@@ -54,7 +57,7 @@ def shape_named(text: str) -> Shape:
 
 
 def shapes_named(texts: Sequence[str]) -> list[Shape]:
-    """Each is a shape or a sweep. In a sweep, a size such as 2^10..2^20 doubles; see `_sizes`."""
+    """Parse shapes, and expand each sweep, such as 4x2^10..2^20, into the shapes that it covers."""
     shapes: list[Shape] = []
     for text in texts:
         if ".." not in text:
@@ -73,7 +76,7 @@ def shapes_named(texts: Sequence[str]) -> list[Shape]:
 
 
 def _sizes(word: str, text: str) -> list[int]:
-    """FIRST..LAST doubles, and FIRST..LAST:FACTOR grows by that factor."""
+    """Expand one size of a sweep: FIRST..LAST doubles, and FIRST..LAST:FACTOR grows by FACTOR."""
     first, _, rest = word.partition("..")
     last, _, factor = (rest or first).partition(":")
     (size,), (limit,), (growth,) = (shape_named(each) for each in (first, last, factor or "2"))
@@ -83,7 +86,7 @@ def _sizes(word: str, text: str) -> list[int]:
 
 
 def backends_named(names: Sequence[str]) -> list[str]:
-    """With no name, the backend of the best device present."""
+    """Return these backends or, if none is named, the backend of the best device present."""
     for name in names:
         if name.lower() not in BACKENDS:
             raise unknown_name("backend", name, BACKENDS)
@@ -92,18 +95,20 @@ def backends_named(names: Sequence[str]) -> list[str]:
 
 
 def by_hardware(backends: Sequence[str]) -> list[list[str]]:
+    """Group the backends by the kind of device that they run on."""
     kinds = dict.fromkeys(HARDWARE[backend] for backend in backends)
     return [[backend for backend in backends if HARDWARE[backend] == kind] for kind in kinds]
 
 
 def device_for(backend: str, simulate: bool) -> torch.device:
-    """The backend's hardware if there is any. On the CPU an accelerator backend is simulated."""
+    """Return the backend's hardware if it is present, or else the CPU, where it is simulated."""
     on_gpu = HARDWARE[backend] == "cuda" and torch.cuda.is_available() and not simulate
     return hardware_for(backend if on_gpu else "cpu")
 
 
 def hardware_for(backend: str) -> torch.device:
-    if HARDWARE[backend] != "cuda":  # an MLU is handed tensors that live on the CPU
+    """Return the device on which a backend's tensors live when it is not simulated."""
+    if HARDWARE[backend] != "cuda":  # An MLU is handed tensors that live on the CPU.
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise OpkilnError(

@@ -22,12 +22,18 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
+def arch_flag(arch: int) -> str:
+    """Return nvcc's flag for an architecture. Hopper's wgmma needs the target sm_90a."""
+    return "-arch=sm_90a" if arch == 90 else f"-arch=sm_{arch}"
+
+
 def link_flags(source: str) -> list[str]:
     """Return nvcc's flags for the CUDA libraries whose headers this source includes."""
     return [f"-l{name}" for name in _LIBRARY_HEADER.findall(source)]
 
 
 def why_no_mlu() -> str | None:
+    """Say why BANG C cannot run on a real MLU here, or return None if it can."""
     if not (cncc := real_compiler()):
         return "there is no cncc in NEUWARE_HOME or on the PATH"
     try:
@@ -38,6 +44,7 @@ def why_no_mlu() -> str | None:
 
 
 def why_not_hardware(program: Program) -> str | None:
+    """Say why this program would have to be simulated, or return None if it need not be."""
     if program.is_bang:
         return why_no_mlu()
     if not torch.cuda.is_available():

@@ -18,6 +18,7 @@ _SIMULATED_ELEMENTS = 2**20
 
 
 def takes(op: Operator, backend: str, dtype: torch.dtype) -> bool:
+    """Tell whether any of the operator's variants on this backend accepts the dtype."""
     return any(dtype in (each.dtypes or op.dtypes) for each in registry.variants(op, backend))
 
 
@@ -28,7 +29,11 @@ def workloads(
     dtypes: Sequence[torch.dtype] = (),
     backward: bool = False,
 ) -> list[Workload]:
-    """The contract's own, or its first one with the shapes given; then in each dtype given."""
+    """Return the contract's workloads for a backend, adapted to what the user asked for.
+
+    With `shapes`, the first workload is run at each of them. With `dtypes`, each workload is run in
+    each of those that the operator takes.
+    """
     device = "bang" if backend == "bang" else HARDWARE[backend]
     chosen = [each for each in op.workloads if each.device == device]
     if backend == "bang":
@@ -43,7 +48,7 @@ def workloads(
 
 
 def cut_to_fit(workload: Workload) -> Workload:
-    """Halve its sizes, the first before the others, until a simulator can take it."""
+    """Halve a workload's sizes, starting with the batch, until a simulator can run it quickly."""
     shape, count = list(workload.shape), workload.elements or math.prod
     most = _SIMULATED_ELEMENTS // (64 if workload.elements else 1)
     while count(tuple(shape)) > most:
@@ -74,5 +79,5 @@ class _ShapesOnly(Samples):
 
 
 def shapes_of(workload: Workload) -> Arguments:
-    """Its arguments, on the meta device."""
+    """Return a workload's arguments with each tensor on the meta device, so with no data."""
     return workload.arguments(_ShapesOnly(workload.dtype, torch.Generator()), workload.shape)

@@ -1,4 +1,4 @@
-"""The trials of a search that has not finished, one JSON object a line, so that it can resume."""
+"""Keep the trials of an unfinished search, one JSON object a line, so that it can resume."""
 
 import contextlib
 import hashlib
@@ -19,7 +19,7 @@ class Journal:
         self._file = tuning.tuning_dir() / "searches" / f"{name}.jsonl"
 
     def read(self) -> list[Trial]:
-        """A line that cannot be read, as a kill leaves one, is only a trial to run again."""
+        """Return the saved trials. A line that a kill cut short is skipped, and so is run again."""
         trials = []
         with contextlib.suppress(OSError):
             for line in self._file.read_bytes().splitlines():

@@ -1,4 +1,4 @@
-"""The search: which candidate is next, when to stop, and who won."""
+"""Run a search: choose the next candidate, decide when to stop, and pick the winner."""
 
 import importlib.util
 import itertools
@@ -20,17 +20,17 @@ from opkiln.workbench.tune.trials import Job, Trial, Tunable
 T = TypeVar("T")
 MOST_FOR_EXHAUSTIVE = 200
 _FINALISTS = 3
-_WORTHWHILE = 0.98  # a winner must take less than this much of the rule's time
+_WORTHWHILE = 0.98  # A winner must take less than this share of the rule's time.
 _SECONDS_TO_PREPARE = 600
 Space = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
-class Result:
+class SearchResult:
     tunable: Tunable
     strategy: str
-    trials: list[Trial]  # the rule's first
-    resumed: int  # how many of them an earlier search ran
+    trials: list[Trial]  # The trial of the variant's own rule comes first.
+    resumed: int  # An earlier search ran this many of the trials.
     winner: Trial
 
     @property
@@ -43,7 +43,7 @@ class Result:
 
 
 class Tuner:
-    """Keeps one child, and starts another when a candidate has taken it down."""
+    """Runs candidates in one child process, and starts another when one of them has killed it."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
@@ -58,9 +58,13 @@ class Tuner:
         return self._worker.ask(_SECONDS_TO_PREPARE, trials.tunables, job)
 
     def search(
-        self, job: Job, tunable: Tunable, budget: float, progress: Callable[[list[Trial]], None]
-    ) -> Result:
-        tuning.read(tuning.file_of(tunable.target))  # refuse now what could not be saved later
+        self,
+        job: Job,
+        tunable: Tunable,
+        budget: float,
+        progress: Callable[[list[Trial]], None],
+    ) -> SearchResult:
+        tuning.read(tuning.file_of(tunable.target))  # A damaged file must raise now.
         journal, deadline = Journal(tunable), time.monotonic() + budget
         done = {_identity(trial.parameters): trial for trial in journal.read()}
         resumed = len(done)
@@ -82,10 +86,10 @@ class Tuner:
         kind = "us" if isinstance(tunable.target, Hardware) else "estimated_us"
         evidence = {kind: winner.microseconds, f"untuned_{kind}": rule.microseconds}
         tuning.save(tunable.key, tunable.target, winner.parameters, **evidence, on=tunable.workload)
-        return Result(tunable, strategy, [rule, *others], resumed, winner)
+        return SearchResult(tunable, strategy, [rule, *others], resumed, winner)
 
     def _ask(self, job: Job, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
-        self.tunables(job)  # a new child makes its data on time of its own
+        self.tunables(job)  # A new child makes its data here, outside the candidate's time limit.
         return self._worker.ask(seconds, function, job, *arguments)
 
     def _attempt(self, job: Job, tunable: Tunable, parameters: dict[str, int]) -> Trial:
@@ -95,12 +99,13 @@ class Tuner:
             late = isinstance(error, Stopped) and error.ending.limit == "time"
             trial = Trial(parameters, "timeout" if late else "failed", message=str(error))
         if trial.status == "failed" and tunable.target.backend in ("cuda", "triton"):
-            self._worker.close()  # a fault spoils the GPU's context for good
+            self._worker.close()  # A fault spoils the GPU's context for good.
         return trial
 
     def _final(
         self, job: Job, tunable: Tunable, rule: Trial, others: list[Trial]
     ) -> tuple[Trial, Trial]:
+        """Time the best few and the variant's own rule again. Return the rule and the winner."""
         finalists = [rule, *ranked(others)[:_FINALISTS]]
         if tunable.target.backend != "bang":
             chosen = [trial.parameters for trial in finalists]
@@ -111,6 +116,7 @@ class Tuner:
 
 
 def ranked(all_trials: Sequence[Trial]) -> list[Trial]:
+    """Return the trials that succeeded, fastest first."""
     return sorted((trial for trial in all_trials if trial.status == "ok"), key=_cost)
 
 
@@ -123,11 +129,15 @@ def _identity(parameters: Mapping[str, int]) -> tuple[Any, ...]:
 
 
 def _candidates(space: Space, done: Mapping[Any, Trial]) -> tuple[str, Iterator[dict[str, int]]]:
-    """The strategy's name, and its candidates. `done` holds each one's trial before the next."""
+    """Return the strategy's name, and an iterator over its candidates.
+
+    The caller must add each candidate's trial to `done` before it asks for the next.
+    """
     everything = [
         dict(zip(space, each, strict=True)) for each in itertools.product(*space.values())
     ]
-    random.Random(0).shuffle(everything)  # so that a search that is cut short has seen all corners
+    # In random order, even a search that is cut short samples the whole space.
+    random.Random(0).shuffle(everything)
     if len(everything) <= MOST_FOR_EXHAUSTIVE:
         return "exhaustive", iter(everything)
     if importlib.util.find_spec("optuna") is None:
@@ -157,8 +167,8 @@ def _guided(
     untried = [each for each in everything if _identity(each) not in done]
     while untried:
         asked = study.ask(choices)
-        study.tell(asked, state=optuna.trial.TrialState.FAIL)  # `tell` enters what really ran
-        # It often proposes what has been tried. Then the nearest untried candidate takes its turn.
+        study.tell(asked, state=optuna.trial.TrialState.FAIL)  # `tell` records what really ran.
+        # Optuna often proposes a candidate again, so the nearest untried one is run instead.
         chosen = min(untried, key=lambda each: sum(each[n] != asked.params[n] for n in space))
         untried.remove(chosen)
         yield chosen

@@ -1,4 +1,4 @@
-"""The tuner's child process: find what a workload can tune, then check and time one candidate."""
+"""In the tuner's child process, find what can be tuned, and check and time each candidate."""
 
 import contextlib
 import functools
@@ -31,7 +31,10 @@ from opkiln.workbench.verify.guards import Guards
 
 
 class Job(NamedTuple):
-    """A workload, in a form that can travel: it is number `index` of those that the rest select."""
+    """Names a workload in a form that can be pickled, which a `Workload` cannot.
+
+    The workload is number `index_in_selection` of those that the other fields select.
+    """
 
     op: str
     backend: str
@@ -51,13 +54,13 @@ class Tunable(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
-    parameters: dict[str, int]  # none for the variant's own rule
+    parameters: dict[str, int]  # This is empty for the variant's own rule.
     status: str  # "ok", "rejected" (by a constraint), "wrong", "failed" or "timeout"
     microseconds: float | None = None
     message: str = ""
 
 
-class _Bench:
+class _PreparedWorkload:
     """A workload's data and expected results, made once."""
 
     def __init__(self, job: Job) -> None:
@@ -93,37 +96,39 @@ class _Bench:
         return functools.partial(ours, *self.arguments)
 
 
-_bench_for = functools.lru_cache(maxsize=1)(_Bench)
+_prepared_for = functools.lru_cache(maxsize=1)(_PreparedWorkload)
 
 
 def tunables(job: Job) -> list[Tunable]:
-    bench = _bench_for(job)
-    workload, target = bench.workload, runtime_for(job.backend, bench.device).target
+    prepared = _prepared_for(job)
+    workload, target = prepared.workload, runtime_for(job.backend, prepared.device).target
     dtype = dtype_name(workload.dtype)
     label = title(job.op, dtype, workload.shape, workload.note, workload.backward)
-    return [Tunable(key, target, each.variant.space, label) for key, each in bench.planned.items()]
+    return [
+        Tunable(key, target, each.variant.space, label) for key, each in prepared.planned.items()
+    ]
 
 
 def attempt(job: Job, key: Key, parameters: dict[str, int]) -> Trial:
-    bench = _bench_for(job)
-    _, variant, call, _ = bench.planned[key]
+    prepared = _prepared_for(job)
+    _, variant, call, _ = prepared.planned[key]
     if lack := variant.lack(replace(call, tuned=parameters)):
         return Trial(parameters, "rejected", message=f"it needs {lack}")
     # Parameters that a call does not read give the same plan, which need not run again.
     plan = hashlib.sha256(repr(variant.plan(replace(call, tuned=parameters))).encode()).hexdigest()
-    if (key, plan) not in bench.results:
+    if (key, plan) not in prepared.results:
         with _planning_with(key, parameters):
-            bench.results[key, plan] = _checked_and_timed(bench, parameters)
-    return replace(bench.results[key, plan], parameters=parameters)
+            prepared.results[key, plan] = _checked_and_timed(prepared, parameters)
+    return replace(prepared.results[key, plan], parameters=parameters)
 
 
 def rematch(job: Job, key: Key, finalists: Sequence[Parameters]) -> list[float]:
-    """Time them again in turns, since the least of many timings is partly luck."""
-    bench, times = _bench_for(job), [[] for _ in finalists]  # type: ignore[var-annotated]
+    """Time the finalists again, in turns, since the least of many timings is partly luck."""
+    prepared, times = _prepared_for(job), [[] for _ in finalists]  # type: ignore[var-annotated]
     for _ in range(3):
         for own, parameters in zip(times, finalists, strict=True):
             with _planning_with(key, parameters):
-                own.append(timing.measure([bench.ready()], bench.device)[0].median)
+                own.append(timing.measure([prepared.ready()], prepared.device)[0].median)
     return [sorted(own)[1] for own in times]
 
 
@@ -135,18 +140,18 @@ def _planning_with(key: Key, parameters: Parameters) -> Iterator[None]:
     forget_plans()
 
 
-def _checked_and_timed(bench: _Bench, parameters: dict[str, int]) -> Trial:
+def _checked_and_timed(prepared: _PreparedWorkload, parameters: dict[str, int]) -> Trial:
     guards = Guards()
     try:
         with allocating_with(guards.allocator), torch.autograd.set_multithreading_enabled(False):
-            ready = bench.ready()
+            ready = prepared.ready()
             with checking() as reports:
                 got = as_tuple(ready())
     except OpkilnError as error:
         return Trial(parameters, "failed", message=str(error))
     findings = (f"{f.kind}: {f.message}" for report in reports for f in report.findings)
-    if problem := guards.damage() or first_mismatch(got, bench.expected) or next(findings, None):
+    if problem := guards.damage() or first_mismatch(got, prepared.expected) or next(findings, None):
         return Trial(parameters, "wrong", message=problem)
     if reports:
         return Trial(parameters, "ok", simulated_microseconds(reports))
-    return Trial(parameters, "ok", timing.measure([bench.ready()], bench.device)[0].median)
+    return Trial(parameters, "ok", timing.measure([prepared.ready()], prepared.device)[0].median)

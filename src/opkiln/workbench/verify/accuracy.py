@@ -1,4 +1,4 @@
-"""The one rule for "correct": element by element against float64, within a bound that is earned.
+"""The accuracy rule: each element must lie within its own bound of a float64 reference.
 
     |result - reference| <= 2 eps (|reference| + stored) + (8 + n / 4) wide_eps size + floor
 
@@ -24,29 +24,39 @@ from opkiln.core.dtypes import dtype_name, widened
 
 # Past this many terms the bound grows with the square root, and may hide a dropped term.
 LONGEST_LINEAR = 4096
-_FEWEST_FOR_RMS = 24  # with fewer elements that count, an RMS error is mostly luck
+_FEWEST_FOR_RMS = 24  # With a smaller effective sample size, an RMS error is mostly luck.
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
 class Expected:
+    """The reference for one output, with what is needed to bound the error of each element."""
+
     value: Tensor
     dtype: torch.dtype
-    terms: Terms | None  # None: every bit must match `value`
+    terms: Terms | None  # With None, every bit must match `value`.
 
     def bound(self, stepwise: bool = False) -> Tensor:
-        """`stepwise` is for code that stores every intermediate result, as eager PyTorch does."""
+        """Return the error that each element is allowed.
+
+        `stepwise` widens it for code that rounds every intermediate result to the tensor's dtype,
+        as eager PyTorch does.
+        """
         assert self.terms is not None
         size, number, stored = self.terms
         own, wide = torch.finfo(self.dtype), torch.finfo(widened(self.dtype))
         growth = number if number <= LONGEST_LINEAR else math.sqrt(number * LONGEST_LINEAR)
         bound = self.value.abs().add_(stored).mul_(2 * own.eps)
-        bound += size * ((8 + growth / 4) * wide.eps + stepwise * own.eps)
+        bound += size * ((8 + growth / 4) * wide.eps + (own.eps if stepwise else 0))
         return bound.nan_to_num_(0.0, math.inf).add_(_floor(self.dtype))
 
 
 def _floor(dtype: torch.dtype) -> float:
-    """Arithmetic may flush its subnormals; float16 reaches its own, which are then a few steps."""
+    """Return the absolute error that underflow may cause.
+
+    The arithmetic may flush its subnormals to zero. float16 has subnormals of its own well above
+    that level, and is allowed four steps between them.
+    """
     own = torch.finfo(dtype)
     return max(4 * torch.finfo(widened(dtype)).tiny, 4 * own.tiny * own.eps)
 
@@ -62,7 +72,7 @@ def in_float64(x: Tensor) -> Tensor:
 
 
 def as_bits(x: Tensor) -> Tensor:
-    """A view as integers of the same size. complex128 has none, and stays as it is."""
+    """View a tensor as integers of the same size. complex128 has none, and is left as it is."""
     return x.view(_BITS.get(x.element_size(), x.dtype))
 
 
@@ -77,6 +87,7 @@ def _differing_bits(a: Tensor, b: Tensor) -> Tensor:
 
 
 def wrong_elements(got: Tensor, expected: Expected, stepwise: bool = False) -> Tensor:
+    """Return a mask of the elements that break the accuracy rule."""
     value = expected.value
     if expected.terms is None:
         return _differing_bits(got, value.view(expected.dtype))
@@ -87,7 +98,7 @@ def wrong_elements(got: Tensor, expected: Expected, stepwise: bool = False) -> T
 
 
 def mismatch(got: object, expected: Expected, stepwise: bool = False) -> str | None:
-    """What is wrong with `got`, or None if it is right."""
+    """Say what is wrong with `got`, or return None if it is right."""
     value = expected.value
     if not isinstance(got, Tensor):
         return f"got {type(got).__name__}, expected a tensor"
@@ -112,9 +123,12 @@ def _described(x: Tensor, dtype: torch.dtype) -> str:
 
 
 def worse_than_pytorch(got: Tensor, pytorch: Tensor, expected: Expected) -> str | None:
-    """A default variant's second bar: twice PyTorch's RMS error, plus a unit in the last place."""
+    """Complain if the RMS error is over twice PyTorch's plus a unit in the last place.
+
+    Only a default variant on real hardware is held to this, on top of the accuracy rule.
+    """
     if expected.terms is None or expected.dtype == expected.value.dtype:
-        return None  # in float64 PyTorch is the reference, and has no error to compare with
+        return None  # In float64 PyTorch is the reference, and has no error to compare with.
     finite = expected.value.isfinite() & got.isfinite() & pytorch.isfinite()
     value = expected.value[finite]
     if value.numel() < _FEWEST_FOR_RMS or _elements_that_count(value) < _FEWEST_FOR_RMS:
@@ -127,7 +141,7 @@ def worse_than_pytorch(got: Tensor, pytorch: Tensor, expected: Expected) -> str 
 
 
 def _elements_that_count(x: Tensor) -> float:
-    """How many elements of equal size would weigh in an RMS as these do."""
+    """Return the effective sample size: how many equal elements would weigh as much in an RMS."""
     weights = (x.abs() / x.abs().max()).square()
     return float(weights.sum().square() / weights.square().sum())
 
@@ -140,6 +154,7 @@ def _rms(x: Tensor) -> float:
 def first_mismatch(
     got: Sequence[Any], expected: Sequence[Expected], stepwise: bool = False
 ) -> str | None:
+    """Say what is wrong with the first wrong output, or return None if all are right."""
     if len(got) != len(expected):
         return f"got {len(got)} tensors, expected {len(expected)}"
     problems = (mismatch(*pair, stepwise) for pair in zip(got, expected, strict=True))

@@ -1,4 +1,4 @@
-"""Memory that shows what a kernel left unwritten, and what it wrote out of bounds."""
+"""Allocate poisoned memory, which shows what a kernel left unwritten or wrote out of bounds."""
 
 import threading
 
@@ -8,8 +8,8 @@ from torch import Tensor
 from opkiln.backends.runtime import Allocate
 from opkiln.core.tensors import Shape, TensorInfo
 
-_MARGIN = 256  # bytes on each side; a multiple of every alignment
-POISON = 0xFF  # NaN in every floating dtype
+_MARGIN = 256  # Each side has this many bytes, which is a multiple of every alignment.
+POISON = 0xFF  # Bytes of this value read as NaN in every floating dtype.
 
 
 class Guards(threading.local):
@@ -28,7 +28,7 @@ class Guards(threading.local):
         return allocate
 
     def copy_of(self, x: Tensor, device: torch.device, writable: bool = False) -> Tensor:
-        """`x` on `device`, with the same strides, alignment and surroundings."""
+        """Copy `x` to `device` with its whole storage, so its strides, alignment and gaps stay."""
         storage = torch.empty(0, dtype=torch.uint8, device=x.device).set_(x.untyped_storage())
         block = _poisoned(storage.numel(), device)
         block[_MARGIN:-_MARGIN] = storage
@@ -39,7 +39,7 @@ class Guards(threading.local):
         return _inside(block, int(x.storage_offset()), tuple(x.shape), x.stride(), x.dtype)
 
     def damage(self) -> str | None:
-        """What was written that should not have been, since the last call of this."""
+        """Say what has been wrongly written since this was last called, or return None."""
         outputs, inputs = self._outputs, self._inputs
         self._outputs, self._inputs = [], []
         if not all(torch.equal(now, before) for now, before in inputs):

@@ -1,4 +1,4 @@
-"""What an operator should give, forward and backward, from its contract's float64 reference."""
+"""Compute what an operator should give, forward and backward, from its float64 reference."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -41,7 +41,7 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
 
 
 def is_differentiable(op: Operator, arguments: Arguments) -> bool:
-    """A boolean mask beside the other tensors is no obstacle."""
+    """Tell whether this call has a gradient. The dtype of a mask does not matter."""
     tensors = enumerate(op.signature.split(arguments)[0])
     named = ((op.signature.tensor_name(at), x) for at, x in tensors if x is not None)
     dtypes = {x.dtype for name, x in named if name not in op.own_dtypes}
@@ -49,11 +49,12 @@ def is_differentiable(op: Operator, arguments: Arguments) -> bool:
 
 
 def with_gradients(op: Operator, arguments: Arguments) -> list[Tensor]:
+    """Return the input tensors that have a gradient."""
     return [x for x in tensors_of(op, arguments) if is_inexact(x.dtype)]
 
 
 def incoming_gradients(expected: Sequence[Expected]) -> list[Tensor]:
-    """A random gradient for each output that has one."""
+    """Return a seeded random gradient for each output that has one."""
     return [
         Samples.seeded(each.dtype, each.value.device, seed).random(*each.value.shape)
         for seed, each in enumerate(expected, start=1)
@@ -64,7 +65,7 @@ def incoming_gradients(expected: Sequence[Expected]) -> list[Tensor]:
 def backward_of(
     op: Operator, function: Callable[..., Any], arguments: Arguments, grads: Sequence[Tensor]
 ) -> Callable[[], Sequence[Tensor]]:
-    """Run `function` forward once. What is returned gives its inputs' gradients, on every call."""
+    """Run `function` forward once, and return a function that runs its backward pass each time."""
     leaves = map_tensors(op, arguments, lambda x: x.detach().requires_grad_(is_inexact(x.dtype)))
     with torch.enable_grad():
         outputs = [y for y in as_tuple(function(*leaves)) if is_inexact(y.dtype)]

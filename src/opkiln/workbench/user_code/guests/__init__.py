@@ -1,1 +1,1 @@
-"""A user's own function, attached to one of the operators to be checked, timed or explained."""
+"""A guest is a user's function that stands in for an operator, as `--with` gives one."""

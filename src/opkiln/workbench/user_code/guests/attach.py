@@ -1,4 +1,4 @@
-"""From `--with FILE[:FUNCTION]`, or a Python callable, to a guest."""
+"""Make a guest from `--with FILE[:FUNCTION]`, or from a Python callable."""
 
 import ast
 import contextlib
@@ -16,7 +16,7 @@ from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.sources import code_lines
 from opkiln.sim.staging import read_source
 from opkiln.workbench.support.workloads import shapes_of, workloads
-from opkiln.workbench.user_code.guests.guest import Guest, Slot, adapted
+from opkiln.workbench.user_code.guests.guest import Guest, GuestParameter, adapted
 from opkiln.workbench.user_code.loading import load, python
 from opkiln.workbench.user_code.loading.extension import ExtensionFunction
 from opkiln.workbench.user_code.loading.functions import CFunction
@@ -24,7 +24,7 @@ from opkiln.workbench.verify import oracle
 
 
 def parse(text: str) -> tuple[list[Path], str | None]:
-    """Commas join files, and a colon comes before the function, unless a file's name has them."""
+    """Split `A,B:FUNCTION` into paths and a name, unless a file has that very name."""
     files, _, name = text.rpartition(":")
     if Path(text).exists() or not name.isidentifier() or not files:
         files, name = text, ""
@@ -33,6 +33,7 @@ def parse(text: str) -> tuple[list[Path], str | None]:
 
 
 def is_phi(paths: Sequence[Path]) -> bool:
+    """Tell whether these paths are kernels for Paddle's PHI: a folder, or one C++ file."""
     first = paths[0]
     return first.is_dir() or (len(paths) == 1 and first.suffix.lower() in (".cc", ".cpp"))
 
@@ -60,6 +61,7 @@ def attach(op: Operator, what: str | Callable[..., Any], device: torch.device) -
 
 
 def _chosen(op: Operator, path: Path, name: str | None, defined: Sequence[str]) -> str:
+    """Pick the function: the one named, the operator's namesake, `solve`, or the only one."""
     if name and name not in defined:
         raise unknown_name("function", name, defined or ["(there is none)"], str(path))
     likely = [each for each in (name, op.base, "solve") if each in defined] or defined
@@ -97,9 +99,9 @@ def _from_python(op: Operator, path: Path, name: str | None, device: torch.devic
             return own(*arguments)
 
     wraps = device.type == "cpu" and (simulated or "cuda" in text)
-    label, slots = f"{path.name}:{name}", _python_slots(own)
+    label, described = f"{path.name}:{name}", _python_parameters(own)
     function = adapted(
-        op, run if wraps else own, slots, f"{label}{inspect.signature(own)}", usual(op)
+        op, run if wraps else own, described, f"{label}{inspect.signature(own)}", usual(op)
     )
     has_gradient = _has_gradient(op, function, device)
     return Guest(
@@ -117,33 +119,35 @@ def _guest(
             "t" if p.pointer else "f" if p.dtype and p.dtype.is_floating_point else "i"
             for p in parameters
         )
-        slots = [Slot(p.name, kind) for p, kind in zip(parameters, kinds, strict=True)]
+        described = [
+            GuestParameter(p.name, kind) for p, kind in zip(parameters, kinds, strict=True)
+        ]
         dtypes = (
             tuple(p.dtype for p in parameters[:1] if p.dtype and p.dtype in op.dtypes) or dtypes
         )
     elif isinstance(own, ExtensionFunction):
-        slots, shown = (
-            [Slot("", kind.replace("b", "i")) for kind in own.kinds],
+        described, shown = (
+            [GuestParameter("", kind.replace("b", "i")) for kind in own.kinds],
             f"{name}, of {len(own.kinds)} parameters,",
         )
     else:
-        function = adapted(op, own, _python_slots(own), name, usual(op))
+        function = adapted(op, own, _python_parameters(own), name, usual(op))
         return Guest(
             name, "python", function, dtypes, has_gradient=_has_gradient(op, function, device)
         )
     language, simulated = "bang" if own.program.is_bang else "cuda", device.type == "cpu"
-    function = adapted(op, own, slots, shown, usual(op))
+    function = adapted(op, own, described, shown, usual(op))
     return Guest(name, language, function, dtypes, simulated, False, own.program, lines)
 
 
-def _python_slots(function: Callable[..., Any]) -> list[Slot]:
+def _python_parameters(function: Callable[..., Any]) -> list[GuestParameter]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         raise OpkilnError(f"{function!r} has no signature; wrap it in a lambda") from None
     kinds = {"int": "i", "float": "f", "Tensor": "t"}
     return [
-        Slot(
+        GuestParameter(
             p.name,
             kinds.get(str(getattr(p.annotation, "__name__", p.annotation)).split(".")[-1], ""),
             p.default is not p.empty,
@@ -154,7 +158,7 @@ def _python_slots(function: Callable[..., Any]) -> list[Slot]:
 
 
 def usual(op: Operator) -> Arguments:
-    """The arguments of its first workload, with no data."""
+    """Return the arguments of the operator's first workload, with no data in the tensors."""
     found = workloads(op, "cuda") or workloads(op, "cpu") or op.workloads
     if not found:
         raise OpkilnError(f"{op.base} has no workload, from which to learn its usual arguments")
@@ -162,7 +166,7 @@ def usual(op: Operator) -> Arguments:
 
 
 def _has_gradient(op: Operator, function: Callable[..., Any], device: torch.device) -> bool:
-    """Whether autograd follows it, on the first case that it takes."""
+    """Tell whether autograd follows the function, on the first case that it accepts."""
     for case in op.cases(Samples.seeded(op.dtypes[0], device)) if op.cases and op.gradient else ():
         with contextlib.suppress(OpkilnError), torch.enable_grad():
             leaves = oracle.map_tensors(

@@ -1,4 +1,4 @@
-"""What the workbench needs of a user's function, and how its parameters map to an operator's."""
+"""Describe a user's function, and map its parameters to an operator's arguments."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,16 +24,17 @@ _SIZE_NAME = re.compile(r"(?i)[nmk]|size|len(gth)?|count|numel|(n|num)_?\w+|rows
 class Guest:
     name: str
     language: str
-    function: Callable[..., Any]  # of the operator's arguments; NoKernelError for those it lacks
+    # This takes the operator's arguments, and raises NoKernelError for a call that it cannot serve.
+    function: Callable[..., Any]
     dtypes: tuple[torch.dtype, ...]
     simulated: bool = False
     has_gradient: bool = False
     program: Program | None = None
     lines: int | None = None
-    small_integers: bool = False  # it sums integers in their own dtype
+    small_integers: bool = False  # It sums integers in their own dtype, so large ones overflow.
 
 
-class Slot(NamedTuple):
+class GuestParameter(NamedTuple):
     """A parameter of the user's function."""
 
     name: str
@@ -42,13 +43,21 @@ class Slot(NamedTuple):
 
 
 def adapted(
-    op: Operator, function: Callable[..., Any], slots: Sequence[Slot], shown: str, usual: Arguments
+    op: Operator,
+    function: Callable[..., Any],
+    parameters: Sequence[GuestParameter],
+    shown: str,
+    usual: Arguments,
 ) -> Callable[..., Any]:
-    """`usual` are the arguments of a workload: what the function assumes for those it lacks."""
+    """Wrap a user's function so that it takes the operator's arguments.
+
+    `usual` holds the arguments of a workload. Where the function has no parameter for an argument,
+    it is taken to assume that value, and calls with another are skipped.
+    """
     tensors, scalars, _ = op.signature.split(usual)
     inputs = [at for at, x in enumerate(tensors) if x is not None]
     names = op.signature.names[op.signature.num_tensors :]
-    roles = _roles(slots, len(inputs), names, len(scalars))
+    roles = _roles(parameters, len(inputs), names, len(scalars))
     if roles is None or roles.count("size") not in (0, 1, tensors[0].dim()):
         raise OpkilnError(_conventions(op, shown, inputs, names[: len(scalars)]))
 
@@ -57,7 +66,7 @@ def adapted(
         attributes = dict(zip(names, (*rest[0], *rest[1]), strict=True))
         outputs = describe(op, infos(given), *rest)
         _refuse_unusual(op, arguments, usual, roles)
-        results = [allocate(info, given[0].device) for info in outputs * ("out" in roles)]
+        results = [allocate(info, given[0].device) for info in outputs] if "out" in roles else []
         sizes = given[0].shape if roles.count("size") > 1 else [given[0].numel()]
         queues = {"in": (given[at] for at in inputs), "out": iter(results), "size": iter(sizes)}
         values = [next(queues[role]) if role in queues else attributes[role] for role in roles]
@@ -73,25 +82,32 @@ def adapted(
 
 
 def _roles(
-    slots: Sequence[Slot], inputs: int, attributes: Sequence[str], scalars: int
+    parameters: Sequence[GuestParameter], inputs: int, attributes: Sequence[str], scalars: int
 ) -> list[str] | None:
-    """For each parameter: "in", "out", "size" or an attribute's name. None if they do not fit."""
-    if len(slots) < inputs or any(slot.kind not in ("t", "") for slot in slots[:inputs]):
+    """Give each parameter a role: "in", "out", "size" or the name of an argument in the schema.
+
+    Return None if the parameters fit no convention.
+    """
+    if len(parameters) < inputs or any(
+        parameter.kind not in ("t", "") for parameter in parameters[:inputs]
+    ):
         return None
     roles, unnamed = (
         ["in"] * inputs,
-        [a for a in attributes[:scalars] if a not in (s.name for s in slots)],
+        [a for a in attributes[:scalars] if a not in (s.name for s in parameters)],
     )
-    for slot in slots[inputs:]:
-        is_size = slot.kind == "i" or (not slot.kind and _SIZE_NAME.fullmatch(slot.name))
-        if slot.name in attributes:
-            roles.append(slot.name)
-        elif slot.has_default and slot.name != "out":
+    for parameter in parameters[inputs:]:
+        is_size = parameter.kind == "i" or (
+            not parameter.kind and _SIZE_NAME.fullmatch(parameter.name)
+        )
+        if parameter.name in attributes:
+            roles.append(parameter.name)
+        elif parameter.has_default and parameter.name != "out":
             break
         elif is_size:
             roles.append("size")
-        elif slot.kind == "t" or (
-            not slot.kind and "out" not in roles and (not unnamed or "out" in slot.name)
+        elif parameter.kind == "t" or (
+            not parameter.kind and "out" not in roles and (not unnamed or "out" in parameter.name)
         ):
             roles.append("out")
         elif unnamed:
@@ -118,17 +134,19 @@ def _conventions(op: Operator, shown: str, inputs: Sequence[int], scalars: Seque
 
 
 def _refuse_unusual(op: Operator, arguments: Arguments, usual: Arguments, roles: list[str]) -> None:
-    """A plain kernel knows nothing of strides, broadcasting or options that it is not given."""
+    """Skip a call with strides, broadcasting or options that the function cannot be told of."""
     tensors, model = oracle.tensors_of(op, arguments), oracle.tensors_of(op, usual)
     if not all(x.numel() and x.is_contiguous() and x.data_ptr() % 16 == 0 for x in tensors):
         raise NoKernelError(
             "your function gets only tensors that are contiguous, aligned and not empty"
         )
 
-    def kinship(group: list[Tensor]) -> list[bool]:
+    def same_shapes(group: list[Tensor]) -> list[bool]:
         return [x.shape == group[0].shape for x in group]
 
-    is_alike = len(tensors) == len(model) and (all(kinship(tensors)) or not all(kinship(model)))
+    is_alike = len(tensors) == len(model) and (
+        all(same_shapes(tensors)) or not all(same_shapes(model))
+    )
     ranks = [x.dim() for x in tensors] == [x.dim() for x in model]
     if not is_alike or (
         not ranks and (roles.count("size") > 1 or not op.in_place or op.signature.num_options)

@@ -1,7 +1,7 @@
-"""Kernels in the style of Paddle's PHI, built against the installed Paddle and run by its registry.
+"""Build kernels for Paddle's PHI against the installed Paddle, and call them through its registry.
 
-Loading them replaces Paddle's own of that name for the whole process, which is one more reason why
-the commands do it in a child.
+Loading a kernel replaces Paddle's own of that name for the whole process, which is one more reason
+why the commands do it in a child.
 """
 
 import ctypes
@@ -78,7 +78,10 @@ def _bridge() -> ctypes.CDLL:
 
 
 def _dtypes(name: str, which: str) -> tuple[torch.dtype, ...]:
-    """`which` is "own" for the user's kernels, or "original" for Paddle's."""
+    """Return the dtypes for which a kernel is registered.
+
+    `which` is "own" for the user's kernels, or "original" for Paddle's.
+    """
     names = _bridge().opkiln_dtypes(name.encode(), which == "own").decode().split()
     return tuple(getattr(torch, each) for each in names if hasattr(torch, each))
 
@@ -122,7 +125,10 @@ def _forward(op: Operator, which: str, *arguments: Any) -> Any:
 
 
 def _with_gradient(op: Operator, parameters: Sequence[str]) -> Callable[..., Any]:
-    """`parameters` are the names of the gradient kernel's input tensors."""
+    """Return the forward kernel as an autograd function whose backward is the `_grad` kernel.
+
+    `parameters` are the names of that kernel's input tensors.
+    """
 
     class Function(torch.autograd.Function):
         @staticmethod
@@ -162,7 +168,7 @@ def attach(op: Operator, path: Path) -> Guest:
     for text in texts:
         load_library(_build(text, find_compiler()))
     if importlib.import_module("paddle").is_compiled_with_cuda() and (nvcc := find_nvcc()):
-        for file in folder.glob("gpu/*.cu"):  # built, to show that they compile, and not run
+        for file in folder.glob("gpu/*.cu"):  # These are only compiled, and never run.
             _build(
                 flattened(Program(file, {}, [folder], prefix=_IN_PADDLE), file),
                 HostCompiler((nvcc,)),
@@ -181,5 +187,5 @@ def attach(op: Operator, path: Path) -> Guest:
 
 
 def paddles_own(op: Operator) -> list[Callable[..., Any]]:
-    """Its kernel of that name, if it has one, called in the same way as the user's."""
-    return [functools.partial(_forward, op, "original")] * bool(_dtypes(op.base, "original"))
+    """Return Paddle's own kernel of this name, called as the user's is, or an empty list."""
+    return [functools.partial(_forward, op, "original")] if _dtypes(op.base, "original") else []

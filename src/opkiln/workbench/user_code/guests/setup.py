@@ -20,7 +20,7 @@ What = str | Callable[..., Any]
 
 
 def operator_for(name: str, guests: Sequence[What]) -> Operator:
-    """A folder of PHI kernels may bring the contract of an operator that we do not have."""
+    """Return the operator. A folder of PHI kernels may declare it, in its own contract.py."""
     for what in guests:
         first = attach.parse(what)[0][0] if isinstance(what, str) else Path()
         if isinstance(what, str) and (contract := first / "contract.py").is_file():
@@ -34,7 +34,7 @@ def _declare(contract: Path) -> None:
 
 
 def device_for(guests: Sequence[What], simulate: bool) -> torch.device:
-    """The GPU if there is one, unless a guest cannot use it."""
+    """Return the GPU if there is one and every guest can use it, or else the CPU."""
     files = [attach.parse(what)[0] for what in guests if isinstance(what, str)]
     on_cpu = any(attach.is_phi(paths) or paths[0].suffix.lower() == ".mlu" for paths in files)
     return selection.device_for("cuda", simulate or on_cpu)
@@ -43,7 +43,10 @@ def device_for(guests: Sequence[What], simulate: bool) -> torch.device:
 def workloads_for(
     op: Operator, guests: Sequence[Guest], backend: str, shapes: Sequence[Shape], *choice: Any
 ) -> list[Workload]:
-    """With no shapes, those that are like the first. A simulator gets them cut to fit."""
+    """Return the operator's first workload at `shapes`, or else the workloads that are like it.
+
+    Those are shrunk if a guest runs in a simulator. `choice` holds the dtypes and the direction.
+    """
     dtypes, backward = choice
     device = "cuda" if backend == "triton" else backend
     found = [each for each in op.workloads if each.device == device] or list(op.workloads)

@@ -1,5 +1,7 @@
-"""An ordinary PyTorch extension. A GPU gets PyTorch's own build of it, and the simulator one
-against the stand-in headers in sim/cuda/include/torch/.
+"""Load an ordinary PyTorch extension.
+
+For a GPU, PyTorch builds it. For the simulator, it is built against the stand-in headers in
+sim/cuda/include/torch/.
 """
 
 import ctypes
@@ -33,7 +35,10 @@ _KIND_NAMES = {"t": "Tensor", "b": "bool", "i": "int", "f": "float"}
 
 
 class _Value(ctypes.Structure):
-    """For a tensor, `integer` is an element's size and `number` whether it is contiguous."""
+    """A tensor or a number, as it crosses between Python and the stand-in headers.
+
+    For a tensor, `integer` is the size of an element, and `number` is whether it is contiguous.
+    """
 
     _fields_ = (
         ("kind", ctypes.c_int64),
@@ -99,6 +104,7 @@ class _Simulated:
         return None if kind == "n" else values[0].number if kind == "f" else values[0].integer
 
     def _answer(self, method: bytes, pointer: Any) -> int:
+        """Run a tensor method for the C++ code, such as `empty` or `view`. Return 1 if it fails."""
         request, name = pointer[0], method.decode()
         sizes, dtype = request.sizes[: request.rank], _DTYPES[request.dtype]
         try:
@@ -126,7 +132,9 @@ class _Simulated:
         return 0
 
 
-class _Builds:
+class _ExtensionBuilds:
+    """An extension's builds for the simulator and for a GPU, each made when it is first needed."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
 
@@ -159,7 +167,7 @@ class _Builds:
 
 
 class ExtensionFunction:
-    def __init__(self, builds: _Builds, name: str, kinds: str) -> None:
+    def __init__(self, builds: _ExtensionBuilds, name: str, kinds: str) -> None:
         self.program, self.kinds, self._builds, self._name = builds.program, kinds, builds, name
 
     def __call__(self, *arguments: Any) -> Any:
@@ -170,10 +178,10 @@ class ExtensionFunction:
 
 
 def functions_in(program: Program) -> dict[str, ExtensionFunction]:
-    builds = _Builds(program)
+    builds = _ExtensionBuilds(program)
     if default_device(program) < 0:
         kinds = builds.simulated.kinds
-    else:  # pybind11 starts each docstring with the signature
+    else:  # pybind11 starts each docstring with the signature.
         bound = {name: getattr(builds.real, name) for name in dir(builds.real) if name[0] != "_"}
         kinds = {name: _kinds_in(function.__doc__ or "") for name, function in bound.items()}
     return {name: ExtensionFunction(builds, name, each) for name, each in kinds.items()}

@@ -1,4 +1,4 @@
-"""C functions and kernels, called with tensors. Each argument is checked against its parameter."""
+"""Call C functions and kernels with tensors, checking each argument against its parameter."""
 
 import contextlib
 import numbers
@@ -19,18 +19,23 @@ from opkiln.sim.staging import Program
 from opkiln.workbench.support.toolchains import why_not_hardware
 from opkiln.workbench.user_code.loading import library
 from opkiln.workbench.user_code.loading.library import Library
-from opkiln.workbench.user_code.loading.signatures import Function, Parameter, Source, functions_of
+from opkiln.workbench.user_code.loading.signatures import (
+    FunctionDefinition,
+    Parameter,
+    PreprocessedSource,
+    functions_of,
+)
 
 
-class _Builds:
+class _LibraryBuilds:
     """A program's library for each kind of device, built when it is first needed."""
 
-    def __init__(self, program: Program, functions: Sequence[Function]) -> None:
+    def __init__(self, program: Program, functions: Sequence[FunctionDefinition]) -> None:
         self.program, self._functions = program, functions
         self._built: dict[int | None, tuple[Library, bytes]] = {}
 
     def on(self, device: int) -> tuple[Library, bytes]:
-        """`device` is a GPU's number, or -1 for the simulator."""
+        """Return the library and its image for GPU number `device`, or for the simulator if -1."""
         major, minor = torch.cuda.get_device_capability(device) if device >= 0 else (0, 0)
         if (arch := 10 * major + minor or None) not in self._built:
             image = library.build(self.program, self._functions, arch)
@@ -39,7 +44,7 @@ class _Builds:
 
 
 class CFunction:
-    def __init__(self, builds: _Builds, function: Function) -> None:
+    def __init__(self, builds: _LibraryBuilds, function: FunctionDefinition) -> None:
         self.function, self.program, self._builds = function, builds.program, builds
         self._name = function.name
         self._checks = [(p.pointer, p.dtype, _range_of(p), p) for p in function.parameters]
@@ -123,7 +128,7 @@ class CFunction:
             raise self._refuse(parameter, "a tensor", type(x).__name__)
         if (dtype := parameter.dtype) and x.dtype != dtype:
             whole = not any(each.is_floating_point or each.is_complex for each in (dtype, x.dtype))
-            if not whole or dtype.itemsize != x.dtype.itemsize:  # the sign may differ
+            if not whole or dtype.itemsize != x.dtype.itemsize:  # The sign may differ.
                 raise self._refuse(parameter, f"a {dtype_name(dtype)} tensor", dtype_name(x.dtype))
         if x.layout != torch.strided or not x.is_contiguous():
             raise self._refuse(
@@ -157,7 +162,7 @@ def allocation_of(name: str, x: Tensor, initialized: bool = True) -> Allocation:
 
 @contextlib.contextmanager
 def simulating(simulator: Device, image: bytes, tensors: dict[str, Tensor]) -> Iterator[None]:
-    """With checking. An error raises `KernelFault`."""
+    """Let simulated code touch these tensors, with checking. An error raises `KernelFault`."""
     checks, memory = current_checks(), [allocation_of(*each) for each in tensors.items()]
     with simulator.session(memory, True, bool(checks and checks.count)):
         try:
@@ -171,6 +176,7 @@ def simulating(simulator: Device, image: bytes, tensors: dict[str, Tensor]) -> I
 
 
 def default_device(program: Program) -> int:
+    """Return the number of the GPU on which the program can run, or -1 for the simulator."""
     return -1 if program.is_bang or why_not_hardware(program) else torch.cuda.current_device()
 
 
@@ -215,10 +221,12 @@ def _bang_launch(configuration: Any) -> tuple[int, ...]:
     return (*_dim3(tasks), 4 * int(clusters) if clusters else 1, 0, 0, 0, 0)
 
 
-def callable_in(program: Program) -> tuple[list[Function], dict[str, str]]:
-    """The host functions and kernels that Python can call, and why it cannot call the others."""
+def callable_in(program: Program) -> tuple[list[FunctionDefinition], dict[str, str]]:
+    """Return the host functions and kernels that Python can call, and why it cannot call others."""
     defined = [
-        f for f in functions_of(Source.of(program)) if f.kind != "device" and f.name != "main"
+        f
+        for f in functions_of(PreprocessedSource.of(program))
+        if f.kind != "device" and f.name != "main"
     ]
     names = [function.name for function in defined]
     reasons = {
@@ -230,6 +238,6 @@ def callable_in(program: Program) -> tuple[list[Function], dict[str, str]]:
 
 def functions_in(program: Program) -> tuple[dict[str, CFunction], dict[str, str]]:
     functions, refused = callable_in(program)
-    builds = _Builds(program, functions)
-    builds.on(default_device(program))  # so that an error in the source is raised by `load`
+    builds = _LibraryBuilds(program, functions)
+    builds.on(default_device(program))  # Building now lets `load` raise for a bad source.
     return {function.name: CFunction(builds, function) for function in functions}, refused

@@ -20,9 +20,9 @@ from opkiln.sim.device import Allocation, Device
 from opkiln.sim.report import Report
 from opkiln.sim.staging import Program
 from opkiln.workbench.user_code.loading import nvcc
-from opkiln.workbench.user_code.loading.signatures import Function, Parameter, staged_text
+from opkiln.workbench.user_code.loading.signatures import FunctionDefinition, Parameter, staged_text
 
-ENTRIES_FILE = "<opkiln>"  # what messages call the generated code
+ENTRIES_FILE = "<opkiln>"  # Compilers' messages give this name to the generated code.
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
 _C_TYPES = {
     ctypes.c_void_p: "void*",
@@ -34,12 +34,12 @@ _C_TYPES = {
 
 @dataclass(frozen=True)
 class Dialect:
-    """What differs between the languages."""
+    """What differs between CUDA and BANG C in building and calling a library."""
 
     simulator: Device
-    runtime: toolchain.Runtime
+    runtime: toolchain.RuntimeLibrary
     build: Any  # (program, checked, entries) -> a library for the simulator
-    configuration: str  # between <<< and >>>, from eight numbers named {0} to {7}
+    configuration: str  # This goes between <<< and >>>, with eight numbers for {0} to {7}.
     last_error: str  # C++ statements that return the runtime's complaint, or null
 
 
@@ -65,8 +65,8 @@ def dialect_of(program: Program) -> Dialect:
     return DIALECTS[program.path.suffix.lower()]
 
 
-def obstacle(function: Function) -> str | None:
-    """Why a function can have no entry."""
+def obstacle(function: FunctionDefinition) -> str | None:
+    """Say why a function cannot be given an entry point, or return None if it can."""
     if function.is_template:
         return "it is a template; call an instance of it from a plain function"
     for parameter in function.parameters:
@@ -75,8 +75,8 @@ def obstacle(function: Function) -> str | None:
     return None
 
 
-def build(program: Program, functions: Sequence[Function], arch: int | None) -> bytes:
-    """For a GPU of that architecture, or with None for the simulator."""
+def build(program: Program, functions: Sequence[FunctionDefinition], arch: int | None) -> bytes:
+    """Build the library for a GPU of architecture `arch`, or for the simulator if that is None."""
     dialect = dialect_of(program)
     entries = "\n".join(
         [
@@ -92,22 +92,23 @@ def build(program: Program, functions: Sequence[Function], arch: int | None) -> 
     return cached("load", key, lambda: dialect.build(program, True, entries))
 
 
-def _entry(function: Function, dialect: Dialect) -> str:
+def _entry(function: FunctionDefinition, dialect: Dialect) -> str:
     declared = [f"{_C_TYPES[carrier]} opkiln_{i}" for i, carrier in enumerate(_carriers(function))]
     first = len(declared) - len(function.parameters)
     arguments = ", ".join(
-        f"({parameter.type}){'(float)' * _is_narrow(parameter)}opkiln_{i}"
+        f"({parameter.type}){'(float)' if _is_narrow(parameter) else ''}opkiln_{i}"
         for i, parameter in enumerate(function.parameters, first)
     )
     configuration = dialect.configuration.format(*(f"opkiln_{i}" for i in range(8)))
-    launch = f"<<<{configuration}>>>" * (function.kind == "kernel")
-    statement = f"{'return ' * bool(function.result)}{function.name}{launch}({arguments});"
+    launch = f"<<<{configuration}>>>" if function.kind == "kernel" else ""
+    call = f"{function.name}{launch}({arguments});"
+    statement = f"return {call}" if function.result else call
     head = f"{_EXPORT} {_C_TYPES[_result(function)]} {_symbol(function)}({', '.join(declared)})"
     entry = f"{head} {{ {statement} }}"
     return f"namespace {function.scope[:-2]} {{ {entry} }}" if function.scope else entry
 
 
-def _symbol(function: Function) -> str:
+def _symbol(function: FunctionDefinition) -> str:
     return "opkiln_entry_" + f"{function.scope}{function.name}".replace("::", "__")
 
 
@@ -116,9 +117,10 @@ def _is_narrow(parameter: Parameter) -> bool:
     return bool(not parameter.pointer and dtype and dtype.is_floating_point and dtype.itemsize == 2)
 
 
-def _carriers(function: Function) -> list[Any]:
-    """A kernel's entry starts with the eight numbers of its launch."""
-    return [ctypes.c_longlong] * 8 * (function.kind == "kernel") + [
+def _carriers(function: FunctionDefinition) -> list[Any]:
+    """Return the ctypes of an entry's parameters. A kernel's start with its launch's 8 numbers."""
+    launch = [ctypes.c_longlong] * 8 if function.kind == "kernel" else []
+    return launch + [
         ctypes.c_void_p
         if parameter.pointer
         else ctypes.c_double
@@ -128,7 +130,7 @@ def _carriers(function: Function) -> list[Any]:
     ]
 
 
-def _result(function: Function) -> Any:
+def _result(function: FunctionDefinition) -> Any:
     dtype = function.result
     return dtype and (ctypes.c_double if dtype.is_floating_point else ctypes.c_longlong)
 
@@ -148,18 +150,18 @@ def load_checked(
 
 
 class Library:
-    """What `build` gave, loaded into this process."""
+    """A library that `build` made, loaded into this process."""
 
     def __init__(self, program: Program, image: bytes, simulated: bool) -> None:
         self._image, self._simulator = image, dialect_of(program).simulator
         self._library = load_checked(
             program, image, self._simulator.load if simulated else load_library
         )
-        # The runtime's complaint about the calls so far, which it then forgets; or None.
+        # This returns the runtime's last error message, or None, and clears the error.
         self.last_error = self._library.opkiln_last_error
         self.last_error.restype = ctypes.c_char_p
 
-    def entry(self, function: Function) -> Any:
+    def entry(self, function: FunctionDefinition) -> Any:
         entry = self._library[_symbol(function)]
         entry.argtypes, entry.restype = _carriers(function), _result(function)
         return entry
@@ -178,7 +180,7 @@ class Library:
 
 
 def plain_name(symbol: str) -> str:
-    """A function's own name, from its mangled one."""
+    """Return a function's unqualified name, given its mangled one."""
     name, rest = symbol, re.sub(r"^_ZN?L?", "", symbol)
     while rest != symbol and (length := re.match(r"L?(\d+)", rest)):
         end = length.end() + int(length[1])

@@ -7,27 +7,27 @@ from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import HostCompiler
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.support.toolchains import find_nvcc, link_flags
+from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, link_flags
 from opkiln.workbench.user_code.loading.signatures import staged_text
 
 
 def build_library(program: Program, entries: str, arch: int) -> bytes:
-    """`entries` is C++ that follows the file's own."""
+    """Build a shared library of the program, followed by the C++ code in `entries`."""
     libraries = link_flags(staged_text(program))
     flags = ["-shared", "-Xcompiler=-fPIC", "-O2", "-lineinfo", *libraries]
     return _compile(program, entries, arch, flags).partition(b"\0")[2]
 
 
 def assembler_report(program: Program, arch: int) -> str:
-    """The account of each kernel's registers and spills."""
+    """Return what ptxas says of each kernel's registers and spills."""
     return _compile(program, "", arch, ["-cubin", "-Xptxas=-v"]).partition(b"\0")[0].decode()
 
 
 def _compile(program: Program, entries: str, arch: int, flags: Sequence[str]) -> bytes:
-    """The log, a zero byte, and the output."""
+    """Return the compiler's log and its output, with a zero byte between them."""
     if not (found := find_nvcc()):
         raise OpkilnError(f"building {program.path} for a GPU needs nvcc, from the CUDA toolkit")
-    nvcc = HostCompiler((found, f"-arch=sm_{arch}{'a' * (arch == 90)}", "-std=c++17", *flags))
+    nvcc = HostCompiler((found, arch_flag(arch), "-std=c++17", *flags))
 
     def build() -> bytes:
         with scratch_folder() as folder:

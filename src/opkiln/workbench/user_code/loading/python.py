@@ -19,7 +19,11 @@ from opkiln.sim.staging import read_source
 
 
 def import_file(path: Path) -> types.ModuleType:
-    """In whatever encoding it was saved. Modules beside it can be imported, after all others."""
+    """Import a file in whatever encoding it was saved.
+
+    Its folder goes to the end of `sys.path`, so it can import its neighbours but they shadow
+    nothing.
+    """
     text, name = read_source(path) + "\n", str(path.absolute())
     # Triton reads a kernel's source back. An entry with no date is never read again from disk.
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
@@ -32,7 +36,7 @@ def import_file(path: Path) -> types.ModuleType:
 
 
 def causes(error: BaseException | None) -> list[BaseException]:
-    """The error, and then what caused it."""
+    """Return the error, followed by the chain of its causes."""
     chain: list[BaseException] = []
     while error is not None and error not in chain:
         chain.append(error)
@@ -41,7 +45,7 @@ def causes(error: BaseException | None) -> list[BaseException]:
 
 
 def line_in(path: Path, frames: Iterable[traceback.FrameSummary]) -> int:
-    """The innermost one of the file; 0 if none."""
+    """Return the line of the innermost frame that lies in this file, or 0 if none does."""
     lines = [frame.lineno for frame in frames if frame.filename == str(path.absolute())]
     return (lines[-1] or 0) if lines else 0
 
@@ -72,7 +76,7 @@ def _on_cpu(value: Any) -> Any:
 
 @contextlib.contextmanager
 def cuda_on_cpu() -> Iterator[None]:
-    """Meanwhile, `device="cuda"` and its kin mean the CPU."""
+    """Make `device="cuda"`, `.cuda()` and the like mean the CPU, inside this context."""
     names = ("_lazy_init", "synchronize", "empty_cache")
     nothing: dict[str, Any] = dict.fromkeys(names, lambda *_, **__: None)
     with mock.patch.multiple(torch.cuda, device=contextlib.nullcontext, **nothing), _CudaIsTheCpu():
@@ -98,7 +102,11 @@ def language_of(text: str) -> str:
 
 
 def interpret_triton(reach: int = 1) -> None:
-    """For the rest of this process. `reach` is how far from a buffer an access is an overrun."""
+    """Interpret Triton kernels for the rest of this process.
+
+    An access within `reach` bytes of a buffer is an overrun. One further away is taken to be in
+    memory that the user's code allocated.
+    """
     from opkiln.backends.triton import enter_interpreter
 
     enter_interpreter()
@@ -112,7 +120,7 @@ def interpret_triton(reach: int = 1) -> None:
     turns = iter(range(sys.maxsize))
 
     def autotune(configs: Sequence[Any], *_: Any, **__: Any) -> Callable[[Any], Any]:
-        """There is nothing to time, and any configuration may win on a GPU: they take turns."""
+        """Use each configuration in turn, since none can be timed and any might win on a GPU."""
 
         def decorate(kernel: Any) -> Any:
             def launch(*arguments: Any, **keywords: Any) -> Any:
@@ -138,14 +146,14 @@ def interpret_triton(reach: int = 1) -> None:
 
 
 def count_triton_launches() -> list[str]:
-    """From now on, the name of each kernel that is launched joins this list."""
+    """Return a list to which the name of each Triton kernel is added whenever it is launched."""
     from triton.runtime.jit import KernelInterface
 
     launched, subscript = [], KernelInterface.__getitem__
 
-    def noted(kernel: Any, grid: Any) -> Any:
+    def counting(kernel: Any, grid: Any) -> Any:
         launched.append(getattr(kernel.fn, "__name__", "kernel"))
         return subscript(kernel, grid)
 
-    KernelInterface.__getitem__ = noted
+    KernelInterface.__getitem__ = counting
     return launched

@@ -42,15 +42,16 @@ _ATTRIBUTES = frozenset(
 _ERROR = re.compile(r"^[ \t]*#[ \t]*error\b.*", re.MULTILINE)
 _KERNEL = frozenset({"__global__", "__mlu_entry__", "__mlu_global__"})
 _DEVICE = frozenset({"__device__", "__mlu_func__", "__mlu_device__"})
-_MOST_SCOPES = 255  # as in g++
+_MOST_SCOPES = 255  # g++ has the same limit.
 _LOCAL = frozenset({"static", "inline", "__forceinline__", "constexpr"})
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    type: str  # as the source spells it
-    dtype: torch.dtype | None  # of the number, or of what is pointed to; None for any other type
+    type: str  # The type is spelled as in the source.
+    # This is the dtype of the number or of what is pointed to, and None for any other type.
+    dtype: torch.dtype | None
     pointer: bool
     const: bool
 
@@ -59,14 +60,13 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionDefinition:
     name: str
     scope: str  # its namespaces, each followed by ::
     kind: str  # "kernel", "device" or "host"
     parameters: tuple[Parameter, ...]
     result: torch.dtype | None  # None unless it returns a number
     is_template: bool
-    is_local: bool  # static or inline
     start: Line
     last_line: int
 
@@ -77,20 +77,22 @@ class Function:
         return file == self.start.file and self.start.number <= line <= self.last_line
 
 
-class Source(Code):
+class PreprocessedSource(Code):
     """The tokens of a user's own files, with macros expanded and no system header read."""
 
     @staticmethod
-    def of(program: Program) -> "Source":
+    def of(program: Program) -> "PreprocessedSource":
         key = [staged_text(program), program.path.suffix, find_compiler().identity]
-        return Source(cached("load", key, lambda: _preprocessed(program).encode()).decode())
+        return PreprocessedSource(
+            cached("load", key, lambda: _preprocessed(program).encode()).decode()
+        )
 
     def place(self, at: int) -> Line:
         return Line(self._tokens[at].file, self._tokens[at].line)
 
 
 def staged_text(program: Program) -> str:
-    """All that a compiler will read of the user's files."""
+    """Return all the text that a compiler will read of the user's files."""
     with scratch_folder() as folder:
         stage(program, folder)
         return "".join(path.read_text("utf-8") for path in sorted(folder.iterdir()))
@@ -111,8 +113,8 @@ def _preprocessed(program: Program) -> str:
             raise CompileError(str(error).partition("\n")[2].strip()) from None
 
 
-def loops_of(source: Source) -> list[tuple[Line, int]]:
-    """Each `for` and `while`, with its last line."""
+def loops_of(source: PreprocessedSource) -> list[tuple[Line, int]]:
+    """Return where each `for` and `while` loop starts, and its last line."""
 
     def end_of_statement(at: int) -> int:
         return next((p for p in source.walk(at) if source[p] in (";", "{", "}")), at)
@@ -126,13 +128,16 @@ def loops_of(source: Source) -> list[tuple[Line, int]]:
 
 
 def parameters_of(text: str) -> tuple[Parameter, ...]:
-    """From a list such as `const float* x, int n`."""
-    return _parameters(Source(f'# 1 "list"\n({text})'), 0, {})
+    """Parse a parameter list such as `const float* x, int n`."""
+    return _parameters(PreprocessedSource(f'# 1 "list"\n({text})'), 0, {})
 
 
-def functions_of(source: Source) -> list[Function]:
-    """Those defined outside any class, in order. Raises CompileError for an unpaired bracket."""
-    functions: list[Function] = []
+def functions_of(source: PreprocessedSource) -> list[FunctionDefinition]:
+    """Return the functions that are defined outside any class, in order.
+
+    An unpaired bracket raises CompileError.
+    """
+    functions: list[FunctionDefinition] = []
     aliases: dict[str, list[str]] = {}
     for scope, parts in _declarations(source):
         words = [source[at] for at in parts]
@@ -146,14 +151,13 @@ def functions_of(source: Source) -> list[Function]:
         result = [word for word in words[:name] if word not in {"extern", '"C"', *_LOCAL}]
         returned = _parameter([*result, "result"], aliases)
         functions.append(
-            Function(
+            FunctionDefinition(
                 words[name],
                 scope,
                 "kernel" if before & _KERNEL else "device" if before & _DEVICE else "host",
                 _parameters(source, parts[name + 1], aliases),
                 None if returned.pointer else returned.dtype,
                 "template" in before,
-                bool(before & _LOCAL),
                 source.place(parts[name]),
                 source.place(source.partner(parts[-1])).number,
             )
@@ -161,8 +165,8 @@ def functions_of(source: Source) -> list[Function]:
     return functions
 
 
-def _declarations(source: Source) -> Iterator[tuple[str, list[int]]]:
-    """Each one's namespaces, and its tokens outside brackets, up to its `;` or `{`."""
+def _declarations(source: PreprocessedSource) -> Iterator[tuple[str, list[int]]]:
+    """Yield each declaration's namespaces, and its tokens outside brackets up to its `;` or `{`."""
     scopes: list[str] = []
     parts: list[int] = []
     at = 0
@@ -209,12 +213,12 @@ def _note_alias(words: list[str], aliases: dict[str, list[str]]) -> None:
 
 
 def _expanded(words: Sequence[str], aliases: Mapping[str, list[str]]) -> list[str]:
-    # No type that we know is longer, and without an end, aliases of aliases could double for ever.
+    # No known type has more words. Without the cut, aliases of aliases could grow exponentially.
     return [part for word in words for part in aliases.get(word, [word])][:16]
 
 
 def _parameters(
-    source: Source, opening: int, aliases: Mapping[str, list[str]]
+    source: PreprocessedSource, opening: int, aliases: Mapping[str, list[str]]
 ) -> tuple[Parameter, ...]:
     groups: list[list[str]] = [[]]
     depth = 0

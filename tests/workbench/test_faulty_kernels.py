@@ -17,7 +17,7 @@ from opkiln.core.registry import Variant
 from opkiln.dispatch import call, declare
 from opkiln.ops.pointwise import elementwise, like_input, one_tensor
 
-KERNELS = Path(__file__).with_name("kernels") / "faulty.h"
+KERNELS = Path(__file__).parents[1] / "kernels" / "faulty.h"
 NUMBERS = itertools.count()
 
 
