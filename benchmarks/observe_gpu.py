@@ -42,7 +42,7 @@ from opkiln.workbench.support.toolchains import find_nvcc
 from opkiln.workbench.warm import compile_all
 
 ROOT = Path(__file__).resolve().parents[1]
-FINDINGS = ROOT / "tests/sim/programs/findings.cu"
+FINDINGS = ROOT / "tests/sim/cuda/programs/findings.cu"
 TRANSPOSES = ROOT / "examples/cuda/transpose.cu"
 PROGRAMS = [
     *sorted(set(FINDINGS.parent.glob("*.cu")) - {FINDINGS}),

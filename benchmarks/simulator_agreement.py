@@ -2,9 +2,9 @@
 
     python benchmarks/simulator_agreement.py observed.json benchmarks/results/simulator-h100.json
 
-It compares the findings on the kernels of tests/sim/programs/findings.cu with compute-sanitizer's,
-the sectors and bank conflicts of two ladders with ncu's, and the output of whole programs. Run
-both steps on the same revision of the kernels, and then `make docs`.
+It compares the findings on the kernels of tests/sim/cuda/programs/findings.cu with
+compute-sanitizer's, the sectors and bank conflicts of two ladders with ncu's, and the output of
+whole programs. Run both steps on the same revision of the kernels, and then `make docs`.
 """
 
 import argparse

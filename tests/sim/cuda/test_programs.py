@@ -13,7 +13,7 @@ from opkiln.workbench.run.program import Settings, build_with_nvcc, run_on_hardw
 from opkiln.workbench.support.toolchains import find_nvcc
 
 PROGRAMS = Path(__file__).with_name("programs")
-EXAMPLES = Path(__file__).parents[2] / "examples" / "cuda"
+EXAMPLES = Path(__file__).parents[3] / "examples" / "cuda"
 RIGHT = [
     *(PROGRAMS / f"{name}.cu" for name in ("language", "warps", "numbers", "api", "matrices")),
     *sorted(EXAMPLES.glob("*.cu")),
