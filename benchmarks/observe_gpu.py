@@ -27,10 +27,10 @@ from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.backends.cuda.simulated import SimulatedCuda
 from opkiln.core import registry
 from opkiln.core.cache import write_atomically
+from opkiln.core.call import Target
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.plan import Launch
-from opkiln.core.registry import Target
 from opkiln.dispatch.routes import run
 from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder

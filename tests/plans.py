@@ -4,8 +4,8 @@ import re
 
 import torch
 
+from opkiln.core.call import Target
 from opkiln.core.plan import Launch
-from opkiln.core.registry import Target
 from opkiln.workbench.support import plans as planning
 
 

@@ -1,7 +1,6 @@
 """What it takes to declare an operator and its kernels. docs/writing-operators.md shows how."""
 
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 from opkiln.backends.bang import pointwise as _bang
 from opkiln.backends.bang import steps as _bang_steps
@@ -13,19 +12,20 @@ from opkiln.backends.pointwise import moving as _moving
 from opkiln.backends.pointwise import operands as _operands
 from opkiln.backends.triton import pointwise as _triton
 from opkiln.backends.triton.steps import Function as TritonFunction
-from opkiln.backends.triton.steps import Steps as TritonSteps
+from opkiln.backends.triton.steps import TritonSteps
 from opkiln.backends.triton.steps import variant as triton_variant
+from opkiln.core.call import Call
 from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import Buffer, Fill, Launch, Scalar, Source, Work, constant, instance, struct
-from opkiln.core.registry import Call, Variant
+from opkiln.core.registry import Variant
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape as _Shape
 from opkiln.core.tensors import TensorInfo, dense, dense_like
 from opkiln.dispatch import call, declare
-from opkiln.ops import pointwise as _pointwise
-from opkiln.ops.arguments import checked_dim
-from opkiln.ops.pointwise import unary_cases
+from opkiln.ops.common.arguments import checked_dim
+from opkiln.ops.common.pointwise import unary_cases
+from opkiln.ops.common.pointwise_variants import elementwise
 
 __all__ = [
     "Backward",
@@ -63,28 +63,10 @@ __all__ = [
 ]
 
 
-def elementwise(
-    cpp: tuple[Path, str],
-    triton: tuple[Path, str] | None = None,
-    bang: tuple[Path, str] | None = None,
-) -> dict[str, list[Variant]]:
-    """Variants for `declare`, from a file and a formula's name for each language.
-
-    `cpp` is a functor template that serves CUDA and the CPU. The shared loops bring vectors, tails,
-    strides and broadcasting.
-    """
-    variants = _pointwise.elementwise(*cpp)
-    if triton:
-        variants["triton"] = _triton.elementwise(TritonFunction(*triton))
-    if bang:
-        variants["bang"] = [_bang.elementwise(*bang)]
-    return variants
-
-
 def copying(
     describe: Callable[[Call, Sequence[View]], Iterable[tuple[_Shape, View, View]]],
 ) -> dict[str, list[Variant]]:
-    """Variants for `declare`, for an operator that only moves data.
+    """Make the variants for `declare`, for an operator that only moves data.
 
     `describe` gets a view of each output and then of each input, and yields (shape, to, from).
     `View.from_index(dim, index)` moves a view's start, and `View.stepping(dim, step)` its stride.
@@ -98,7 +80,7 @@ def copying(
         for loop in loops(steps.call):
             _triton.copy(steps, loop)
 
-    def in_bang(steps: _bang_steps.Steps) -> None:
+    def in_bang(steps: _bang_steps.BangSteps) -> None:
         for loop in loops(steps.call):
             _bang.copy(steps, loop)
 

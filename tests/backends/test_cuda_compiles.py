@@ -78,9 +78,7 @@ def test_scratch_is_small(op):
     for workload in workloads(op, "cuda"):
         arguments = shapes_of(workload)
         nbytes = sum(x.nbytes for x in arguments if isinstance(x, torch.Tensor))
-        allowed = 2 * nbytes if op.base in ("matmul", "linear") else nbytes // 100
-        if op.base == "attention" and workload.note in ("", "causal"):
-            allowed += 4 * arguments[0].numel()  # dq in float32
+        allowed = op.scratch_allowance(*arguments) if op.scratch_allowance else nbytes // 100
         for arch in (80, 90):
             plans = plans_of(op, arguments, arch, backward=allowed < nbytes)
             assert launches(plans)

@@ -8,7 +8,7 @@ import torch
 from opkiln.core import registry
 from opkiln.core.contract import Operator, Workload
 from opkiln.core.plan import Buffer, Launch, Source, Work, constant
-from opkiln.ops.pointwise import like_input, one_tensor
+from opkiln.ops.common.pointwise import like_input, one_tensor
 from opkiln.workbench.tune.search import Tuner
 from opkiln.workbench.tune.trials import Job
 
@@ -22,8 +22,8 @@ class MoodyJob(Job):
     """A child that unpickles it imports this module, and so learns of the operator."""
 
     def __new__(cls, *fields):
-        registry.register(
-            MOODY, cpu=[registry.Variant("only", plan, space={"mood": (0, 1, 2, 3, 4)})]
+        registry.add(
+            MOODY, None, cpu=[registry.Variant("only", plan, space={"mood": (0, 1, 2, 3, 4)})]
         )
         return super().__new__(cls, *fields)
 

@@ -47,6 +47,8 @@ def test_every_saved_winner_is_found_and_obeyed(release, backend, monkeypatch):
         if winner["backend"] == backend
     }
     assert winners and winners.keys() == {name for name in calls if name.split()[1] == backend}
+    # The release saved this parameter for the forward pass too, but only the gradient read it.
+    winners.get("rms_norm cuda held", {}).get("parameters", {}).pop("resident", None)
     lost = [
         name
         for name, winner in winners.items()

@@ -2,9 +2,10 @@
 
 import torch
 
+from opkiln.core.call import Target
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import NoKernelError
-from opkiln.core.registry import Target, preferably
+from opkiln.core.registry import preferably
 from opkiln.core.tuning import Hardware
 from opkiln.dispatch.planning import recording
 from opkiln.workbench.support.plans import plans_of

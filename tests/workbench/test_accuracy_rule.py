@@ -44,7 +44,8 @@ def test_rule_separates_right_from_wrong(op, dtype):
     arguments = typical_case(op, dtype=dtype)
     plain = oracle.map_tensors(op, arguments, lambda x: x.float() if x.itemsize == 2 else x)
     outputs = oracle.expected_outputs(op, arguments)
-    assert_separates(as_tuple(op.reference(*plain))[0].to(outputs[0].dtype), outputs[0])
+    for got, expected in zip(as_tuple(op.reference(*plain)), outputs, strict=True):
+        assert_separates(got.to(expected.dtype), expected)
     if oracle.is_differentiable(op, arguments):
         grads = oracle.incoming_gradients(outputs)
         wide = [grad.float() if grad.itemsize == 2 else grad for grad in grads]

@@ -15,7 +15,8 @@ from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
 from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, constant
 from opkiln.core.registry import Variant
 from opkiln.dispatch import call, declare
-from opkiln.ops.pointwise import elementwise, like_input, one_tensor
+from opkiln.ops.common.pointwise import like_input, one_tensor
+from opkiln.ops.common.pointwise_variants import elementwise
 
 KERNELS = Path(__file__).parents[1] / "kernels" / "faulty.h"
 NUMBERS = itertools.count()
@@ -48,9 +49,9 @@ def square(monkeypatch):
             workloads=(Workload("cpu", (103,), torch.float32, one_tensor()),),
         )
         if isinstance(forward, str):
-            forward = elementwise(KERNELS, forward)["cpu"][1:]
+            forward = elementwise((KERNELS, forward))["cpu"][1:]
         declared.append(declare(op, cpu=forward))
-        declared.append(declare(grad, cpu=elementwise(KERNELS, gradient)["cpu"][1:]))
+        declared.append(declare(grad, cpu=elementwise((KERNELS, gradient))["cpu"][1:]))
         monkeypatch.setattr(opkiln, name, lambda x: call(op, (x,), (), (), None, None), False)
         return name
 

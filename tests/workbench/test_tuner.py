@@ -9,7 +9,7 @@ from helpers import ROOT, opkiln_command, random
 
 import opkiln as ok
 from opkiln.core import tuning
-from opkiln.core.registry import Target
+from opkiln.core.call import Target
 from opkiln.dispatch.direct import forget_plans
 from opkiln.dispatch.planning import recording
 from opkiln.workbench.support.selection import shapes_named

@@ -15,7 +15,7 @@ BACKENDS = tuple(HARDWARE)
 
 
 def resolve_backend(backend: str | None, device: torch.device, where: str) -> str:
-    """The backend that serves tensors on `device`. `where` starts any error message."""
+    """Return the backend that serves tensors on `device`. `where` starts any error message."""
     if backend is not None and backend not in BACKENDS:
         raise unknown_name("backend", backend, BACKENDS, where)
     if device.type not in ("cuda", "cpu"):
@@ -42,7 +42,7 @@ def _after_fork() -> None:
 
 
 def use_threads_again() -> None:
-    """For the child of a process that has never computed, which has no threads to miss."""
+    """Let a forked child use threads, which is safe if its parent has never computed."""
     from opkiln.backends.cpu.runtime import join_the_pool
 
     join_the_pool()

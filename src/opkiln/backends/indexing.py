@@ -38,7 +38,7 @@ class Index:
         return constant("i" if self.bits == 32 else "q", *values)
 
     def divisor(self, value: int) -> Constant:
-        """A `Divisor<Index>`."""
+        """Encode a `Divisor<Index>`."""
         value = max(value, 1)
         shift = (value - 1).bit_length()
         magic = (2**self.bits * (2**shift - value)) // value + 1
@@ -56,7 +56,7 @@ class Space:
 
     @staticmethod
     def of(shape: Sequence[int], *strides: Sequence[int], by: int = 0) -> "Space":
-        """As few dimensions as can be, in the memory order of tensor `by`."""
+        """Merge a shape into as few dimensions as can be, in the memory order of tensor `by`."""
         axes = [Axis(size, tuple(s[dim] for s in strides)) for dim, size in enumerate(shape)]
         return Space.merging(reversed(axes), len(strides), by)
 
@@ -85,14 +85,14 @@ class Space:
         return Space(rest or (Axis(1, (1,) * len(self.inner.strides)),))
 
     def in_steps_of(self, width: int) -> "Space":
-        """The same box, walked `width` inner elements at a time; a last step may be partial."""
+        """Walk the same box `width` inner elements at a time. A last step may be partial."""
         size, strides = self.inner
         steps = ceil_div(size, width)
         inner = Axis(steps, tuple(stride * width if steps > 1 else 0 for stride in strides))
         return Space((inner, *self.axes[1:]))
 
     def encode(self, index: Index) -> tuple[str, Struct]:
-        """The C++ type, and the argument."""
+        """Return the C++ type and the argument."""
         num_tensors = len(self.inner.strides)
         rank = next(rank for rank in _COMPILED_RANKS if rank >= len(self.axes))
         axes = self.axes + (Axis(1, (0,) * num_tensors),) * (rank - len(self.axes))
@@ -109,11 +109,11 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def power_of_two_from(n: int) -> int:
-    """The smallest power of two that is at least n."""
+    """Return the smallest power of two that is at least n."""
     return 1 << max(n - 1, 0).bit_length()
 
 
 def common_power_of_two(limit: int, *numbers: int) -> int:
-    """The largest power of two that divides `limit` and all of `numbers`."""
+    """Return the largest power of two that divides `limit` and all of `numbers`."""
     divisor = math.gcd(limit, *numbers)
     return divisor & -divisor

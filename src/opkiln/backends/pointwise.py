@@ -5,9 +5,9 @@ from pathlib import Path
 
 from opkiln.backends.indexing import INDEX64, Space
 from opkiln.backends.runtime import SHARED_HEADERS
+from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_bits, cpp_type
 from opkiln.core.plan import Buffer, Struct, instance, struct
-from opkiln.core.registry import Call
 from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides
 
 
@@ -39,13 +39,13 @@ class Operand:
         return replace(self, strides=tuple(strides))
 
     def encode(self, step: int, access: str = "Scattered") -> tuple[str, Struct]:
-        """The C++ type and the argument, given the operand's stride along the inner dimension."""
+        """Return the C++ type and the argument, given the stride along the inner dimension."""
         kind = instance("Operand", self.is_output, self.cpp, self.channels, f"Access::k{access}")
         return kind, struct(Buffer(self.slot), INDEX64(self.start, step, self.channel_stride))
 
 
 def operands(call: Call, shape: Shape | None = None, bits: bool = False) -> list[Operand]:
-    """The call's outputs and then its inputs: the order in which a functor takes them.
+    """List the call's outputs and then its inputs, which is the order that a functor takes.
 
     With `shape` they are broadcast to it. With `bits` they are moved rather than computed on.
     """
@@ -86,5 +86,5 @@ class Loop:
 
 
 def moving(shape: Shape, destination: Operand, source: Operand) -> Loop:
-    """The loop that copies one view to another."""
+    """Make the loop that copies one view to another."""
     return Loop(SHARED_HEADERS / "operand.h", "Identity", shape, [destination, source])

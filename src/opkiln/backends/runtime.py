@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 
+from opkiln.core.call import Target
 from opkiln.core.plan import Launch, Plan, Step
-from opkiln.core.registry import Target
 from opkiln.core.tensors import Shape, TensorInfo
 
 SHARED_HEADERS = Path(__file__).with_name("include")
@@ -22,7 +22,7 @@ class Runtime(Protocol):
     target: Target
 
     def allocator(self, nbytes: int) -> Allocate:
-        """How to allocate a tensor of this size."""
+        """Return the function that allocates a tensor of this size."""
 
     def compile(self, step: Launch) -> object:
         """Only fill the disk cache."""

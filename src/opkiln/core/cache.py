@@ -33,7 +33,7 @@ def user_dir(own_variable: str, xdg_variable: str, xdg_default: str, name: str) 
 
 
 def cached(kind: str, key_parts: Iterable[str], build: Callable[[], bytes]) -> bytes:
-    """The stored result of `build`. `key_parts` must hold everything that the result depends on."""
+    """Return the stored result of `build`. `key_parts` must hold all that it depends on."""
     assert kind in _KINDS
     key = hashlib.sha256(repr(list(key_parts)).encode()).hexdigest()
     root = cache_dir()
@@ -57,7 +57,7 @@ def cached(kind: str, key_parts: Iterable[str], build: Callable[[], bytes]) -> b
 
 
 def entries() -> dict[str, dict[Path, int]]:
-    """The files that `cached` wrote, with their sizes, by kind. The folder may hold others too."""
+    """List the files that `cached` wrote, with their sizes, by kind. Others are left out."""
     found: dict[str, dict[Path, int]] = {}
     for kind in _KINDS:
         for path in (cache_dir() / kind).glob("[0-9a-f]" * 2 * _DIGEST_BYTES):

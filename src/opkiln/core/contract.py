@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opkiln.core.dtypes import FLOATS
+from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Signature
 from opkiln.core.tensors import Shape, TensorInfo
@@ -59,17 +60,19 @@ class Gradient:
     """`rule` gives a gradient for each input tensor, from operators and views alone."""
 
     rule: Callable[[Backward], Sequence[torch.Tensor | None]]
-    saves_inputs: bool = False
-    saves_outputs: bool | slice = False  # all of them or some, after any inputs
+    saves_inputs: bool = False  # every input tensor
+    saves_outputs: bool | slice = False  # all outputs or some, after any inputs
     # (gradient of the output, *arguments) -> Terms for each input; None: relative error only.
     terms: Callable[..., Sequence[Terms]] | None = None
     # Backends whose bits may differ from run to run, until PyTorch's deterministic flag is set.
     varies_on: tuple[str, ...] = ()
+    saves: tuple[str, ...] = ()  # more inputs and outputs to save, by name
 
     def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return what `saves_inputs` and `saves_outputs` keep; `Operator.saved` adds `saves`."""
         which = self.saves_outputs
-        kept = outputs[which] if isinstance(which, slice) else outputs * which
-        return inputs * self.saves_inputs + kept
+        kept = outputs[which] if isinstance(which, slice) else outputs if which else ()
+        return inputs + kept if self.saves_inputs else kept
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +91,8 @@ class Operator:
     dtypes: tuple[torch.dtype, ...] = FLOATS
     # The operator in plain PyTorch. On float64 it is the oracle; as it stands, the eager peer.
     reference: Callable[..., Any] | None = None
-    terms: Callable[..., Terms] | None = None  # None: the result is exact
+    # One Terms for all outputs, or one for each. None, for all or for one, means an exact result.
+    terms: Callable[..., Terms | Sequence[Terms | None]] | None = None
     gradient: Gradient | None = None
     # The public call for these arguments, where it is not the function named `base`.
     public: Callable[..., Any] | None = None
@@ -105,6 +109,11 @@ class Operator:
     peers: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     # Tensors that take other dtypes than `dtypes`, by name, as a mask does.
     own_dtypes: Mapping[str, tuple[torch.dtype, ...]] = field(default_factory=dict)
+    # What planners and `Gradient.saves` call the results. A single result is "out" by default.
+    output_names: tuple[str, ...] = ()
+    uses_tensor_cores: bool = False  # whether its arithmetic limit is theirs
+    # (*arguments) -> the most scratch that a plan may take, if that is over 1% of the inputs.
+    scratch_allowance: Callable[..., int] | None = None
 
     base: str = field(init=False)
     overload: str = field(init=False)
@@ -114,7 +123,47 @@ class Operator:
         base, _, overload = self.name.partition(".")
         object.__setattr__(self, "base", base)
         object.__setattr__(self, "overload", overload or "default")
-        object.__setattr__(self, "signature", Signature.parse(self.schema))
+        try:
+            object.__setattr__(self, "signature", Signature.parse(self.schema))
+        except OpkilnError as error:
+            raise OpkilnError(f"{self.name}: {error}") from None
+        if len(self.signature.returns) == 1 and not self.output_names:
+            name = "result" if "out" in self.signature.names else "out"
+            object.__setattr__(self, "output_names", (name,))
+        self._check_names()
+
+    def _check_names(self) -> None:
+        inputs, outputs = self.signature.tensor_names, self.output_names
+        if outputs and (len(outputs) != len(self.signature.returns) or set(inputs) & set(outputs)):
+            raise OpkilnError(
+                f"{self.name}: output_names must give each result of {self.schema!r} a name that "
+                f"no input has, got {outputs}"
+            )
+        for name in self.gradient.saves if self.gradient else ():
+            if name not in inputs + outputs:
+                raise unknown_name("tensor to save", name, inputs + outputs, self.name)
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.base.endswith("_grad")
+
+    def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Pick what the gradient rule needs from a call's flattened inputs and its outputs."""
+        if self.gradient is None:
+            return ()
+        kept = self.gradient.saved(inputs, outputs)
+        for wanted in self.gradient.saves:
+            names = (
+                self.output_names if wanted in self.output_names else self.signature.tensor_names
+            )
+            tensors, at = outputs if wanted in self.output_names else inputs, names.index(wanted)
+            kept += tensors[at:] if wanted == names[-1] else tensors[at : at + 1]  # a list is last
+        return kept
+
+    def terms_of(self, arguments: Sequence[Any], outputs: int) -> Sequence[Terms | None]:
+        """Return the terms of each of the call's outputs; None stands for an exact one."""
+        terms = self.terms(*arguments) if self.terms else None
+        return [terms] * outputs if terms is None or isinstance(terms, Terms) else terms
 
     def __repr__(self) -> str:
         return f"Operator({self.name})"

@@ -28,7 +28,7 @@ class MissingPackageError(OpkilnError, ImportError):
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str], where: str = "") -> OpkilnError:
-    """The error for a misspelt name: it lists the known ones and suggests the closest."""
+    """Make the error for a misspelt name, which lists the known ones and suggests the closest."""
     choices = list(dict.fromkeys(known))
     lowered = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(str(name).lower(), lowered, n=1)

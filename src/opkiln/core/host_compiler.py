@@ -52,7 +52,7 @@ class HostCompiler:
 
 
 def find_compiler() -> HostCompiler:
-    """The compiler that CXX names, else the system's, else the one in the `ziglang` package."""
+    """Find the compiler that CXX names, else the system's, else the `ziglang` package's."""
     if chosen := os.environ.get("CXX", "").strip():
         try:
             name, *flags = [chosen] if shutil.which(chosen) else shlex.split(chosen)
@@ -71,7 +71,7 @@ def find_compiler() -> HostCompiler:
 
 @functools.cache
 def cpu_facts() -> dict[str, str]:
-    """The first processor's entry in /proc/cpuinfo."""
+    """Read the first processor's entry in /proc/cpuinfo."""
     facts = {"model name": platform.machine()}
     if Path("/proc/cpuinfo").exists():
         with Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as lines:

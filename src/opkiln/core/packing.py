@@ -27,7 +27,7 @@ class Layout(NamedTuple):
 
 
 def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
-    """A function from (slot addresses, scalars) to the argument bytes, and their length."""
+    """Return a function from (slot addresses, scalars) to argument bytes, and their length."""
     layout, pick, rest, size, _ = lay_out(arguments)
     pack = struct.Struct("=" + layout).pack
     return lambda addresses, scalars: pack(*pick(addresses + rest(scalars))), size

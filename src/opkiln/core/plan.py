@@ -92,7 +92,7 @@ class Launch:
     cluster: int = 1  # blocks per cluster, along x
     shared_bytes: int = 0  # dynamic shared memory
     most_threads: int | None = None  # all that the CPU reads, beside the source and the arguments
-    early: bool = False  # may start before the last kernel ends; see overlap.cuh
+    early: bool = False  # programmatic dependent launch; see ptx/dependent_launch.cuh
 
 
 @dataclass(frozen=True)

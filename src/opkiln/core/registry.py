@@ -1,53 +1,19 @@
 """The registry: (operator, backend, layout, dtype) to variants, best first."""
 
 import functools
-import importlib
+import importlib.util
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
+from opkiln.core import renamed
+from opkiln.core.call import Call
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name, dtype_names
 from opkiln.core.errors import NoKernelError, unknown_name
-from opkiln.core.plan import Buffer, Work
-from opkiln.core.tensors import TensorInfo
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a variant may know of the device it plans for."""
-
-    backend: str
-    arch: int = 0  # CUDA compute capability, such as 90
-    processors: int = 1  # CUDA multiprocessors
-
-
-@dataclass(frozen=True)
-class Call:
-    """A kind of call, checked and ready to plan."""
-
-    target: Target
-    inputs: tuple[TensorInfo, ...]  # an optional tensor that is absent is None, and keeps its slot
-    outputs: tuple[TensorInfo, ...]
-    scalars: tuple[Any, ...] = ()  # a zero of each run-time scalar's type
-    options: tuple[Any, ...] = ()
-    in_place: bool = False  # an output is one of the inputs
-    # Values for the variant's `space`, from the tuner. Whatever is absent comes from a rule.
-    tuned: Mapping[str, int] = field(default_factory=dict, hash=False)
-
-    @property
-    def tensors(self) -> tuple[TensorInfo, ...]:
-        """The inputs and outputs, by slot."""
-        return self.inputs + self.outputs
-
-    def output(self, index: int = 0) -> Buffer:
-        return Buffer(len(self.inputs) + index)
-
-    def scratch(self, index: int = 0) -> Buffer:
-        return Buffer(len(self.tensors) + index)
+from opkiln.core.plan import Work
 
 
 @dataclass(frozen=True)
@@ -66,7 +32,7 @@ class Variant:
     space: Mapping[str, tuple[int, ...]] = field(default_factory=dict, hash=False)
 
     def lack(self, call: Call) -> str | None:
-        """Why this variant cannot run the call; None if it can."""
+        """Say what this variant needs and the call lacks, or None if it can run the call."""
         first = call.inputs[0]
         if self.dtypes is not None and first.dtype not in self.dtypes:
             return f"one of {dtype_names(self.dtypes)}"
@@ -90,31 +56,23 @@ class Kernel:
     dtypes: tuple[torch.dtype, ...]
 
 
+BACKENDS = ("cuda", "cpu", "triton", "bang")
 _variants: dict[Operator, dict[str, tuple[Variant, ...]]] = {}
-# For each backend, the modules that register variants for it and have not been imported yet.
-_unread: dict[str, list[str]] = {}
+_packages: dict[Operator, str] = {}
 
 
-def register(op: Operator, **by_backend: Iterable[Variant]) -> None:
+def add(op: Operator, package: str | None, **by_backend: Iterable[Variant]) -> None:
+    """Enter an operator or more of its variants. See `dispatch.declare` for `package`."""
     _variants.setdefault(op, {}).update({name: tuple(v) for name, v in by_backend.items()})
+    if package:
+        _packages[op] = package
 
 
-def register_named(name: str, **by_backend: Iterable[Variant]) -> None:
-    """`register`, for the operator called `base` or `base.overload`."""
-    (op,) = (each for each in _variants if each.name == name)
-    register(op, **by_backend)
-
-
-def register_later(backend: str, module: str) -> None:
-    """Import `module`, which calls `register`, when the backend's variants are first asked for."""
-    _unread.setdefault(backend, []).append(module)
-
-
-def _read(*backends: str) -> None:
-    for backend in backends or list(_unread):
-        for module in _unread.get(backend, ()):
+@functools.cache
+def _import_variants(package: str, backend: str) -> None:
+    for module in (f"{package}.{backend}", f"{package}.variants"):
+        if importlib.util.find_spec(module):
             importlib.import_module(module)
-        _unread.pop(backend, None)
 
 
 @functools.cache
@@ -132,11 +90,12 @@ def _read_packages() -> None:
 
 
 def unregister(op: Operator) -> None:
+    """Take out an operator that was declared only for a while, as in a test."""
     del _variants[op]
 
 
 def operators(base: str | None = None) -> list[Operator]:
-    """Every operator, or the overloads of the one named `base`."""
+    """List every operator, or the overloads of the one named `base`."""
     _read_packages()
     found = [op for op in _variants if base in (None, op.base)]
     if not found:
@@ -145,18 +104,18 @@ def operators(base: str | None = None) -> list[Operator]:
 
 
 def variants(op: Operator, backend: str) -> tuple[Variant, ...]:
-    _read(backend)
+    if op in _packages:
+        _import_variants(_packages[op], backend)
     return _variants[op].get(backend, ())
 
 
 def kernels(op: str | None = None) -> list[Kernel]:
-    """The registry: every kernel, or those of the operator named `op`, best variant first."""
-    _read()
+    """List the registry: every kernel, or those of the operator named `op`, best variant first."""
     records = (
         Kernel(each.base, backend, variant.name, variant.layout, variant.dtypes or each.dtypes)
         for each in operators(op)
-        for backend, listed in _variants[each].items()
-        for variant in listed
+        for backend in BACKENDS
+        for variant in variants(each, backend)
     )
     return list(dict.fromkeys(records))
 
@@ -167,33 +126,34 @@ def preferably(variant: str | None) -> str | None:
 
 
 def candidates(op: Operator, backend: str, name: str | None) -> tuple[Variant, ...]:
-    """The variants that a request may resolve to. Raises for a name that does not exist."""
+    """Return the variants that a request may resolve to, or raise if its name is unknown."""
     listed = variants(op, backend)
     if not listed:
-        _read()
-        have = ", ".join(_variants[op])
+        have = ", ".join(each for each in BACKENDS if variants(op, each))
         raise NoKernelError(f"{op.base}: no kernel for backend {backend!r}; it has {have}")
     if name is None or (isinstance(name, str) and name.endswith("?")):
         return listed
-    named = tuple(variant for variant in listed if variant.name == name)
+    named = tuple(v for v in listed if v.name == renamed.variant(op.name, backend, name))
     if not named:
         raise unknown_name(f"{backend} variant", name, (v.name for v in listed), op.base)
     return named
 
 
 def select(op: Operator, call: Call, name: str | None) -> Variant:
-    """The variant called `name`, or else the first that can run the call and suits it."""
+    """Pick the variant called `name`, or else the first that can run the call and suits it."""
     listed = candidates(op, call.target.backend, name)
     able = [variant for variant in listed if variant.lack(call) is None]
     if not able:
         first = call.inputs[0]
-        lacks = {variant.name: variant.lack(call) for variant in listed}  # its most general entry's
+        # Where entries share a name, the last is the most general, so its reason is the one kept.
+        lacks = {variant.name: variant.lack(call) for variant in listed}
         reasons = "; ".join(f"{name!r} needs {lack}" for name, lack in lacks.items())
         others = {v.name: v for v in variants(op, call.target.backend) if v.lack(call) is None}
         raise NoKernelError(
             f"{op.base}: cannot run {dtype_name(first.dtype)} of shape {first.shape} on backend "
             f"{call.target.backend!r}: {reasons}" + (f"; use {', '.join(others)}" if others else "")
         )
-    asked = [variant for variant in able if name and variant.name == name.rstrip("?")]
+    wanted = name and renamed.variant(op.name, call.target.backend, name.rstrip("?"))
+    asked = [variant for variant in able if variant.name == wanted]
     suited = [variant for variant in able if variant.suits is None or variant.suits(call)]
     return (asked or suited or able)[0]

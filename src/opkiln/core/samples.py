@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from opkiln.core.dtypes import widened
+
 INF, NAN = math.inf, math.nan
 
 
@@ -26,7 +28,7 @@ class Samples:
         return replace(self, dtype=dtype)
 
     def random(self, *shape: int, scale: float = 1.0) -> torch.Tensor:
-        """Normal numbers where the dtype has arithmetic in floating point, else random bits."""
+        """Draw normal numbers if the dtype has floating-point arithmetic, else random bits."""
         dtype = self.dtype
         if dtype == torch.bool:
             return self.of(torch.uint8).random(*shape) > 127
@@ -35,15 +37,17 @@ class Samples:
         if dtype.is_floating_point and dtype.itemsize > 1:
             values = torch.empty(shape, dtype=dtype, device=self.device)
             return values.normal_(0.0, scale, generator=self.generator)
+        if widened(dtype) != dtype:  # PyTorch cannot draw FP8 directly
+            return self.of(widened(dtype)).random(*shape, scale=scale).to(dtype)
         bits = torch.empty(math.prod(shape) * dtype.itemsize, dtype=torch.uint8, device=self.device)
         return bits.random_(generator=self.generator).view(dtype).view(shape)
 
     def repeated(self, values: Sequence[float]) -> torch.Tensor:
-        """The values over and over, so that each meets several vector lanes and the tail."""
+        """Repeat the values, so that each meets several vector lanes and the tail."""
         return torch.tensor(list(values) * 19, dtype=self.dtype, device=self.device)
 
     def extremes(self) -> torch.Tensor:
-        """Finite numbers from the smallest to the largest, of both signs, and zero."""
+        """Give finite numbers from the smallest to the largest, of both signs, and zero."""
         limits = torch.finfo(self.dtype)
         sizes = [limits.tiny, 1e-3, 1.0, 12.0, 17.0, 88.5, 100.0, 720.0, 1e4, limits.max]
         return self.repeated([0.0, *sizes, *(-size for size in sizes)])
@@ -52,18 +56,18 @@ class Samples:
         return self.repeated([NAN, -0.0, INF, 2.0, -INF, 0.0, -3.0])
 
     def shifted(self, *shape: int, by: int = 1) -> torch.Tensor:
-        """Contiguous, but `by` elements past an aligned address."""
+        """Draw a contiguous tensor that starts `by` elements past an aligned address."""
         return self.random(math.prod(shape) + 2 * by)[by:-by].view(shape)
 
     def gapped(self, *shape: int, gap: int = 3) -> torch.Tensor:
-        """Rows with gaps between them. Gaps of floats hold NaN, so that a stray read shows."""
+        """Draw rows with gaps between them. Gaps of floats hold NaN, so a stray read shows."""
         wide = self.random(*shape[:-1], shape[-1] + gap)
         if self.dtype.is_floating_point and self.dtype.itemsize > 1:
             wide[..., -gap:] = NAN
         return wide[..., :-gap]
 
     def layouts(self, *shape: int) -> Iterator[tuple[str, torch.Tensor]]:
-        """A tensor of `shape` in each of the layouts that kernels get wrong."""
+        """Yield a tensor of `shape` in each of the layouts that kernels get wrong."""
         backwards = range(len(shape) - 1, -1, -1)
         yield "contiguous", self.random(*shape)
         yield "misaligned", self.shifted(*shape)

@@ -35,12 +35,17 @@ def joined(files: tuple[Path, ...], include_dirs: tuple[Path, ...]) -> str:
 
 
 def code_lines(files: Iterable[Path]) -> int:
-    """Without blank lines, comments and docstrings. Headers from a file's own folder count too."""
+    """Count the lines that are not blank or comment, with those of an operator's own headers."""
     found, total = list(files), 0
     for file in found:
         text = file.read_text(encoding="utf-8-sig", errors="replace")
         if file.parent.name != "include":
-            beside = (file.with_name(Path(name).name) for name in _INCLUDE.findall(text))
+            names = _INCLUDE.findall(text)
+            near = (
+                file.parent / n if n.startswith("../") else file.with_name(Path(n).name)
+                for n in names
+            )
+            beside = map(Path.resolve, near)
             found += [header for header in beside if header.is_file() and header not in found]
         comment = "#" if file.suffix == ".py" else "//"
         lines = map(str.strip, re.sub(r'(?s)""".*?"""', "", text).splitlines())

@@ -44,7 +44,7 @@ class TensorInfo:
         return 1 + sum(steps) if self.numel else 0
 
     def is_dense_in(self, order: Sequence[int]) -> bool:
-        """Whether the elements fill memory with no gaps, with `order` slowest dimension first."""
+        """Tell whether the elements fill memory with no gaps, with `order` slowest first."""
         expected = dense(self.shape, self.dtype, order).strides
         return all(
             size == 1 or stride == wanted
@@ -62,7 +62,7 @@ class TensorInfo:
 def dense(
     shape: Sequence[int], dtype: torch.dtype, order: Sequence[int] | None = None
 ) -> TensorInfo:
-    """A fresh tensor with its dimensions in `order`, slowest first; row-major by default."""
+    """Describe a new tensor with its dimensions in `order`, slowest first, or else row-major."""
     strides = [0] * len(shape)
     step: Any = 1  # symbolic under torch.compile
     for dim in reversed(range(len(shape)) if order is None else order):
@@ -76,14 +76,14 @@ def last_two_swapped(values: Shape) -> Shape:
 
 
 def broadcast_strides(info: TensorInfo, shape: Sequence[int]) -> Shape:
-    """The strides that read `info` as if it had been expanded to `shape`."""
+    """Return the strides that read `info` as if it had been expanded to `shape`."""
     missing = len(shape) - info.rank
     pairs = zip(info.shape, info.strides, shape[missing:], strict=True)
     return (0,) * missing + tuple(stride if own == size else 0 for own, stride, size in pairs)
 
 
 def dense_like(shape: Sequence[int], dtype: torch.dtype, *inputs: TensorInfo) -> TensorInfo:
-    """A fresh tensor laid out as its inputs are, the first one deciding, as PyTorch does it."""
+    """Describe a new tensor laid out as its inputs are. As in PyTorch, the first one decides."""
     all_strides = [broadcast_strides(info, shape) for info in inputs]
 
     def compare(a: int, b: int) -> int:

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opkiln.core import renamed
 from opkiln.core.cache import user_dir, write_atomically
+from opkiln.core.call import Call, Target
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
-from opkiln.core.registry import Call, Target, Variant
+from opkiln.core.registry import Variant
 from opkiln.core.tensors import TensorInfo
 
 FORMAT = 1
@@ -49,7 +51,7 @@ class Key(NamedTuple):
 
 
 def _class_of(info: TensorInfo) -> str:
-    """Sizes rounded up to powers of two, and which dimension is the fastest if not the last."""
+    """Give the sizes rounded up to powers of two, and the fastest dimension if not the last."""
     sizes = "x".join(str(1 << max(size - 1, 0).bit_length()) for size in info.shape) or "scalar"
     dims = [dim for dim in range(info.rank) if info.shape[dim] > 1 and info.strides[dim]]
     fastest = min(dims, key=lambda dim: info.strides[dim], default=None)
@@ -70,21 +72,24 @@ def file_of(target: Target) -> Path:
 
 
 def winner(key: Key, target: Target) -> Parameters | None:
-    """None if the key was never tuned. No parameters mean that the variant's own rule won."""
+    """Return the saved parameters: None if never tuned, and empty if the variant's rule won."""
     return _winners(file_of(target)).get(key)
 
 
 @functools.cache
 def _winners(file: Path) -> dict[Key, Parameters]:
     try:
-        return {_key_in(each): each["parameters"] for each in read(file)["winners"]}
+        return {
+            _key_in(each): renamed.parameters(each["op"], each["backend"], each["parameters"])
+            for each in read(file)["winners"]
+        }
     except OpkilnError as error:
         warnings.warn(f"opkiln runs untuned: {error}", stacklevel=2)
         return {}
 
 
 def read(file: Path) -> dict[str, Any]:
-    """The whole document, so that fields of which this version knows nothing are kept."""
+    """Return the whole document, so that fields which this version does not know are kept."""
     try:
         document = json.loads(file.read_bytes())
         if type(document["format"]) is int and document["format"] > FORMAT:
@@ -106,14 +111,16 @@ def read(file: Path) -> dict[str, Any]:
 
 def _are_winners(entries: Any) -> bool:
     return isinstance(entries, list) and all(
-        all(isinstance(part, str) for part in _key_in(each))
+        all(isinstance(each[field], str) for field in Key._fields)
         and all(type(value) is int for value in each["parameters"].values())
         for each in entries
     )
 
 
 def _key_in(entry: Mapping[str, Any]) -> Key:
-    return Key(*(entry[field] for field in Key._fields))
+    """Read an entry's key, under today's names."""
+    op, backend, variant, *rest = (entry[field] for field in Key._fields)
+    return Key(renamed.operator(op), backend, renamed.variant(op, backend, variant), *rest)
 
 
 def save(key: Key, target: Target, parameters: Parameters, **evidence: Any) -> None:

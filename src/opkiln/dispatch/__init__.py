@@ -8,13 +8,28 @@ from opkiln.core.contract import Operator
 from opkiln.dispatch.library import define
 from opkiln.dispatch.routes import call
 
-__all__ = ["call", "declare"]
+__all__ = ["call", "declare", "register"]
 
 
-def declare(op: Operator, **by_backend: Iterable[registry.Variant]) -> Operator:
-    """Enter an operator and its variants, best first, in the registry and in `torch.ops.opkiln`."""
-    if "cpu" in by_backend:
-        by_backend["cpu"] = map(with_tunable_threads, by_backend["cpu"])
-    registry.register(op, **by_backend)
+def declare(
+    op: Operator, package: str | None = None, **by_backend: Iterable[registry.Variant]
+) -> Operator:
+    """Enter an operator in the registry and in `torch.ops.opkiln`, with any variants given here.
+
+    If `package` names its folder, a backend's variants are looked for on first use, in the
+    folder's `cuda`, `cpu`, `triton` or `bang` module and in its `variants` module. Those modules
+    call `register`.
+    """
     define(op)
+    registry.add(op, package)
+    register(op, **by_backend)
     return op
+
+
+def register(*ops: Operator, **by_backend: Iterable[registry.Variant]) -> None:
+    """Give the operators these variants, best first, for each backend named."""
+    ladders = {backend: tuple(variants) for backend, variants in by_backend.items()}
+    if "cpu" in ladders:
+        ladders["cpu"] = tuple(map(with_tunable_threads, ladders["cpu"]))
+    for op in ops:
+        registry.add(op, None, **ladders)

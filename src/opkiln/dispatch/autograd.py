@@ -48,7 +48,7 @@ def _no_forward_mode(op: Operator) -> OpkilnError:
 
 @functools.cache
 def _function(op: Operator, base: type[Any]) -> Any:
-    """A subclass for each operator, so that graphs and profiles show its name."""
+    """Make a subclass for each operator, so that graphs and profiles show its name."""
     return type("Opkiln" + op.base.title().replace("_", ""), (base,), {})
 
 
@@ -62,8 +62,7 @@ def _save(ctx: Any, request: Request, tensors: Arguments, result: Any) -> None:
     ctx.shapes = [None if t is None else tuple(t.shape) for t in tensors]
     ctx.dtypes = [None if t is None else t.dtype for t in tensors]
     ctx.set_materialize_grads(False)
-    if gradient := request.op.gradient:
-        ctx.save_for_backward(*gradient.saved(tensors, as_tuple(result)))
+    ctx.save_for_backward(*request.op.saved(tensors, as_tuple(result)))
 
 
 def _backward(ctx: Any, grads: Arguments, saved: Arguments) -> Arguments:

@@ -14,7 +14,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Plan
 from opkiln.core.signature import Arguments
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
-from opkiln.dispatch.overlap import check_overlap
+from opkiln.dispatch.aliasing import check_overlap
 from opkiln.dispatch.planning import check_types, common_device, describe, make_plan
 
 MAX_PLANS = 4096
@@ -161,7 +161,7 @@ def _prepare(
         )
         for info in (*outputs, *(dense((size,), torch.uint8) for size in plan.scratch))
     )
-    single = op.signature.returns == "Tensor" and not outs
+    single = op.signature.returns == ("Tensor",) and not outs
     return _bind(allocations, steps, 0 if single else slice(len(outputs)))
 
 
@@ -195,7 +195,7 @@ def _bind(
 
 
 def allocate(info: TensorInfo, device: torch.device) -> torch.Tensor:
-    """An output for a kernel that has no plan, from wherever a plan would get it."""
+    """Allocate an output for a kernel that has no plan, from wherever a plan would get it."""
     return (_allocator_override or allocate_on)(device)(info.shape, info.strides, info.dtype)
 
 

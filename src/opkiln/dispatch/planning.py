@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy
 import torch
 
+from opkiln.core.call import Call, Target
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name, dtype_names
 from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Plan
-from opkiln.core.registry import Call, Target, Variant, candidates, select
+from opkiln.core.registry import Variant, candidates, select
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import MAX_RANK, TensorInfo
 from opkiln.core.tuning import Key, Parameters, winner
@@ -82,7 +83,7 @@ def common_device(op: Operator, tensors: Sequence[torch.Tensor | None]) -> torch
 def describe(
     op: Operator, inputs: Arguments, scalars: Arguments, options: Arguments
 ) -> tuple[TensorInfo, ...]:
-    """The outputs of a call, for real and fake tensors alike. Raises if the call is invalid."""
+    """Describe a call's outputs, for real and fake tensors alike, or raise if it is invalid."""
     for position, info in enumerate(inputs):
         name = op.signature.tensor_name(position)
         accepted = op.own_dtypes.get(name, op.dtypes)
@@ -136,7 +137,7 @@ def make_plan(
     if all(output.numel == 0 for output in outputs):
         candidates(op, target.backend, variant)
         return Plan("", outputs, (), ())
-    call = Call(target, inputs, outputs, _zeros(scalars), options, in_place)
+    call = Call(target, inputs, outputs, _zeros(scalars), options, in_place, op=op)
     chosen = select(op, call, variant)
     tuned = _tuned(op, chosen, call) if chosen.space else None
     work = chosen.plan(replace(call, tuned=tuned) if tuned else call)
@@ -160,7 +161,7 @@ def _tuned(op: Operator, variant: Variant, call: Call) -> Parameters | None:
 
 @contextlib.contextmanager
 def recording() -> Iterator[list[Planned]]:
-    """Every plan that any thread makes meanwhile. One that is already cached is not made again."""
+    """Collect every plan that any thread makes meanwhile. A cached one is not made again."""
     _records.append([])
     try:
         yield _records[-1]

@@ -1,12 +1,5 @@
-"""One folder for each operator or close family: its contract, and its kernels by backend.
+"""One folder for each operator or close family.
 
-A folder's `triton.py` and `bang.py` register their own variants, and are read on first use.
+Its `__init__.py` holds the public function and the contract. Its variants are registered by a
+module for each backend, or by one `variants.py` for all, and are imported on first use.
 """
-
-from pathlib import Path
-
-from opkiln.core.registry import register_later
-
-for _backend in ("triton", "bang"):
-    for _file in sorted(Path(__file__).parent.glob(f"*/{_backend}.py")):
-        register_later(_backend, f"{__name__}.{_file.parent.name}.{_backend}")

@@ -10,9 +10,9 @@ import torch
 
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.backends.cuda.simulated import SimulatedCuda
+from opkiln.core.call import Target
 from opkiln.core.packing import lay_out
 from opkiln.core.plan import Launch
-from opkiln.core.registry import Target
 from opkiln.core.sources import joined
 from opkiln.dispatch import direct
 from opkiln.sim.cuda.build import build_kernel
@@ -45,7 +45,7 @@ class ModelledHopper(SimulatedCuda):
     def _run(self, steps, memory, checks, addresses, scalars):
         for step in steps:
             maps = lay_out(step.arguments).maps if isinstance(step, Launch) else []
-            if maps or (isinstance(step, Launch) and "Thirds" in step.source.entry):
+            if maps or (isinstance(step, Launch) and "Bf16x3" in step.source.entry):
                 self.launched.append(step.source.entry.partition("<")[0])
                 step = replace(step, shared_bytes=0)
             encodings = [encoded(recipe, addresses) for recipe in maps]
@@ -55,8 +55,8 @@ class ModelledHopper(SimulatedCuda):
 @pytest.fixture(scope="session")
 def headers(tmp_path_factory):
     folder = tmp_path_factory.mktemp("headers")
-    shutil.copy(INCLUDE_DIRS[0] / "hopper.cuh", folder)
-    shutil.copy(Path(__file__).with_name("hopper_instructions.cuh"), folder)
+    (folder / "ptx").mkdir()
+    shutil.copy(Path(__file__).with_name("sm90.cuh"), folder / "ptx")
     return folder
 
 

@@ -4,7 +4,7 @@ from helpers import BY_NAME, assert_right, qkv, random
 from plans import launches, plans_of
 
 import opkiln as ok
-from opkiln.ops.attention.hopper import TILINGS
+from opkiln.ops.attention.cuda.hopper import TILINGS
 
 FULL = pytest.mark.full
 BF16, F16 = torch.bfloat16, torch.float16
@@ -15,7 +15,7 @@ def check(model):
     def check(q, k, v, mask=None, is_causal=False, scale=None):
         tensors = (x if x is None or model else x.cuda() for x in (q, k, v, mask))
         arguments = (*tensors, is_causal, scale, q.dim() > 2)
-        variant, kernel = ("thirds", "flash") if q.dtype == torch.float32 else ("hopper", "hopper")
+        variant, kernel = ("bf16x3", "flash") if q.dtype == torch.float32 else ("hopper", "hopper")
         assert_right(BY_NAME["attention"], arguments, variant, backend="cuda")
         gradient = "wide_grad" if max(q.shape[-1], v.shape[-1]) > 128 else "grad"
         kernels = {f"attention_{kernel}", f"attention_{kernel}_{gradient}"}
@@ -53,7 +53,7 @@ def test_all_keys(check, sizes):
 )
 def test_each_tiling(check, model, monkeypatch, size, tiling, is_causal):
     """With more tiles than processors, and a last one that leaves some groups nothing."""
-    monkeypatch.setattr("opkiln.ops.attention.hopper._tiling", lambda call, problem: tiling)
+    monkeypatch.setattr("opkiln.ops.attention.cuda.hopper._tiling", lambda call, problem: tiling)
     check(*qkv((2 if model else 100,), 300, 360, size, BF16), is_causal=is_causal)
 
 
@@ -93,7 +93,7 @@ def test_the_gradient_gives_way_to_deterministic_algorithms():
     assert "attention_hopper_grad" in kernels()
     torch.use_deterministic_algorithms(True)
     try:
-        assert kernels() == {"attention_hopper", "attention_notes", "attention_flash_grad"}
+        assert kernels() == {"attention_hopper", "attention_preprocess", "attention_flash_grad"}
     finally:
         torch.use_deterministic_algorithms(False)
 

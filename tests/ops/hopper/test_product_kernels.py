@@ -3,13 +3,15 @@ import torch
 from helpers import BY_NAME, assert_right, random
 
 import opkiln as ok
-from opkiln.ops.matmul.tiling import WIDTHS, Tiling
+from opkiln.ops.matmul.cuda.tiling import WIDTHS, Tiling
 
 pytestmark = pytest.mark.full
 BF16 = torch.bfloat16
 
 
-@pytest.mark.parametrize("dtype, variant", [(BF16, "hopper"), (torch.float32, "split")])
+@pytest.mark.parametrize(
+    "dtype, variant", [(BF16, "hopper"), (BF16, "wgmma"), (torch.float32, "bf16x3")]
+)
 def test_the_model_runs_the_products_that_a_gpu_has_confirmed(hopper, dtype, variant):
     a, b = random(60, 200, dtype=dtype), random(200, 136, dtype=dtype, seed=1)
     assert_right(BY_NAME["matmul"], (a, b), variant, backend="cuda")
@@ -26,9 +28,9 @@ def test_a_few_rows_that_end_between_vectors(hopper):
 
 @pytest.mark.parametrize("groups, width", [(n, each) for n in WIDTHS for each in WIDTHS[n]])
 def test_each_tile_with_a_bias(model, monkeypatch, groups, width):
-    """The gradients bring the other layouts. An odd width is stored without the copy engine."""
+    """The gradients bring the other layouts. An odd width is stored without TMA."""
     tiling = Tiling(groups, width, cluster=1 if model or width < 128 else 2)
-    monkeypatch.setattr("opkiln.ops.matmul.hopper.quickest", lambda *_: tiling)
+    monkeypatch.setattr("opkiln.ops.matmul.cuda.hopper.quickest", lambda *_: tiling)
     for outputs in (296, 301):
         shapes = (140, 72), (outputs, 72), (outputs,)
         tensors = (random(*s, dtype=BF16, device="cpu" if model else "cuda") for s in shapes)

@@ -15,7 +15,7 @@ from opkiln.core.dtypes import dtype_name
 from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, constant
 from opkiln.core.registry import Variant
 from opkiln.dispatch import declare
-from opkiln.ops.pointwise import like_input
+from opkiln.ops.common.pointwise import like_input
 from opkiln.sim.cuda.build import ARCH
 from opkiln.workbench.check import check, subjects
 

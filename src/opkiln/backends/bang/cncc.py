@@ -44,7 +44,7 @@ class Cncc:
 
 
 def find_compilers() -> list[Cncc]:
-    """That of NEUWARE_HOME first, then those on the PATH."""
+    """List every cncc: the one in NEUWARE_HOME first, then those on the PATH."""
     home = os.environ.get("NEUWARE_HOME")
     folders = [f"{home}/bin"] * bool(home) + os.get_exec_path()
     found = (shutil.which("cncc", path=folder) for folder in folders if folder)
@@ -56,7 +56,7 @@ def real_compiler() -> Cncc | None:
 
 
 def chosen_compiler() -> Cncc | None:
-    """For the backend. The stand-in counts only if NEUWARE_HOME names it."""
+    """Pick the backend's cncc. The stand-in counts only if NEUWARE_HOME names it."""
     home = os.environ.get("NEUWARE_HOME")
     named = home and shutil.which("cncc", path=f"{home}/bin")
     return Cncc(Path(named).absolute()) if named else real_compiler()

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from opkiln.backends.bang.steps import INCLUDE, Steps, Tiles, View, variant
+from opkiln.backends.bang.steps import INCLUDE, BangSteps, Tiles, View, variant
 from opkiln.backends.indexing import Axis, Space, ceil_div
 from opkiln.backends.pointwise import Loop, Operand, moving, operands
+from opkiln.core.call import Call
 from opkiln.core.plan import Scalar, Source, Struct, instance, struct
-from opkiln.core.registry import Call, Variant
+from opkiln.core.registry import Variant
 from opkiln.core.tensors import dense
 
 _PIPELINE = INCLUDE / "pipeline.h"
@@ -17,24 +18,24 @@ _SMALLEST_TILE = 2048  # elements; below it a copy's latency outweighs one more 
 _ROWS_FOR_BROADCAST = 32  # of a tile, over which one read of a broadcast row is shared
 
 
-def tile_for(steps: Steps, num_tensors: int) -> int:
+def tile_for(steps: BangSteps, num_tensors: int) -> int:
     return steps.tile(3 * num_tensors + 3)
 
 
-def share_of(steps: Steps, elements: int, capacity: int) -> int:
-    """The elements of a tile: enough tiles to give every core a pipeline, if none is too small."""
+def share_of(steps: BangSteps, elements: int, capacity: int) -> int:
+    """Size a tile so that every core gets several to pipeline, unless they would be too small."""
     return min(capacity, max(_SMALLEST_TILE, ceil_div(elements, 4 * steps.cores)))
 
 
 def launch_tiles(
-    steps: Steps, file: Path, functor: str, members: Struct, tiles: Tiles, outputs: int = 1
+    steps: BangSteps, file: Path, functor: str, members: Struct, tiles: Tiles, outputs: int = 1
 ) -> None:
     count = len(tiles.views)
     kernel = instance("pipelined", tile_for(steps, count), outputs, count, functor)
     steps.launch(Source((_PIPELINE, file), kernel), struct(tiles.encoded, members), tiles.count)
 
 
-def launch(steps: Steps, loop: Loop, bits: bool = False) -> None:
+def launch(steps: BangSteps, loop: Loop, bits: bool = False) -> None:
     """`loop.file` is a .mlu file. With `bits`, elements are moved rather than computed on."""
     packed = [_with_adjacent_channels(steps, loop, each) for each in loop.operands]
     for own, copy in zip(loop.operands, packed, strict=True):
@@ -52,7 +53,7 @@ def launch(steps: Steps, loop: Loop, bits: bool = False) -> None:
             _copy_channels(steps, loop, own, copy)
 
 
-def copy(steps: Steps, loop: Loop) -> None:
+def copy(steps: BangSteps, loop: Loop) -> None:
     """Launch a loop that `moving` made."""
     launch(steps, replace(loop, file=_PIPELINE), bits=True)
 
@@ -80,8 +81,8 @@ def _cut(space: Space, views: Sequence[View], elements: int) -> Tiles:
     return Tiles.of((across, down, *others), views, columns, elements // columns)
 
 
-def _with_adjacent_channels(steps: Steps, loop: Loop, operand: Operand) -> Operand:
-    """The operand, or else scratch to stand in for it."""
+def _with_adjacent_channels(steps: BangSteps, loop: Loop, operand: Operand) -> Operand:
+    """Return the operand, or scratch to stand in for it if its channels lie apart."""
     if operand.channels == 1 or operand.channel_stride == 1:
         return operand
     info = dense((*loop.shape, operand.channels), operand.info.dtype)
@@ -91,7 +92,7 @@ def _with_adjacent_channels(steps: Steps, loop: Loop, operand: Operand) -> Opera
     )
 
 
-def _copy_channels(steps: Steps, loop: Loop, to: Operand, source: Operand) -> None:
+def _copy_channels(steps: BangSteps, loop: Loop, to: Operand, source: Operand) -> None:
     views = (
         replace(o, strides=(*o.strides, o.channel_stride), channels=1, is_output=o is to)
         for o in (to, source)
@@ -100,9 +101,9 @@ def _copy_channels(steps: Steps, loop: Loop, to: Operand, source: Operand) -> No
 
 
 def over(describe: Callable[[Call], Loop], file: Path | None = None, bits: bool = False) -> Variant:
-    """For the loop that the C++ backends run, with the functor of the same name in `file`."""
+    """Make a variant for the C++ backends' loop, with the functor of the same name in `file`."""
 
-    def plan(steps: Steps) -> None:
+    def plan(steps: BangSteps) -> None:
         loop = describe(steps.call)
         functor = loop.functor.partition("<")[0]
         launch(steps, replace(loop, file=file or _PIPELINE, functor=functor), bits)
@@ -111,7 +112,7 @@ def over(describe: Callable[[Call], Loop], file: Path | None = None, bits: bool 
 
 
 def elementwise(file: Path, functor: str) -> Variant:
-    """For `functor` over broadcast tensors; its members are the call's scalars."""
+    """Make a variant for `functor` over broadcast tensors. Its members are the call's scalars."""
 
     def describe(call: Call) -> Loop:
         members = struct(*(Scalar(index, "f") for index in range(len(call.scalars))))

@@ -14,10 +14,10 @@ from opkiln.backends.bang.steps import INCLUDE, library_text
 from opkiln.backends.checking import current_checks
 from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
 from opkiln.backends.simulated import entry_arguments
+from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import load_library
 from opkiln.core.plan import Fill, Launch, Plan, Source, Step
-from opkiln.core.registry import Target
 from opkiln.core.tensors import TensorInfo
 from opkiln.core.tuning import Hardware
 from opkiln.sim.bang.build import ARCH
@@ -88,7 +88,7 @@ class CnrtRuntime:
 
     @contextlib.contextmanager
     def _mirrored(self, memory: Sequence[Allocation]) -> Iterator[list[int]]:
-        """Each slot's address on the device. Slots that overlap here overlap there."""
+        """Give each slot an address on the device. Slots that overlap here overlap there."""
         addresses = [0] * len(memory)
         with contextlib.ExitStack() as stack:
             self._call("cnrtSetDevice", 0)

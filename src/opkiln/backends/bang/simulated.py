@@ -2,8 +2,8 @@
 
 from opkiln.backends.bang.steps import library_text
 from opkiln.backends.simulated import SimulatedRuntime
+from opkiln.core.call import Target
 from opkiln.core.plan import Source
-from opkiln.core.registry import Target
 from opkiln.sim.bang.build import ARCH, CORES, DEVICE, build_library
 
 

@@ -9,21 +9,19 @@ from typing import Any, NamedTuple
 import torch
 
 from opkiln.backends.indexing import Axis, ceil_div
+from opkiln.core.builder import PlanBuilder
+from opkiln.core.call import Call
 from opkiln.core.plan import (
     Argument,
     Buffer,
-    Fill,
     Launch,
     Source,
-    Step,
     Struct,
-    Work,
     constant,
     struct,
 )
-from opkiln.core.registry import Call, Variant
+from opkiln.core.registry import Variant
 from opkiln.core.sources import joined
-from opkiln.core.tensors import TensorInfo, dense
 
 INCLUDE = Path(__file__).with_name("include")
 FLOATS = (torch.float32, torch.float16)
@@ -82,7 +80,7 @@ class Tiles:
 
     @staticmethod
     def of(axes: Sequence[Axis], views: Sequence[View], columns: int, rows: int) -> "Tiles":
-        """As many tiles as those sizes need, made equal, so that the last one is not a sliver."""
+        """Cut the axes into equal tiles of at most this size, so that the last is not a sliver."""
 
         def evened(axis: Axis, most: int) -> int:
             steps = zip(axis.strides, views, strict=True)
@@ -124,60 +122,46 @@ class Tiles:
         return struct(tiling, *tensors)
 
 
-class Steps:
-    """Collects the steps and the scratch of one call."""
+class BangSteps(PlanBuilder):
+    """Builds the plan of a BANG C variant."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self.cores = call.target.processors
-        self._steps: list[Step] = []
-        self._slots: list[TensorInfo] = list(call.tensors)
+    @property
+    def cores(self) -> int:
+        return self.call.target.processors
 
     def view(self, slot: int) -> View:
-        return View(slot, self._slots[slot].dtype)
+        return View(slot, self.slots[slot].dtype)
 
     def scratch(self, count: int, dtype: torch.dtype = torch.float32) -> View:
-        self._slots.append(dense((count,), dtype))
-        return self.view(len(self._slots) - 1)
-
-    def zero(self, slot: int) -> None:
-        self._steps.append(Fill(slot, self._slots[slot].nbytes))
+        return self.view(self.reserve(count, dtype).slot)
 
     def tile(self, buffers: float) -> int:
-        """The floats in each of so many buffers."""
-        tile = self.call.tuned.get("tile", int(NRAM_FLOATS / buffers) // 64 * 64)
+        """Return how many floats each buffer holds when NRAM is shared among `buffers` of them."""
+        tile = self.choice("tile", int(NRAM_FLOATS / buffers) // 64 * 64)
         if tile * buffers > NRAM_FLOATS:
             raise _Misfit(f"buffers that fit NRAM, not {int(buffers)} of {4 * tile} bytes")
         return tile
 
     def launch(self, source: Source, argument: Struct, jobs: int, union: int | None = None) -> None:
         """`jobs` is how many tasks would have work. With `union`, the kernel needs that type."""
-        union = self.call.tuned.get("union", 0) if union is None else union
+        union = self.choice("union", 0) if union is None else union
         together = max(1, 4 * union)
         rounds = max(1, min(ceil_div(jobs, together), self.cores // together))
-        tasks = self.call.tuned.get("tasks", rounds * together)
+        tasks = self.choice("tasks", rounds * together)
         if tasks % together:
             raise _Misfit(f"tasks that fit Union{union}: a multiple of {together}, not {tasks}")
-        self._steps.append(Launch(source, (argument,), (tasks, 1, 1), cluster=together))
-
-    @property
-    def work(self) -> Work:
-        scratch = self._slots[len(self.call.tensors) :]
-        return Work(tuple(self._steps), tuple(info.nbytes for info in scratch))
+        self.add(Launch(source, (argument,), (tasks, 1, 1), cluster=together))
 
 
 def variant(
     name: str,
-    plan: Callable[[Steps], None],
+    plan: Callable[[BangSteps], None],
     needs: Callable[[Call], str | None] = lambda call: None,
     also: Sequence[torch.dtype] = (),
     **rest: Any,
 ) -> Variant:
-    """By default for float32 and float16, beside which it takes `also`; tunable in `SPACE`."""
-
-    def work(call: Call) -> Work:
-        plan(steps := Steps(call))
-        return steps.work
+    """Make a variant for float32 and float16, tunable in `SPACE`. Other tensors may be `also`."""
+    work = BangSteps.planner(plan)
 
     def lack(call: Call) -> str | None:
         dtypes = {info.dtype for info in call.tensors if info is not None}

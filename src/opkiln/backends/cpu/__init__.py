@@ -5,8 +5,9 @@ from dataclasses import replace
 import torch
 
 from opkiln.backends.runtime import Runtime
+from opkiln.core.call import Call
 from opkiln.core.plan import Launch, Work
-from opkiln.core.registry import Call, Variant
+from opkiln.core.registry import Variant
 
 
 def open_runtime(device: torch.device) -> Runtime:

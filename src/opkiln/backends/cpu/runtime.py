@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from opkiln.backends.runtime import SHARED_HEADERS, Allocate, Run, quick_allocator
+from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import build_library, cpu_facts
 from opkiln.core.packing import packer
 from opkiln.core.plan import Fill, Launch, Source, Step
-from opkiln.core.registry import Target
 from opkiln.core.sources import joined
 from opkiln.core.tensors import Shape
 from opkiln.core.tuning import Hardware
@@ -102,7 +102,7 @@ def _libc() -> ctypes.CDLL:
 
 @functools.cache
 def _load(source: Source) -> tuple[Callable[[bytes, int], None], int]:
-    """The function's entry point, and the length of the arguments it expects."""
+    """Return the function's entry point, and the length of the arguments that it expects."""
     files = (*source.files, INCLUDE_DIRS[0] / "entry.h")
     text = f"#define OK_ENTRY {source.entry}\n{joined(files, INCLUDE_DIRS)}"
     library = build_library(text, _FLAGS)
@@ -111,7 +111,7 @@ def _load(source: Source) -> tuple[Callable[[bytes, int], None], int]:
 
 
 def _find_pool() -> "ctypes.Array[ctypes.c_void_p]":
-    """The `ThreadPool` of parallel.h: PyTorch's OpenMP runtime, or zeros if it has none."""
+    """Fill in parallel.h's `ThreadPool` from PyTorch's OpenMP runtime, or with zeros if none."""
     names = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
     try:
         library = ctypes.CDLL(torch._C.__file__)  # a look-up in it searches its dependencies

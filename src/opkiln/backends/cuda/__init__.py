@@ -6,7 +6,7 @@ from opkiln.backends.runtime import Runtime
 
 
 def open_runtime(device: torch.device) -> Runtime:
-    """A GPU, or for the CPU the simulator."""
+    """Open a GPU, or the simulator if the tensors are on the CPU."""
     if device.type == "cpu":
         from opkiln.backends.cuda.simulated import SimulatedCuda
 

@@ -54,7 +54,7 @@ def nvrtc_version() -> str:
 
 
 def _loaded_version() -> tuple[int, int] | None:
-    """That of the NVRTC which PyTorch has loaded. A cache hit then never imports its bindings."""
+    """Ask the NVRTC that PyTorch has loaded, so that a cache hit never imports its bindings."""
     name = f"libnvrtc.so.{(torch.version.cuda or '').partition('.')[0]}"
     major, minor = ctypes.c_int(), ctypes.c_int()
     try:

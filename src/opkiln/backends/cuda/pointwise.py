@@ -59,7 +59,7 @@ def _index(loop: Loop) -> Index:
 
 
 def _access(operand: Operand, space: Space, position: int, width: int) -> str:
-    """How `width` neighbours can move as a vector; "Scattered" if they cannot."""
+    """Say how `width` neighbours can move as a vector, or "Scattered" if they cannot."""
     step, channels = space.inner.strides[position], operand.channels
     row_strides = [axis.strides[position] for axis in space.axes[1:]]
     if channels > 1 and operand.channel_stride != 1:

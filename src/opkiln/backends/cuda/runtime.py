@@ -12,10 +12,10 @@ import torch
 
 from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
 from opkiln.backends.runtime import Allocate, Run, allocate_on, quick_allocator
+from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import TENSOR_MAP_BYTES, lay_out
 from opkiln.core.plan import Fill, Launch, Source, Step, TensorMap
-from opkiln.core.registry import Target
 from opkiln.core.tuning import Hardware
 
 _MAX_ARGUMENT_BYTES = 4096
@@ -158,7 +158,7 @@ class CudaRuntime:
         return encode
 
     def _load(self, step: Launch) -> Any:
-        """The step's function, allowed its shared memory and its cluster."""
+        """Load the step's function, and allow it its shared memory and its cluster."""
         with self._current():
             if (function := self._functions.get(step.source)) is None:
                 symbol, cubin = self._compile(step.source)
@@ -174,7 +174,7 @@ class CudaRuntime:
         return function
 
     def _compile(self, source: Source) -> tuple[str, bytes]:
-        """The function's symbol, and its cubin."""
+        """Return the function's symbol and its cubin."""
         binary = compile_kernel(source, self.target.arch)
         return binary.symbol, binary.cubin
 
@@ -183,7 +183,7 @@ class CudaRuntime:
         self._call("cuFuncSetAttribute", function, name, value)
 
     def _attributes(self, step: Launch) -> tuple[int, int]:
-        """The address and length of a CUlaunchAttribute array that lives as long as we do."""
+        """Return the address and length of a CUlaunchAttribute array that is never freed."""
         packed = b""
         if step.cluster > 1:
             packed += _ATTRIBUTE.pack(_CLUSTER_DIMENSION, step.cluster, 1, 1)

@@ -2,8 +2,8 @@
 
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.backends.simulated import SimulatedRuntime
+from opkiln.core.call import Target
 from opkiln.core.plan import Source
-from opkiln.core.registry import Target
 from opkiln.core.sources import joined
 from opkiln.sim.cuda.build import ARCH, DEVICE, PROCESSORS, build_kernel
 

@@ -1,17 +1,18 @@
-"""Describe a batch of matrices to Hopper's copy engine, for the Slabs of hopper.cuh."""
+"""Describe a batch of matrices to TMA, for the Boxes of sm90/tile.cuh."""
 
 import math
 
-from opkiln.core.plan import TensorMap
+from opkiln.backends.indexing import Index
+from opkiln.core.plan import Struct, TensorMap, struct
 from opkiln.core.tensors import TensorInfo
 
-SLAB_COLUMNS = 64
+BOX_ROW_BYTES = 128
 
 
 def tensor_map(
     slot: int, info: TensorInfo, by_rows: bool = True, rows: int = 64
 ) -> tuple[TensorMap, int]:
-    """The map, and the elements from one matrix's number to the next.
+    """Return the map, and the elements from one matrix's number to the next.
 
     A map has one dimension for the batch, so that steps by the greatest common stride.
     """
@@ -22,4 +23,13 @@ def tensor_map(
     fast, slow = (-1, -2) if by_rows else (-2, -1)
     pitch = info.strides[slow] if info.shape[slow] > 1 else 8
     sizes = (info.shape[fast], info.shape[slow], count)
-    return TensorMap(slot, size, sizes, (pitch * size, unit * size), (SLAB_COLUMNS, rows, 1)), unit
+    box = (BOX_ROW_BYTES // size, rows, 1)
+    return TensorMap(slot, size, sizes, (pitch * size, unit * size), box), unit
+
+
+def tma_tensor(
+    slot: int, info: TensorInfo, index: Index, by_rows: bool = True, rows: int = 64
+) -> Struct:
+    """Return a `TmaTensor<Index>` argument."""
+    recipe, unit = tensor_map(slot, info, by_rows, rows)
+    return struct(recipe, index.divisor(unit))

@@ -154,6 +154,12 @@ struct Array {
   T at[N];
   OK_INLINE T& operator[](int i) { return at[i]; }
   OK_INLINE const T& operator[](int i) const { return at[i]; }
+
+  OK_INLINE Array operator+(Array other) const {
+#pragma unroll
+    for (int i = 0; i < N; ++i) other[i] = at[i] + other[i];
+    return other;
+  }
 };
 
 }  // namespace ok

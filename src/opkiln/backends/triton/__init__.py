@@ -10,7 +10,7 @@ from opkiln.core.errors import OpkilnError
 
 
 def open_runtime(device: torch.device) -> Runtime:
-    """A GPU, or for the CPU Triton's interpreter."""
+    """Open a GPU, or Triton's interpreter if the tensors are on the CPU."""
     from opkiln.backends.triton.workers import triton_version
 
     triton_version()  # raises if there is no Triton

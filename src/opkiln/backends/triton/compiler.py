@@ -44,7 +44,7 @@ def compile_kernel(source: Source, arch: int) -> Binary:
 
 
 def for_the_driver(step: Launch, binary: Binary) -> Launch:
-    """The launch with all that only the compiler could decide."""
+    """Complete a launch with what only the compiler could decide."""
     # Every kernel ends with two pointers, to scratch of Triton's own and of its profiler's.
     return replace(
         step,

@@ -10,10 +10,10 @@ import torch
 from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
 from opkiln.backends.triton.steps import Specialization
 from opkiln.backends.triton.workers import WorkerFailed, ask
+from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import convert
 from opkiln.core.plan import Buffer, Constant, Fill, Launch, Plan, Scalar, Step
-from opkiln.core.registry import Target
 from opkiln.core.tensors import TensorInfo
 from opkiln.sim.report import KernelFault
 
@@ -58,7 +58,7 @@ def _request(step: Step, scalars: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def _values(step: Launch, scalars: Sequence[Any]) -> Iterator[int | float]:
-    """The run-time arguments, with its slot for each pointer."""
+    """Return the run-time arguments, with each pointer given as its slot."""
     for argument in step.arguments:
         if isinstance(argument, Buffer):
             yield argument.slot

@@ -15,7 +15,7 @@ def widen(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def own_block(SIZE: tl.constexpr, INDEX: tl.constexpr) -> tl.tensor:
-    """The positions that fall to this program, when each takes SIZE of them."""
+    """Return the positions that fall to this program, when each takes SIZE of them."""
     return tl.program_id(0).to(INDEX) * SIZE + tl.arange(0, SIZE)
 
 
@@ -31,7 +31,7 @@ def locate(position: tl.tensor, walk: tl.tuple) -> tl.tensor:
 
 @triton.jit
 def exact(value: tl.constexpr, like: tl.tensor) -> tl.tensor:
-    """A constant in the dtype of `like`, without passing through float32."""
+    """Make a constant in the dtype of `like`, without passing through float32."""
     return tl.full((), value, like.dtype)
 
 
@@ -46,7 +46,7 @@ def largest(x: tl.tensor, axis: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def or_zero(top: tl.tensor) -> tl.tensor:
-    """What to subtract before an exponential: the maximum, unless everything is masked."""
+    """Return what to subtract before an exponential: the maximum, or 0 if all is masked."""
     return tl.where(top == -float("inf"), 0.0, top)
 
 
@@ -63,7 +63,7 @@ def silu_slope(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def normal(x: tl.tensor) -> tl.tensor:
-    """The probability below x."""
+    """Return the probability that a standard normal number is below x."""
     return 0.5 + 0.5 * tl.erf(x * exact(0.7071067811865476, x))
 
 

@@ -9,10 +9,19 @@ import torch
 
 from opkiln.backends.indexing import Axis, Space, ceil_div
 from opkiln.backends.pointwise import Loop, Operand, operands
-from opkiln.backends.triton.steps import Fixed, Function, Pointer, Steps, bits_of, variant, walk
+from opkiln.backends.triton.steps import (
+    Fixed,
+    Function,
+    Pointer,
+    TritonSteps,
+    bits_of,
+    variant,
+    walk,
+)
+from opkiln.core.call import Call
 from opkiln.core.dtypes import widened
 from opkiln.core.plan import Scalar
-from opkiln.core.registry import Call, Variant
+from opkiln.core.registry import Variant
 from opkiln.core.tensors import ALIGNMENT, Shape
 
 _FILE = Path(__file__).with_name("pointwise_kernel.py")
@@ -21,7 +30,7 @@ SPACE = {"block": (512, 1024, 2048, 4096, 8192), "warps": (2, 4, 8)}
 
 
 def launch(
-    steps: Steps,
+    steps: TritonSteps,
     formula: Function,
     shape: Shape,
     views: Sequence[Operand],
@@ -70,26 +79,26 @@ def launch(
 
 
 def in_parts(view: Operand) -> Operand:
-    """A view of complex numbers as two channels of real ones; a real view is left as it is."""
+    """View complex numbers as two channels of real ones. A real view is left as it is."""
     if not view.info.dtype.is_complex:
         return view
     strides = tuple(2 * stride for stride in view.strides)
     return replace(view, strides=strides, start=2 * view.start, channels=2, channel_stride=1)
 
 
-def variants(plan: Callable[[Steps], None]) -> list[Variant]:
+def variants(plan: Callable[[TritonSteps], None]) -> list[Variant]:
     return [variant("pointwise", plan, space=SPACE)]
 
 
-def copy(steps: Steps, loop: Loop) -> None:
+def copy(steps: TritonSteps, loop: Loop) -> None:
     """Launch a loop that `moving` made."""
     launch(steps, IDENTITY, loop.shape, loop.operands, bits=True)
 
 
 def over(describe: Callable[[Call], Loop], formula: Function, bits: bool = False) -> list[Variant]:
-    """For `formula` over the views that the C++ backends loop over."""
+    """Make the variants for `formula` over the views that the C++ backends loop over."""
 
-    def plan(steps: Steps) -> None:
+    def plan(steps: TritonSteps) -> None:
         loop = describe(steps.call)
         launch(steps, formula, loop.shape, loop.operands, bits=bits)
 
@@ -97,9 +106,9 @@ def over(describe: Callable[[Call], Loop], formula: Function, bits: bool = False
 
 
 def elementwise(formula: Function) -> list[Variant]:
-    """For `formula` over broadcast tensors, and then the call's scalars."""
+    """Make the variants for `formula` over broadcast tensors, and then the call's scalars."""
 
-    def plan(steps: Steps) -> None:
+    def plan(steps: TritonSteps) -> None:
         call = steps.call
         result = call.outputs[0]
         code = "f" if widened(result.dtype) == torch.float32 else "d"

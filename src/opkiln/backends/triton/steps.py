@@ -13,35 +13,19 @@ from typing import Any
 import torch
 
 from opkiln.backends.indexing import Index, Space, common_power_of_two
+from opkiln.core.builder import PlanBuilder
+from opkiln.core.dtypes import triton_type
 from opkiln.core.plan import (
     Argument,
     Buffer,
-    Fill,
     Launch,
     Scalar,
     Source,
-    Step,
-    Work,
     constant,
 )
-from opkiln.core.registry import Call, Variant
+from opkiln.core.registry import Variant
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
 
-_TYPES = {
-    torch.float32: "fp32",
-    torch.float64: "fp64",
-    torch.float16: "fp16",
-    torch.bfloat16: "bf16",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.uint8: "u8",
-    torch.uint16: "u16",
-    torch.uint32: "u32",
-    torch.uint64: "u64",
-    torch.bool: "u8",
-}
 _SCALAR_TYPES = {"f": "fp32", "d": "fp64", "i": "i32", "q": "i64"}
 _BITS = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64, 16: torch.uint64}
 
@@ -55,7 +39,7 @@ class Function:
 
 
 def functions_beside(module_file: str) -> Callable[[str], Function]:
-    """For an operator's `triton.py`: names the functions of its `triton_kernels.py`."""
+    """Return a function that names what is in the `triton_kernels.py` beside a module."""
     return lambda name: Function(Path(module_file).with_name("triton_kernels.py"), name)
 
 
@@ -87,12 +71,12 @@ class Specialization(Source):
 
 
 def bits_of(dtype: torch.dtype) -> torch.dtype:
-    """The integer that moves an element with every bit kept; complex128 takes two of them."""
+    """Return the integer dtype that moves an element bit for bit; complex128 takes two."""
     return _BITS[dtype.itemsize]
 
 
 def walk(space: Space, tensor: int = 0) -> dict[str, Shape]:
-    """What `locate` needs to find one tensor's elements: as few dimensions as that one has."""
+    """Give `locate` one tensor's sizes and strides, merged into as few dimensions as can be."""
     sizes: list[int] = []
     strides: list[int] = []
     for size, all_strides in space.axes:
@@ -105,33 +89,21 @@ def walk(space: Space, tensor: int = 0) -> dict[str, Shape]:
     return {"sizes": tuple(sizes[:-1]), "strides": tuple(strides) or (0,)}
 
 
-class Steps:
-    """Collects the steps and the scratch of one call."""
-
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self._steps: list[Step] = []
-        self._slots: list[TensorInfo] = list(call.tensors)
+class TritonSteps(PlanBuilder):
+    """Builds the plan of a Triton variant."""
 
     def pointer(self, slot: int) -> Pointer:
-        """To a slot's elements, or to the parts of complex ones."""
-        dtype = self._slots[slot].dtype
+        """Point to a slot's elements, or to the real and imaginary parts of complex ones."""
+        dtype = self.slots[slot].dtype
         return Pointer(slot, dtype.to_real() if dtype.is_complex else dtype)
 
     def tensor(self, slot: int | Pointer, space: Space, at: int = 0, **more: Any) -> dict[str, Any]:
-        """Its `data`, how to `locate` its elements in `space`, and more fields."""
+        """Describe a tensor to a kernel: its `data`, how to `locate` it in `space`, and `more`."""
         data = slot if isinstance(slot, Pointer) else self.pointer(slot)
         return {"data": data, **walk(space, at), **more}
 
     def scratch(self, count: int, dtype: torch.dtype) -> Pointer:
-        self._slots.append(dense((count,), dtype))
-        return self.pointer(len(self._slots) - 1)
-
-    def choice(self, name: str, rule: int) -> int:
-        return self.call.tuned.get(name, rule)
-
-    def zero(self, slot: int) -> None:
-        self._steps.append(Fill(slot, self._slots[slot].nbytes))
+        return self.pointer(self.reserve(count, dtype).slot)
 
     def launch(
         self,
@@ -145,13 +117,13 @@ class Steps:
 
         An upper-case name is a `tl.constexpr`, a tuple is a tuple, and a dict is a named tuple.
         """
-        present = [info for info in self._slots if info is not None]
+        present = [info for info in self.slots if info is not None]
         # Complex tensors are walked as twice as many parts.
         index = Index.covering(
             dense((max(info.numel, info.span) * (1 + info.dtype.is_complex),), info.dtype)
             for info in present
         )
-        encoder = _Encoder(self._slots, index, [], [kernel.file])
+        encoder = _Encoder(self.slots, index, [], [kernel.file])
         parameters = encoder.encode({**arguments, "INDEX": getattr(torch, f"int{index.bits}")})
         request = {
             "kernel": [str(kernel.file), kernel.name],
@@ -161,21 +133,11 @@ class Steps:
         files = tuple(dict.fromkeys(encoder.files))
         x, y = grid if isinstance(grid, tuple) else (grid, 1)
         source = Specialization(files, kernel.name, json.dumps(request))
-        self._steps.append(Launch(source, tuple(encoder.arguments), (x, y, 1), (32 * warps, 1, 1)))
-
-    @property
-    def work(self) -> Work:
-        scratch = self._slots[len(self.call.tensors) :]
-        return Work(tuple(self._steps), tuple(info.nbytes for info in scratch))
+        self.add(Launch(source, tuple(encoder.arguments), (x, y, 1), (32 * warps, 1, 1)))
 
 
-def variant(name: str, plan: Callable[[Steps], None], **rest: Any) -> Variant:
-    def work(call: Call) -> Work:
-        steps = Steps(call)
-        plan(steps)
-        return steps.work
-
-    return Variant(name, work, **rest)
+def variant(name: str, plan: Callable[[TritonSteps], None], **rest: Any) -> Variant:
+    return Variant(name, TritonSteps.planner(plan), **rest)
 
 
 @dataclass(frozen=True)
@@ -198,13 +160,13 @@ class _Encoder:
                 self.files.append(file)
                 return {"function": [str(file), name]}
             case torch.dtype():
-                return {"dtype": _TYPES[value]}
+                return {"dtype": triton_type(value)}
             case Fixed(number):
                 return {"value": number}
             case Pointer(slot, dtype):
                 self.arguments.append(Buffer(slot))
                 multiple = common_power_of_two(ALIGNMENT, self.slots[slot].misalignment)
-                return {"type": f"*{_TYPES[dtype]}", "multiple": multiple}
+                return {"type": f"*{triton_type(dtype)}", "multiple": multiple}
             case Scalar():
                 self.arguments.append(value)
                 return {"type": _SCALAR_TYPES[value.code]}

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,10 +13,8 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike
-from opkiln.ops.pointwise import elementwise, like_input, on_both, one_tensor, unary_cases
-
-_FUNCTORS = Path(__file__).with_name("activation.h")
+from opkiln.ops.common.arguments import check_alike
+from opkiln.ops.common.pointwise import like_input, on_both, one_tensor, unary_cases
 
 
 def relu(
@@ -118,22 +115,19 @@ def _activation(
     terms: Callable[..., Terms] = lambda x, *_: Terms(),
     **contract: Any,
 ) -> tuple[Operator, Operator]:
-    """Declare `name` and `name_grad`, whose functors are `Name` and `NameGrad`."""
-    functor = name.title().replace("_", "")
+    """Declare the operators `name` and `name_grad`."""
     saved = "y" if saves_output else "x"
     grad = Operator(
         f"{name}_grad", f"(Tensor grad, Tensor {saved}{scalars}) -> Tensor", _infer_grad
     )
     gradient = Gradient(
         lambda b: [b.run(grad, *b.grads, *b.saved, *b.attributes)],
-        saves_inputs=not saves_output,
-        saves_outputs=saves_output,
+        saves=("out" if saves_output else "x",),
         terms=gradient_terms,
     )
     schema = f"(Tensor x{scalars}) -> Tensor"
     op = Operator(name, schema, _infer, terms=terms, gradient=gradient, in_place=True, **contract)
-    declare(op, **elementwise(_FUNCTORS, functor))
-    return op, declare(grad, **elementwise(_FUNCTORS, f"{functor}Grad"))
+    return declare(op, __name__), declare(grad, __name__)
 
 
 def _clip_reference(x: Tensor, low: float, high: float) -> Tensor:
@@ -153,7 +147,7 @@ RELU, RELU_GRAD = _activation(
     workloads=on_both(one_tensor(), (25_000_000,)),
     peers={"flag_gems": lambda gems, x: gems.relu(x)},
 )
-LEAKY_RELU, _ = _activation(
+LEAKY_RELU, LEAKY_RELU_GRAD = _activation(
     "leaky_relu",
     ", Scalar negative_slope",
     reference=F.leaky_relu,
@@ -161,7 +155,7 @@ LEAKY_RELU, _ = _activation(
     cases=_cases((0.01,), (-0.5,)),
     workloads=on_both(one_tensor(0.01), (50_000_000,)),
 )
-SIGMOID, _ = _activation(
+SIGMOID, SIGMOID_GRAD = _activation(
     "sigmoid",
     saves_output=True,
     reference=torch.sigmoid,
@@ -183,7 +177,7 @@ SILU, SILU_GRAD = _activation(
     workloads=on_both(one_tensor(), (2**27,), torch.bfloat16),
     peers={"flag_gems": lambda gems, x: gems.silu(x)},
 )
-CLIP, _ = _activation(
+CLIP, CLIP_GRAD = _activation(
     "clip",
     ", Scalar min, Scalar max",
     reference=_clip_reference,
@@ -191,4 +185,12 @@ CLIP, _ = _activation(
     cases=_cases((-1.0, 2.0), (-3, 12), (-math.inf, 1.0), (2.0, -1.0), (math.nan, 1.0)),
     workloads=on_both(one_tensor(-0.5, 1.0), (50_000_000,)),
     peers={"flag_gems": lambda gems, x, low, high: gems.clamp(x, low, high)},
+)
+# GELU's forward pass exists only inside `linear`.
+GELU_GRAD = declare(
+    Operator("gelu_grad", "(Tensor grad, Tensor x) -> Tensor", like_input), __name__
+)
+OPERATORS = (
+    *(RELU, LEAKY_RELU, SIGMOID, SILU, CLIP),
+    *(RELU_GRAD, LEAKY_RELU_GRAD, SIGMOID_GRAD, SILU_GRAD, CLIP_GRAD, GELU_GRAD),
 )

@@ -65,4 +65,12 @@ struct ClipGrad {
   OK_INLINE void operator()(W& dx, W dy, W x) const { dx = (x >= low) & (x <= high) ? dy : 0; }
 };
 
+template <class T, class W = Wide<T>>
+struct GeluGrad {
+  OK_INLINE void operator()(W& dx, W dy, W x) const {
+    Normal<W> normal(x);
+    dx = dy * (normal.probability + x * normal.density);
+  }
+};
+
 }  // namespace ok

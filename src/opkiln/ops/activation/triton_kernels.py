@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from opkiln.backends.triton.language import sigmoid, silu_slope
+from opkiln.backends.triton.language import gelu_slope, sigmoid, silu_slope
 
 
 @triton.jit
@@ -51,3 +51,8 @@ def clip(x: tensor, low: tensor, high: tensor) -> tensor:
 @triton.jit
 def clip_grad(dy: tensor, x: tensor, low: tensor, high: tensor) -> tensor:
     return tl.where((x >= low) & (x <= high), dy, 0.0)
+
+
+@triton.jit
+def gelu_grad(dy: tensor, x: tensor) -> tensor:
+    return dy * gelu_slope(x)

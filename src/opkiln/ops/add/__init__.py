@@ -1,28 +1,22 @@
 """add, of two tensors or of a tensor and a number."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 
-from opkiln.backends.pointwise import Loop, operands
 from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
-from opkiln.core.dtypes import NUMBERS, cpp_type, dtype_name, widened
+from opkiln.core.dtypes import NUMBERS, dtype_name
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import Scalar, instance, struct
-from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense_like
 from opkiln.dispatch import call, declare
 from opkiln.dispatch.foreign import is_foreign
-from opkiln.ops.arguments import broadcast_shape, promoted_dtype
-from opkiln.ops.pointwise import SHAPES, elementwise, on_both, two_tensors, unary_cases, variants
-from opkiln.ops.reduce import broadcast_terms, sum_to_shape
-
-_FUNCTORS = Path(__file__).with_name("add.h")
+from opkiln.ops.common.arguments import broadcast_shape, promoted_dtype
+from opkiln.ops.common.gradients import broadcast_terms, sum_to_shape
+from opkiln.ops.common.pointwise import SHAPES, on_both, two_tensors, unary_cases
 
 
 def add(
@@ -55,18 +49,6 @@ def _gradient(b: Backward) -> list[Tensor | None]:
         sum_to_shape(b, grad if dtype.is_complex else torch.real(grad), shape) if needed else None
         for shape, dtype, needed in zip(b.shapes, b.dtypes, b.needed, strict=True)
     ]
-
-
-def _number_loop(call: Call) -> Loop:
-    (result,) = call.outputs
-    dtype = result.dtype
-    if dtype.is_floating_point or dtype.is_complex:
-        number, code = cpp_type(widened(dtype)), "d" if dtype.to_real().itemsize == 8 else "f"
-    else:
-        number, code = "i64", "q"
-    parts = [Scalar(0, code, imaginary) for imaginary in (False, True)[: 1 + dtype.is_complex]]
-    functor = instance("AddNumber", cpp_type(dtype), number)
-    return Loop(_FUNCTORS, functor, result.shape, operands(call), struct(*parts))
 
 
 def _cases(samples: Samples) -> Iterator[Case]:
@@ -117,7 +99,7 @@ ADD = declare(
         ),
         peers={"flag_gems": lambda gems, a, b: gems.add(a, b)},
     ),
-    **elementwise(_FUNCTORS, "Add"),
+    __name__,
 )
 # An integer tensor plus a float has PyTorch's default dtype, so that is part of the call.
 ADD_NUMBER = declare(
@@ -133,5 +115,5 @@ ADD_NUMBER = declare(
         flops_per_element=1,
         cases=_number_cases,
     ),
-    **variants(_number_loop),
+    __name__,
 )

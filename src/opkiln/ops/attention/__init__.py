@@ -1,9 +1,9 @@
 """attention: softmax(scale q k^T + mask) v, without ever storing the scores.
 
-The overload `stats` also gives two numbers for each query, its top score and 1 / (the sum of
-e^(score - top)), from which the gradient computes any weight again. Both are 0 for a query that
-sees no key. They are kept apart because their usual form, one logarithm, rounds the sum away
-beside a top such as the -3e38 that models use for masking.
+The overload `stats` also gives two numbers for each query: its largest score, and 1 / (the sum of
+e^(score - largest)). From them the gradient computes P again. Both are 0 for a query that sees no
+key. Their usual form is one log-sum-exp, but that rounds the sum away beside a score such as the
+-3e38 that models use for masking.
 """
 
 import math
@@ -18,14 +18,15 @@ from opkiln.core.dtypes import FLOATS, dtype_name, dtype_names, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo, dense, dense_like
 from opkiln.dispatch import call, declare
-from opkiln.ops.attention import cpu, cuda, reference, samples
+from opkiln.ops.attention import reference, samples
 from opkiln.ops.attention.heads import leading_shapes
+from opkiln.ops.common.gradients import sum_to_shape
 from opkiln.ops.copy import RESHAPE
-from opkiln.ops.reduce import sum_to_shape
 
 LARGEST_HEAD = 256
 _LONGEST = 2**31 - 2**10
 _INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? attn_mask"
+_TENSORS = ("q", "k", "v", "attn_mask")
 _OPTIONS = "bool is_causal, float? scale, bool enable_gqa"
 
 
@@ -61,7 +62,7 @@ def attention(
 
 
 def _rows_like(x: TensorInfo, shape: Shape) -> TensorInfo:
-    """Dense rows, in the order that x has its own."""
+    """Describe a tensor of dense rows, which lie in the same order as those of x."""
     rows = dense_like(shape[:-1], x.dtype, TensorInfo(x.shape[:-1], x.strides[:-1], x.dtype))
     width: Any = torch.sym_max(shape[-1], 1)
     return TensorInfo(shape, (*(stride * width for stride in rows.strides), 1), x.dtype)
@@ -125,7 +126,7 @@ def _infer_with_stats(*arguments: Any) -> list[TensorInfo]:
 def _check_saved(arguments: tuple[Any, ...]) -> None:
     """`arguments` are those of a gradient operator."""
     out, stats = _infer_with_stats(*arguments[:4], *arguments[7:10])
-    names = ("out", "stats", "grad")
+    names = ("out", "stats", "dout")
     for name, given, wanted in zip(names, arguments[4:7], (out, stats, out), strict=True):
         if given.shape != wanted.shape or given.dtype != wanted.dtype:
             raise OpkilnError(
@@ -190,25 +191,31 @@ def _cost(backward: bool, *arguments: Any) -> tuple[int, int]:
     return nbytes, 2 * math.prod(out.shape[:-2]) * seen * depth
 
 
-def _declare(name: str, schema: str, infer: Any, variants: str, **contract: Any) -> Operator:
+def _scratch_allowance(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> int:
+    """The gradient may sum dQ in float32, beside the usual hundredth of the inputs."""
+    return 4 * q.numel() + (q.nbytes + k.nbytes + v.nbytes) // 100
+
+
+def _declare(name: str, schema: str, infer: Any, **contract: Any) -> Operator:
     masks = {"attn_mask": (torch.bool, *FLOATS)}
     op = Operator(name, schema, infer, own_dtypes=masks, **contract)
-    return declare(op, cuda=getattr(cuda, variants), cpu=getattr(cpu, variants))
+    return declare(op, __name__)
 
 
 ATTENTION: Operator = _declare(
     "attention",
     f"({_INPUTS}, {_OPTIONS}) -> Tensor",
     _infer,
-    "FORWARD",
     reference=reference.attention,
     terms=reference.terms,
     gradient=Gradient(
-        _from_inputs, saves_inputs=True, terms=reference.gradient_terms, varies_on=("cuda",)
+        _from_inputs, saves=_TENSORS, terms=reference.gradient_terms, varies_on=("cuda",)
     ),
     public=_public,
     autocast="lower",
     cost=_cost,
+    uses_tensor_cores=True,
+    scratch_allowance=_scratch_allowance,
     cases=samples.cases,
     workloads=samples.WORKLOADS,
     peers={"flag_gems": reference.through_flag_gems},
@@ -217,20 +224,20 @@ WITH_STATS: Operator = _declare(
     "attention.stats",
     f"({_INPUTS}, {_OPTIONS}) -> (Tensor, Tensor)",
     _infer_with_stats,
-    "FORWARD",
-    gradient=Gradient(_from_stats, saves_inputs=True, saves_outputs=True),
+    output_names=("out", "stats"),
+    gradient=Gradient(_from_stats, saves=(*_TENSORS, "out", "stats")),
     autocast="lower",
 )
-_SAVED = "Tensor out, Tensor stats, Tensor grad"
+_SAVED = "Tensor out, Tensor stats, Tensor dout"
 GRAD: Operator = _declare(
     "attention_grad",
     f"({_INPUTS}, {_SAVED}, {_OPTIONS}, bool deterministic) -> (Tensor, Tensor, Tensor)",
     _infer_grad,
-    "BACKWARD",
+    output_names=("dq", "dk", "dv"),
 )
 MASK_GRAD: Operator = _declare(
     "attention_grad.mask",
     f"({_INPUTS.replace('?', '')}, {_SAVED}, {_OPTIONS}) -> Tensor",
     _infer_mask_grad,
-    "MASK_BACKWARD",
+    output_names=("dmask",),
 )

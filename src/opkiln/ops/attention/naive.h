@@ -5,12 +5,12 @@
 
 namespace ok {
 
-template <class P>
+template <class Params>
 struct Textbook {
-  using T = typename P::Stored;
-  using W = typename P::W;
-  const P& p;
-  typename P::Head h;
+  using T = typename Params::Stored;
+  using W = typename Params::W;
+  const Params& params;
+  typename Params::Head h;
 
   template <class A, class B>
   static OK_INLINE W dot(Matrix<A> a, int i, Matrix<B> b, int j, int n) {
@@ -20,95 +20,98 @@ struct Textbook {
   }
 
   OK_INLINE W score(int i, int j) const {
-    return dot(h.q, i, h.k, j, p.depth) * p.scale + p.bias(h.mask.row(i), j);
+    return dot(h.q, i, h.k, j, params.qk_size) * params.scale + params.bias(h.mask.row(i), j);
   }
 
   OK_INLINE void output(int i) const {
-    W top = -infinity<W>(), sum = 0, row[P::kHead] = {};
-    for (int j = 0; j < p.keys_seen(i); ++j) top = quick_max(top, score(i, j));
-    for (int j = 0; j < p.keys_seen(i); ++j) {
-      W weight = exp(score(i, j) - or_zero<W>(top));
-      sum += weight;
-      for (int d = 0; d < p.width; ++d) row[d] += weight * widen(h.v(j, d));
+    W max = -infinity<W>(), sum = 0, row[Params::kHead] = {};
+    for (int j = 0; j < params.keys_seen(i); ++j) max = quick_max(max, score(i, j));
+    for (int j = 0; j < params.keys_seen(i); ++j) {
+      W probability = exp(score(i, j) - or_zero<W>(max));
+      sum += probability;
+      for (int d = 0; d < params.v_size; ++d) row[d] += probability * widen(h.v(j, d));
     }
-    W inverse = p.conclude(h, i, top, sum);
-    for (int d = 0; d < p.width; ++d) h.out(i, d) = narrow<T>(row[d] * inverse);
+    W inverse_sum = params.finish_row(h, i, max, sum);
+    for (int d = 0; d < params.v_size; ++d) h.out(i, d) = narrow<T>(row[d] * inverse_sum);
   }
 
-  OK_INLINE W weight(int i, int j) const {
+  OK_INLINE W probability(int i, int j) const {
     return exp(score(i, j) - h.stats(i, 0)) * h.stats(i, 1);
   }
 
-  // A weight's gradient is grad . v, and their weighted mean over a row is grad . out.
+  // dS = P (dP - D), where dP = dO . v and D = dO . O.
   OK_INLINE W score_gradient(int i, int j) const {
-    return weight(i, j) * (dot(h.grad, i, h.v, j, p.width) - dot(h.grad, i, h.out, i, p.width));
+    return probability(i, j) *
+           (dot(h.dout, i, h.v, j, params.v_size) - dot(h.dout, i, h.out, i, params.v_size));
   }
 };
 
-template <class P>
-OK_INLINE void output_row(const P& p, i64 number) {
-  Textbook<P>{p, p.head(number / p.queries)}.output(number % p.queries);
+template <class Params>
+OK_INLINE void output_row(const Params& params, i64 number) {
+  Textbook<Params>{params, params.head(number / params.queries)}.output(number % params.queries);
 }
 
-template <class P>
-OK_INLINE void query_gradient(const P& p, i64 number) {
-  Textbook<P> at{p, p.head(number / p.queries)};
-  int i = number % p.queries;
-  typename P::W dq[P::kHead] = {};
-  for (int j = 0; j < p.keys_seen(i); ++j) {
+template <class Params>
+OK_INLINE void query_gradient(const Params& params, i64 number) {
+  Textbook<Params> at{params, params.head(number / params.queries)};
+  int i = number % params.queries;
+  typename Params::W dq[Params::kHead] = {};
+  for (int j = 0; j < params.keys_seen(i); ++j) {
     auto ds = at.score_gradient(i, j);
-    for (int d = 0; d < p.depth; ++d) dq[d] += ds * widen(at.h.k(j, d));
+    for (int d = 0; d < params.qk_size; ++d) dq[d] += ds * widen(at.h.k(j, d));
   }
-  for (int d = 0; d < p.depth; ++d) at.h.dq(i, d) = narrow<typename P::Stored>(dq[d] * p.scale);
+  for (int d = 0; d < params.qk_size; ++d)
+    at.h.dq(i, d) = narrow<typename Params::Stored>(dq[d] * params.scale);
 }
 
-template <class P>
-OK_INLINE void key_gradients(const P& p, i64 number) {
-  int j = number % p.keys;
-  typename P::W dk[P::kHead] = {}, dv[P::kHead] = {};
-  for (i64 member = 0; member < p.inner.count; ++member) {
-    Textbook<P> at{p, p.head(number / p.keys, member)};
-    for (int i = p.first_query(j); i < p.queries; ++i) {
-      auto weight = at.weight(i, j), ds = at.score_gradient(i, j);
-      for (int d = 0; d < p.depth; ++d) dk[d] += ds * widen(at.h.q(i, d));
-      for (int d = 0; d < p.width; ++d) dv[d] += weight * widen(at.h.grad(i, d));
+template <class Params>
+OK_INLINE void key_gradients(const Params& params, i64 number) {
+  int j = number % params.keys;
+  typename Params::W dk[Params::kHead] = {}, dv[Params::kHead] = {};
+  for (i64 member = 0; member < params.inner.count; ++member) {
+    Textbook<Params> at{params, params.head(number / params.keys, member)};
+    for (int i = params.first_query(j); i < params.queries; ++i) {
+      auto probability = at.probability(i, j), ds = at.score_gradient(i, j);
+      for (int d = 0; d < params.qk_size; ++d) dk[d] += ds * widen(at.h.q(i, d));
+      for (int d = 0; d < params.v_size; ++d) dv[d] += probability * widen(at.h.dout(i, d));
     }
   }
-  auto h = p.head(number / p.keys, 0);
-  for (int d = 0; d < p.depth; ++d) h.dk(j, d) = narrow<typename P::Stored>(dk[d] * p.scale);
-  for (int d = 0; d < p.width; ++d) h.dv(j, d) = narrow<typename P::Stored>(dv[d]);
+  auto h = params.head(number / params.keys, 0);
+  for (int d = 0; d < params.qk_size; ++d)
+    h.dk(j, d) = narrow<typename Params::Stored>(dk[d] * params.scale);
+  for (int d = 0; d < params.v_size; ++d) h.dv(j, d) = narrow<typename Params::Stored>(dv[d]);
 }
 
 // One element of the mask's gradient: the sum over every score that the element was added to.
-template <class P>
-OK_INLINE void mask_gradient(const P& p, i64 number) {
-  int rows = p.first.dmask.row_step ? p.queries : 1,
-      columns = p.first.dmask.column_step ? p.keys : 1;
+template <class Params>
+OK_INLINE void mask_gradient(const Params& params, i64 number) {
+  int rows = params.first.dmask.row_step ? params.queries : 1,
+      columns = params.first.dmask.column_step ? params.keys : 1;
   int row = number / columns % rows, column = number % columns;
   i64 group = number / columns / rows;
-  typename P::W sum = 0;
-  for (i64 member = 0; member < p.inner.count; ++member) {
-    Textbook<P> at{p, p.head(group, member)};
-    for (i64 i = row; i < p.queries; i += rows) {
-      for (i64 j = column; j < p.keys; j += columns) sum += at.score_gradient(i, j);
+  typename Params::W sum = 0;
+  for (i64 member = 0; member < params.inner.count; ++member) {
+    Textbook<Params> at{params, params.head(group, member)};
+    for (i64 i = row; i < params.queries; i += rows) {
+      for (i64 j = column; j < params.keys; j += columns) sum += at.score_gradient(i, j);
     }
   }
-  p.head(group, 0).dmask(row, column) = narrow<typename P::Mask>(sum);
+  params.head(group, 0).dmask(row, column) = narrow<typename Params::Mask>(sum);
 }
 
 #ifdef __CUDACC__
 
-template <class P, void (*kItem)(const P&, i64)>
-__global__ void attention_naive(P p, i64 count) {
+template <class Params, void (*kItem)(const Params&, i64)>
+__global__ void attention_naive(Params params, i64 count) {
   i64 number = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (number < count) kItem(p, number);
+  if (number < count) kItem(params, number);
 }
 
 #else
 
-template <class P, void (*kItem)(const P&, i64)>
-void attention_naive(P p, i64 count) {
-  for (i64 number = 0; number < count; ++number) kItem(p, number);
+template <class Params, void (*kItem)(const Params&, i64)>
+void attention_naive(Params params, i64 count) {
+  for (i64 number = 0; number < count; ++number) kItem(params, number);
 }
 
 #endif

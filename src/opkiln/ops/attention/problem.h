@@ -1,35 +1,31 @@
-// out = softmax(scale q k^T + mask) v for each head, with any strides. problem.py builds it.
+// A call of attention as a set of heads, with any strides. problem.py builds it.
+//
+//   Forward    S = scale Q K^T + mask     P = softmax(S)         O = P V
+//   Backward   dP = dO V^T                D = rowsum(dO * O)     dS = P * (dP - D)
+//              dV = P^T dO                dQ = scale dS K        dK = scale dS^T Q
 #pragma once
 #include "elementary.h"
 #include "indexing.h"
+#include "matrix.h"
 
 namespace ok {
 
 // How a product of q and k becomes a score.
 enum class Scoring {
-  kRaw,       // not at all: the scale is positive, so it can wait for the exponential
-  kScaled,    // times the scale
-  kKeyMask,   // and plus a number for each key
-  kFullMask,  // or one for each query and key
+  kRaw,       // It is left as it is. The scale is positive, and is applied in the exponential.
+  kScaled,    // It is multiplied by the scale.
+  kKeyMask,   // It is scaled, and a number for its key is added.
+  kFullMask,  // It is scaled, and a number for its query and key is added.
 };
 
-template <class T>
-struct Matrix {
-  T* data;
-  i64 row_step, column_step;
-  OK_INLINE T* row(i64 i) const { return data + i * row_step; }
-  OK_INLINE T& operator()(i64 i, i64 j) const { return data[i * row_step + j * column_step]; }
-};
-
-// What the backward pass notes down for 64 queries before it starts. With them,
-//   weight = e^(score - top) inverse,  and the score's gradient = weight (grad . v - mean).
-// Under kRaw, weight = 2^(unit score - top). Past the last query, weights come out as 0.
+// What the backward pass needs to know of 64 queries. Under kRaw, `max` holds the log-sum-exp in
+// base 2, so that P = 2^(exp2_scale S - max). Past the last query, P comes out as 0.
 template <class W>
-struct Notes {
-  W top[64], inverse[64], mean[64];
+struct BackwardStats {
+  W max[64], inverse_sum[64], delta[64];  // delta is D
 };
 
-// Rows of q and k have `depth` elements and rows of v `width`, both at most kHeadSize.
+// Rows of q and k have `qk_size` elements and rows of v `v_size`, both at most kHeadSize.
 template <class T, class M, Scoring kHowScored, int kHeadSize, class Outer, class Inner>
 struct Attention {
   using Stored = T;
@@ -44,28 +40,30 @@ struct Attention {
     Matrix<const M> mask;
     Matrix<T> out;
     Matrix<W> stats;
-    Matrix<const T> grad;
+    Matrix<const T> dout;
     Matrix<T> dq, dk, dv;
     Matrix<M> dmask;
-    Matrix<W> noted;
+    Matrix<W> backward_stats;
 
-    OK_INLINE Notes<W>* notes(int query) const {
-      return reinterpret_cast<Notes<W>*>(noted.data) + query / 64;
+    OK_INLINE BackwardStats<W>* backward_stats_of(int query) const {
+      return reinterpret_cast<BackwardStats<W>*>(backward_stats.data) + query / 64;
     }
   };
 
   Head first;
   Outer outer;
-  Inner inner;  // heads that share their keys and values; for the mask's gradient, their mask
+  // The members of a group share their keys and values, or for the mask's gradient their mask.
+  Inner inner;
   W scale;
-  int queries, keys, depth, width, causal;
+  int queries, keys, qk_size, v_size, causal;
 
   OK_INLINE Head head(i64 group, i64 member) const {
     auto a = outer.offsets(group), b = inner.offsets(member);
     Head h = first;
     int at = 0;
     auto move = [&](auto&... matrices) { ((matrices.data += a[at] + b[at], ++at), ...); };
-    move(h.q, h.k, h.v, h.mask, h.out, h.stats, h.grad, h.dq, h.dk, h.dv, h.dmask, h.noted);
+    move(h.q, h.k, h.v, h.mask, h.out, h.stats, h.dout, h.dq, h.dk, h.dv, h.dmask,
+         h.backward_stats);
     return h;
   }
 
@@ -79,7 +77,7 @@ struct Attention {
   OK_INLINE int keys_seen(int query) const { return causal ? smaller(keys, query + 1) : keys; }
   OK_INLINE int first_query(int key) const { return causal ? key : 0; }
 
-  // What a row of the mask adds to a key's score.
+  // Returns what a row of the mask adds to a key's score.
   OK_INLINE W bias(const M* mask_row, int key) const {
     if constexpr (kScoring == Scoring::kRaw || kScoring == Scoring::kScaled) {
       return 0;
@@ -91,18 +89,20 @@ struct Attention {
   }
 
   // Keeps a query's statistics if they are wanted, and returns what to multiply its row by.
-  OK_INLINE W conclude(const Head& h, int query, W top, W sum, bool keep = true) const {
-    W inverse = sum == 0 ? 0 : 1 / sum;
-    if (keep && first.stats.data)
-      h.stats(query, 0) = sum == 0 ? 0 : top, h.stats(query, 1) = inverse;
-    return inverse;
+  OK_INLINE W finish_row(const Head& h, int query, W max, W sum, bool keep = true) const {
+    W inverse_sum = sum == 0 ? 0 : 1 / sum;
+    if (keep && first.stats.data) {
+      h.stats(query, 0) = sum == 0 ? 0 : max;
+      h.stats(query, 1) = inverse_sum;
+    }
+    return inverse_sum;
   }
 };
 
-// What to subtract from scores before the exponential: their top, unless all of them are masked.
+// Returns what to subtract from S before the exponential: its maximum, or 0 if all is masked.
 template <class W, class V>
-OK_INLINE V or_zero(V top) {
-  return top == -infinity<W>() ? V{} : top;
+OK_INLINE V or_zero(V max) {
+  return max == -infinity<W>() ? V{} : max;
 }
 
 }  // namespace ok

@@ -3,29 +3,28 @@
 import ctypes
 import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 
 from opkiln.backends.indexing import INDEX64, Space, ceil_div
+from opkiln.core.builder import PlanBuilder
+from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type, widened
-from opkiln.core.plan import NULL, Buffer, Launch, Source, Struct, constant, instance, struct
-from opkiln.core.registry import Call
+from opkiln.core.plan import NULL, Buffer, Struct, constant, instance, struct
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, dense
 from opkiln.ops.attention.heads import leading_shapes
 
-# As in `Head` of problem.h.
-NAMES = ("q", "k", "v", "mask", "out", "stats", "grad", "dq", "dk", "dv", "dmask", "notes")
+# The matrices of `Head` in problem.h, in its order.
+NAMES = ("q", "k", "v", "mask", "out", "stats", "dout", "dq", "dk", "dv", "dmask", "backward_stats")
+_SCHEMA_NAMES = {"mask": "attn_mask"}
 _OF_KEYS = ("k", "v", "dk", "dv")
 _COMPILED_HEADS = (32, 64, 96, 128, 192, 256)
-NOTED_QUERIES = 128  # the notes of a head are padded to a multiple of this
-_NOTING_THREADS = 256
+_PADDED_QUERIES = 128  # The backward statistics of a head are padded to a multiple of this.
 
 
 @dataclass(frozen=True)
 class View:
-    """A tensor as (*batch, heads of k and v, group, rows, columns). Where it is shared, strides
-    are 0."""
+    """A tensor as (*batch, heads of k and v, group, rows, columns), with stride 0 if shared."""
 
     slot: int
     info: TensorInfo
@@ -48,19 +47,21 @@ class Problem:
     scale: float
 
     @staticmethod
-    def of(call: Call) -> "Problem":
-        """A backward call's first scratch is for the notes."""
-        is_causal, scale, enable_gqa = call.options[:3]
-        backward = len(call.inputs) > 4
-        names = NAMES[:7] + NAMES[10:11] if backward and len(call.outputs) == 1 else NAMES
-        tensors = dict(zip(names, enumerate(call.tensors), strict=False))
-        q, k, v = call.inputs[:3]
-        of_queries, of_keys = (shape or (1,) for shape in leading_shapes(q, k, v, enable_gqa))
+    def of(call: Call, plan: PlanBuilder | None = None) -> "Problem":
+        """With `plan`, also reserve scratch there for the backward statistics."""
+        q, k, v = map(call.tensor, "qkv")
+        leading = leading_shapes(q, k, v, call.option("enable_gqa"))
+        of_queries, of_keys = (shape or (1,) for shape in leading)
         heads = (*of_keys, of_queries[-1] // max(of_keys[-1], 1))
-        if backward:
-            padded = ceil_div(q.shape[-2], NOTED_QUERIES) * NOTED_QUERIES
-            notes = dense((*of_queries, padded, 3), widened(q.dtype))
-            tensors["notes"] = (call.scratch().slot, notes)
+        tensors = {
+            name: (call.slot(given), call.tensor(given))
+            for name in NAMES
+            if call.has(given := _SCHEMA_NAMES.get(name, name))
+        }
+        if plan:
+            padded = ceil_div(q.shape[-2], _PADDED_QUERIES) * _PADDED_QUERIES
+            stats = dense((*of_queries, padded, 3), widened(q.dtype))
+            tensors["backward_stats"] = (plan.reserve(stats.numel, stats.dtype).slot, stats)
 
         def view(name: str, slot: int, info: TensorInfo) -> View:
             matrix = (q.shape[-2], k.shape[-2]) if "mask" in name else info.shape[-2:]
@@ -70,15 +71,15 @@ class Problem:
             strides = (*batch, *steps, row, column)
             return View(slot, TensorInfo((*heads, *matrix), strides, info.dtype, info.misalignment))
 
-        views = {name: view(name, *placed) for name, placed in tensors.items() if placed[1]}
-        return Problem(views, heads, is_causal, q.shape[-1] ** -0.5 if scale is None else scale)
-
-    def without(self, name: str) -> "Problem":
-        return replace(self, views={key: view for key, view in self.views.items() if key != name})
+        views = {name: view(name, *placed) for name, placed in tensors.items()}
+        scale = q.shape[-1] ** -0.5 if call.option("scale") is None else call.option("scale")
+        return Problem(views, heads, call.option("is_causal"), scale)
 
     def with_group_as_queries(self) -> "Problem":
-        """If each head has one query, a group's heads as the rows of one head. They then share
-        one pass over their keys."""
+        """If each head has one query, treat the heads of a group as the rows of one head.
+
+        They then share one pass over their keys.
+        """
         if self.queries != 1 or self.is_causal:
             return self
         *outer, group = self.heads
@@ -112,13 +113,13 @@ class Problem:
 
     @property
     def head_size(self) -> int:
-        """What kernels pad the rows of q, k and v to."""
+        """The size that kernels pad the rows of q, k and v to."""
         widest = max(self.views[name].info.shape[-1] for name in "qv")
         return next(size for size in _COMPILED_HEADS if size >= widest)
 
     @property
     def is_aligned(self) -> bool:
-        rows = (self.views.get(name) for name in ("q", "out", "grad", "dq", *_OF_KEYS))
+        rows = (self.views.get(name) for name in ("q", "out", "dout", "dq", *_OF_KEYS))
         return all(view.is_aligned for view in rows if view)
 
     @property
@@ -130,8 +131,10 @@ class Problem:
 
     @property
     def spaces(self) -> tuple[Space, Space]:
-        """The heads as outer x inner. The inner ones add to the same gradient: that of the mask
-        if there is one, and else those of k and v."""
+        """The heads as outer x inner, where the inner ones add to the same gradient.
+
+        That is the mask's gradient if there is one, and else those of k and v.
+        """
         if "dmask" in self.views:
             inner = [stride == 0 for stride in self.views["dmask"].info.strides[:-2]]
         else:
@@ -175,23 +178,3 @@ class Problem:
             constant("d" if wide == torch.float64 else "f", scale),
             constant("i", *sizes, self.is_causal),
         )
-
-    @property
-    def notes_bytes(self) -> int:
-        return self.views["notes"].info.nbytes
-
-    def noting(self) -> Launch:
-        """What every backward pass on CUDA starts with."""
-        kind, argument = self.encode(self.scoring)
-        blocks_of_head = self.views["notes"].info.shape[-2] * 8 // _NOTING_THREADS
-        return Launch(
-            source("flash_grad.cu", "attention_notes", self.is_aligned, kind),
-            (argument, constant("I", blocks_of_head)),
-            grid=(math.prod(self.heads) * blocks_of_head, 1, 1),
-            block=(_NOTING_THREADS, 1, 1),
-        )
-
-
-def source(files: str, kernel: str, *parameters: object) -> Source:
-    paths = tuple(Path(__file__).with_name(name) for name in files.split())
-    return Source(paths, instance(kernel, *parameters))

@@ -29,7 +29,7 @@ class _Inputs(NamedTuple):
 
     @staticmethod
     def of(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> "_Inputs":
-        """With a head of k and v for each head of q."""
+        """Repeat the heads of k and v, so that there is one for each head of q."""
         is_causal, scale, enable_gqa = options
         if enable_gqa:
             k, v = (x.repeat_interleave(q.shape[-3] // max(x.shape[-3], 1), -3) for x in (k, v))
@@ -42,7 +42,7 @@ class _Inputs(NamedTuple):
         return (slice(top, top + height) for top in range(0, max(self.q.shape[-2], 1), height))
 
     def bias(self, band: slice) -> Tensor:
-        """What is added to the scaled scores."""
+        """Return what is added to the scaled scores."""
         queries, keys, device = self.q.shape[-2], self.k.shape[-2], self.q.device
         mask = self.mask
         if self.is_causal:
@@ -54,17 +54,17 @@ class _Inputs(NamedTuple):
             mask = mask[..., band, :]
         return mask.to(self.q.dtype).log() if mask.dtype == torch.bool else mask
 
-    def weights(self, band: slice) -> Tensor:
+    def p(self, band: slice) -> Tensor:
         scores = self.q[..., band, :] @ self.k.mT * self.scale + self.bias(band)
         dead = scores.isneginf().all(-1, keepdim=True)
         return scores.masked_fill(dead, 0).softmax(-1).masked_fill(dead, 0)
 
-    def drift(self, band: slice, weights: Tensor, number: int) -> Tensor:
-        """How far the scores' rounding can move each weight, as a size among `number` terms."""
+    def drift(self, band: slice, p: Tensor, number: int) -> Tensor:
+        """Bound how far the rounding of S can move P, as a size among `number` terms."""
         sizes = self.q[..., band, :].abs() @ self.k.abs().mT * abs(self.scale)
         sizes = sizes * (8 + self.q.shape[-1] / 4) + 2 * self.bias(band).abs()
-        moved = torch.where(weights > 0, weights * sizes, 0) / (8 + min(number, 4096) / 4)
-        return moved * (1 - 2 * weights) + weights * moved.sum(-1, keepdim=True)
+        moved = torch.where(p > 0, p * sizes, 0) / (8 + min(number, 4096) / 4)
+        return moved * (1 - 2 * p) + p * moved.sum(-1, keepdim=True)
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> Tensor:
@@ -73,9 +73,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: An
     x = _Inputs.of(q, k, v, mask, *options)
     first, *rest = x.bands()
     if not rest:
-        return x.weights(first) @ x.v
+        return x.p(first) @ x.v
     parts = (
-        checkpoint(lambda band, _: x.weights(band) @ x.v, band, x.q, use_reentrant=False)
+        checkpoint(lambda band, _: x.p(band) @ x.v, band, x.q, use_reentrant=False)
         for band in (first, *rest)
     )
     return torch.cat(list(parts), -2)
@@ -95,7 +95,7 @@ def through_flag_gems(library: Any, *arguments: Any) -> Tensor:
 
 
 def _rounded(x: Tensor) -> Tensor:
-    """The `stored` size of a factor that is rounded to the input dtype before a product."""
+    """Return the `stored` size of a factor that is rounded to the input dtype for a product."""
     return torch.where(x != 0, x.abs().clamp(min=_HALF_UNDERFLOW), 0) / 4
 
 
@@ -103,14 +103,14 @@ def terms(*arguments: Any) -> Terms:
     x = _Inputs.of(*arguments)
     number, sizes, stored = x.k.shape[-2], [], []
     for band in x.bands():
-        weights = x.weights(band)
-        sizes.append((2 * weights + x.drift(band, weights, number)) @ x.v.abs())
-        stored.append(_rounded(weights) @ x.v.abs())
+        p = x.p(band)
+        sizes.append((2 * p + x.drift(band, p, number)) @ x.v.abs())
+        stored.append(_rounded(p) @ x.v.abs())
     return Terms(torch.cat(sizes, -2), number, torch.cat(stored, -2))
 
 
 def gradient_terms(grad: Tensor, *arguments: Any) -> list[Terms]:
-    """Each gradient is a product with the weights or with the scores' gradient, so its terms are
+    """Each gradient is a product with P or with dS, so its terms are
     the same product of their terms. Autograd sums them over groups and broadcasts."""
     leaves = [
         t.detach().abs().requires_grad_() if t is not None and t.is_floating_point() else None
@@ -125,34 +125,32 @@ def gradient_terms(grad: Tensor, *arguments: Any) -> list[Terms]:
     sizes, stored = ([torch.zeros_like(leaf) for leaf in wanted] for _ in range(2))
     for band in x.bands():
         g = grad[..., band, :]
-        for totals, (of_weights, of_scores) in zip(
+        for totals, (of_p, of_ds) in zip(
             (sizes, stored), _factor_terms(x, band, g, number), strict=True
         ):
             with torch.enable_grad():
                 y = _Inputs.of(*leaves, *arguments[4:])  # type: ignore[arg-type]
                 scores = y.q[..., band, :] @ y.k.mT * abs(y.scale)
                 scores = scores if leaves[3] is None else scores + y.bias(band)
-                parts = torch.autograd.grad(
-                    (scores, of_weights @ y.v), wanted, (of_scores, g.abs())
-                )
+                parts = torch.autograd.grad((scores, of_p @ y.v), wanted, (of_ds, g.abs()))
             for total, part in zip(totals, parts, strict=True):
                 total += part
     return [Terms(size, number, part) for size, part in zip(sizes, stored, strict=True)]
 
 
 def _factor_terms(x: _Inputs, band: slice, g: Tensor, number: int) -> list[tuple[Tensor, Tensor]]:
-    """The sizes, and then the stored sizes, of (the weights, the scores' gradient)."""
+    """Return the sizes of P and dS, and then their stored sizes."""
 
     def mean(values: Tensor) -> Tensor:
-        return (weights * values).sum(-1, keepdim=True)
+        return (p * values).sum(-1, keepdim=True)
 
-    weights = x.weights(band)
-    moved = 2 * weights + x.drift(band, weights, number)
-    of_weights, magnitudes = g @ x.v.mT, g.abs() @ x.v.abs().mT
-    centred = of_weights - mean(of_weights)
-    size = moved * centred.abs() + weights * (magnitudes + mean(magnitudes))
-    size += weights * (moved * of_weights.abs()).sum(-1, keepdim=True)
-    # The mean comes from the stored result, whose roundings are independent of each other.
-    squares = (weights @ x.v).square() + weights.square() @ x.v.square()
-    blur = (g.square() * squares).sum(-1, keepdim=True).sqrt() + mean(of_weights).abs() / 4
-    return [(moved, size), (_rounded(weights), _rounded(weights * centred) + weights * blur)]
+    p = x.p(band)
+    moved = 2 * p + x.drift(band, p, number)
+    dp, magnitudes = g @ x.v.mT, g.abs() @ x.v.abs().mT
+    centred = dp - mean(dp)
+    size = moved * centred.abs() + p * (magnitudes + mean(magnitudes))
+    size += p * (moved * dp.abs()).sum(-1, keepdim=True)
+    # D comes from the stored result, whose roundings are independent of each other.
+    squares = (p @ x.v).square() + p.square() @ x.v.square()
+    blur = (g.square() * squares).sum(-1, keepdim=True).sqrt() + mean(dp).abs() / 4
+    return [(moved, size), (_rounded(p), _rounded(p * centred) + p * blur)]

@@ -6,14 +6,15 @@ from typing import Any
 import torch
 
 from opkiln.backends.indexing import ceil_div, power_of_two_from
-from opkiln.backends.triton.steps import Plain, Steps, functions_beside, variant, walk
-from opkiln.core.registry import register_named
+from opkiln.backends.triton.steps import Plain, TritonSteps, functions_beside, variant, walk
+from opkiln.dispatch import register
+from opkiln.ops.attention import ATTENTION, GRAD, MASK_GRAD, WITH_STATS
 from opkiln.ops.attention.problem import NAMES, Problem
 
 _SPACE = {"queries": (32, 64, 128), "keys": (32, 64, 128), "warps": (4, 8), "stages": (1, 2, 3, 4)}
 
 
-def _encoded(steps: Steps, problem: Problem) -> dict[str, Any]:
+def _encoded(steps: TritonSteps, problem: Problem) -> dict[str, Any]:
     outer, inner = problem.spaces
     fields: dict[str, Any] = {}
     for name, view in problem.views.items():
@@ -36,11 +37,11 @@ def _encoded(steps: Steps, problem: Problem) -> dict[str, Any]:
     }
 
 
-def _plan(steps: Steps) -> None:
-    problem = Problem.of(steps.call)
-    if notes := problem.views.get("notes"):
-        steps.scratch(problem.notes_bytes // 4, notes.info.dtype)
-    p, heads, groups = _encoded(steps, problem), math.prod(problem.heads), problem.spaces[0].count
+def _plan(steps: TritonSteps) -> None:
+    is_gradient = steps.call.op.is_gradient
+    problem = Problem.of(steps.call, steps if is_gradient else None)
+    params = _encoded(steps, problem)
+    heads, groups = math.prod(problem.heads), problem.spaces[0].count
     # Tiles shrink as rows grow, and on cards with less shared memory than sm_90.
     row_bytes = power_of_two_from(problem.head_size) * problem.dtype.itemsize
     room = 4 if steps.call.target.arch == 90 else 2
@@ -53,12 +54,14 @@ def _plan(steps: Steps) -> None:
         warps = steps.choice("warps", 8 if max(queries, keys) >= 128 else 4)
         if count := programs(queries, keys):
             kernel, stages = functions_beside(__file__)(name), steps.choice("stages", stages)
-            steps.launch(kernel, count, warps, stages, p=p | more, QUERIES=queries, KEYS=keys)
+            steps.launch(
+                kernel, count, warps, stages, params=params | more, QUERIES=queries, KEYS=keys
+            )
 
     def by_queries(queries: int, _: int) -> int:
         return heads * ceil_div(problem.queries, queries)
 
-    if not notes:
+    if not is_gradient:
         is_plain = room == 4 and problem.scoring == "Raw"
         return launch(
             "forward",
@@ -67,7 +70,7 @@ def _plan(steps: Steps) -> None:
             kept if is_plain else streamed,
             2 + is_plain - (kept == streamed),
         )
-    launch("note_means", by_queries, streamed, streamed, 1)
+    launch("preprocess", by_queries, streamed, streamed, 1)
     if dmask := problem.views.get("dmask"):
         sums = [stride == 0 for stride in dmask.info.strides[-2:]]
         rows, columns = (1 if s else n for s, n in zip(sums, dmask.info.shape[-2:], strict=True))
@@ -88,5 +91,4 @@ def _plan(steps: Steps) -> None:
 _FLASH = variant(
     "flash", _plan, dtypes=(torch.float32, torch.float16, torch.bfloat16), space=_SPACE
 )
-for _op in ("attention", "attention.stats", "attention_grad", "attention_grad.mask"):
-    register_named(_op, triton=[_FLASH])
+register(ATTENTION, WITH_STATS, GRAD, MASK_GRAD, triton=[_FLASH])

@@ -1,7 +1,7 @@
 """FlashAttention. A program keeps some queries, and streams the keys past them under an online
-softmax. The gradients recompute the weights from each query's saved maximum and sum.
+softmax. The gradients recompute P from each query's saved maximum and sum.
 
-p is the problem, and h a head: the position in the outer and in the inner space of problem.py.
+problem.h has the formulas. `h` is a head: its position in the outer and the inner space.
 """
 # mypy: allow-untyped-decorators
 
@@ -23,7 +23,7 @@ def _at(x: tl.tuple, h: tl.tuple, rows: tensor, columns: tensor) -> tensor:
 
 @triton.jit
 def _rows(x: tl.tuple, h: tl.tuple, rows: tensor, length: tensor, EDGE: constexpr) -> tensor:
-    """Padded with zeros. Only at an EDGE may rows lie past `length`."""
+    """Load rows, padded with zeros. Only at an EDGE may rows lie past `length`."""
     columns = tl.arange(0, x.PADDED)[None, :]
     if EDGE or x.WIDTH < x.PADDED:
         inside = (rows[:, None] < length) & (columns < x.WIDTH)
@@ -47,151 +47,198 @@ def _dot(a: tensor, b: tensor, sums: tensor = None) -> tensor:
 
 @triton.jit
 def _masked(
-    p: tl.tuple, h: tl.tuple, scores: tensor, i: tensor, j: tensor, EDGE: constexpr
+    params: tl.tuple, h: tl.tuple, s: tensor, i: tensor, j: tensor, EDGE: constexpr
 ) -> tensor:
-    """i and j are the queries and the keys, shaped to broadcast as the scores lie."""
-    if p.MASK != "":
-        mask = tl.load(_at(p.mask, h, i, j), (i < p.queries) & (j < p.keys), 0)
-        scores = tl.where(mask != 0, scores, -float("inf")) if p.MASK == "bool" else scores + mask
+    """i and j are the queries and the keys, shaped to broadcast as S lies."""
+    if params.MASK != "":
+        mask = tl.load(_at(params.mask, h, i, j), (i < params.queries) & (j < params.keys), 0)
+        s = tl.where(mask != 0, s, -float("inf")) if params.MASK == "bool" else s + mask
     if EDGE:
-        scores = tl.where(
-            (j < p.keys) & (j <= i) if p.CAUSAL else j < p.keys, scores, -float("inf")
+        s = tl.where(
+            (j < params.keys) & (j <= i) if params.CAUSAL else j < params.keys, s, -float("inf")
         )
-    return scores
+    return s
 
 
 @triton.jit
-def _keys_seen(p: tl.tuple, first: tensor, QUERIES: constexpr, KEYS: constexpr) -> tl.tuple:
-    """The bounds of the whole tiles that all of the queries see, and of the rest that any sees."""
-    if p.CAUSAL:
-        return 0, tl.minimum(first, p.keys) // KEYS * KEYS, tl.minimum(first + QUERIES, p.keys)
+def _keys_seen(params: tl.tuple, first: tensor, QUERIES: constexpr, KEYS: constexpr) -> tl.tuple:
+    """Return the bounds of the whole tiles that every query sees, and of the remaining keys."""
+    if params.CAUSAL:
+        return (
+            0,
+            tl.minimum(first, params.keys) // KEYS * KEYS,
+            tl.minimum(first + QUERIES, params.keys),
+        )
     else:
-        return 0, p.keys // KEYS * KEYS, p.keys
+        return 0, params.keys // KEYS * KEYS, params.keys
 
 
 @triton.jit
-def _own_queries(p: tl.tuple, QUERIES: constexpr, INDEX: constexpr) -> tl.tuple:
-    """The head and the first query. Under a causal mask the last have most work, and go first."""
-    program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(p.queries, QUERIES)
+def _own_queries(params: tl.tuple, QUERIES: constexpr, INDEX: constexpr) -> tl.tuple:
+    """Return the head and the first query. The last tiles go first, as they have most work."""
+    program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(params.queries, QUERIES)
     head = program // tiles
-    return (head // p.members, head % p.members), (tiles - 1 - program % tiles) * QUERIES
+    return (head // params.members, head % params.members), (tiles - 1 - program % tiles) * QUERIES
 
 
 @triton.jit
-def forward(p: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
-    h, first = _own_queries(p, QUERIES, INDEX)
-    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(p, first, QUERIES, KEYS)
-    q = _rows(p.q, h, i, p.queries, True)
-    top, total = tl.full((QUERIES,), -float("inf"), tl.float32), tl.zeros((QUERIES,), tl.float32)
-    sums = tl.zeros((QUERIES, p.v.PADDED), tl.float32)
+def forward(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
+    h, first = _own_queries(params, QUERIES, INDEX)
+    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, first, QUERIES, KEYS)
+    q = _rows(params.q, h, i, params.queries, True)
+    row_max, row_sum = (
+        tl.full((QUERIES,), -float("inf"), tl.float32),
+        tl.zeros((QUERIES,), tl.float32),
+    )
+    sums = tl.zeros((QUERIES, params.v.PADDED), tl.float32)
     # A positive scale can wait, and join the multiplication that the exponential needs anyway.
-    unit = p.scale * LOG2E if p.RAW else LOG2E
+    exp2_scale = params.scale * LOG2E if params.RAW else LOG2E
     for edge in tl.static_range(2):
         for start in range(bounds[edge], bounds[edge + 1], KEYS):
             j = start + tl.arange(0, KEYS).to(INDEX)
-            scores = _dot(q, _rows(p.k, h, j, p.keys, edge).T)
-            scores = _masked(
-                p, h, scores if p.RAW else scores * p.scale, i[:, None], j[None, :], edge
+            s = _dot(q, _rows(params.k, h, j, params.keys, edge).T)
+            s = _masked(
+                params, h, s if params.RAW else s * params.scale, i[:, None], j[None, :], edge
             )
-            higher = tl.maximum(top, tl.max(scores, 1))
-            shift = or_zero(higher)
-            if p.RAW:
-                weights = tl.exp2(scores * unit - (shift * unit)[:, None])
+            new_max = tl.maximum(row_max, tl.max(s, 1))
+            shift = or_zero(new_max)
+            if params.RAW:
+                p = tl.exp2(s * exp2_scale - (shift * exp2_scale)[:, None])
             else:
-                weights = tl.exp2((scores - shift[:, None]) * unit)
-            shrink = tl.exp2((top - shift) * unit)
-            top, total = higher, total * shrink + tl.sum(weights, 1)
-            sums = _dot(weights, _rows(p.v, h, j, p.keys, edge), sums * shrink[:, None])
-    inverse = tl.where(total == 0, 0.0, 1 / total)
-    _put(p.out, h, i, p.queries, sums * inverse[:, None])
-    if p.STATS:
-        tl.store(_at(p.stats, h, i, 0), or_zero(top) * (p.scale if p.RAW else 1.0), i < p.queries)
-        tl.store(_at(p.stats, h, i, 1), inverse, i < p.queries)
+                p = tl.exp2((s - shift[:, None]) * exp2_scale)
+            factor = tl.exp2((row_max - shift) * exp2_scale)
+            row_max, row_sum = new_max, row_sum * factor + tl.sum(p, 1)
+            sums = _dot(p, _rows(params.v, h, j, params.keys, edge), sums * factor[:, None])
+    inverse = tl.where(row_sum == 0, 0.0, 1 / row_sum)
+    _put(params.out, h, i, params.queries, sums * inverse[:, None])
+    if params.STATS:
+        tl.store(
+            _at(params.stats, h, i, 0),
+            or_zero(row_max) * (params.scale if params.RAW else 1.0),
+            i < params.queries,
+        )
+        tl.store(_at(params.stats, h, i, 1), inverse, i < params.queries)
 
 
 @triton.jit
-def note_means(p: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
-    """The mean of a row's weights' gradients is grad . out."""
-    h, first = _own_queries(p, QUERIES, INDEX)
+def preprocess(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
+    """Store D = rowsum(dO * O)."""
+    h, first = _own_queries(params, QUERIES, INDEX)
     i = first + tl.arange(0, QUERIES)
-    products = widen(_rows(p.out, h, i, p.queries, True)) * _rows(p.grad, h, i, p.queries, True)
-    tl.store(_at(p.notes, h, i, 0), tl.sum(products, 1), i < p.queries)
+    products = widen(_rows(params.out, h, i, params.queries, True)) * _rows(
+        params.dout, h, i, params.queries, True
+    )
+    tl.store(_at(params.backward_stats, h, i, 0), tl.sum(products, 1), i < params.queries)
 
 
 @triton.jit
 def _gradients(
-    p: tl.tuple, h: tl.tuple, products: tensor, pulls: tensor, i: tensor, j: tensor, EDGE: constexpr
+    params: tl.tuple,
+    h: tl.tuple,
+    products: tensor,
+    dp: tensor,
+    i: tensor,
+    j: tensor,
+    EDGE: constexpr,
 ) -> tl.tuple:
-    """The weights and the scores' gradients, from q . k and grad . v."""
-    exists = i < p.queries
-    top = tl.load(_at(p.stats, h, i, 0), exists, float("inf"))
-    inverse = tl.load(_at(p.stats, h, i, 1), exists, 0.0)
-    weights = tl.exp2((_masked(p, h, products * p.scale, i, j, EDGE) - top) * LOG2E) * inverse
-    return weights, weights * (pulls - tl.load(_at(p.notes, h, i, 0), exists, 0.0))
+    """Return P and dS, from Q K^T and dP."""
+    exists = i < params.queries
+    row_max = tl.load(_at(params.stats, h, i, 0), exists, float("inf"))
+    inverse = tl.load(_at(params.stats, h, i, 1), exists, 0.0)
+    p = (
+        tl.exp2((_masked(params, h, products * params.scale, i, j, EDGE) - row_max) * LOG2E)
+        * inverse
+    )
+    return p, p * (dp - tl.load(_at(params.backward_stats, h, i, 0), exists, 0.0))
 
 
 @triton.jit
-def query_gradient(p: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
-    h, first = _own_queries(p, QUERIES, INDEX)
-    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(p, first, QUERIES, KEYS)
-    q, grad = _rows(p.q, h, i, p.queries, True), _rows(p.grad, h, i, p.queries, True)
-    dq = tl.zeros((QUERIES, p.q.PADDED), tl.float32)
+def query_gradient(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
+    h, first = _own_queries(params, QUERIES, INDEX)
+    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, first, QUERIES, KEYS)
+    q, dout = (
+        _rows(params.q, h, i, params.queries, True),
+        _rows(params.dout, h, i, params.queries, True),
+    )
+    dq = tl.zeros((QUERIES, params.q.PADDED), tl.float32)
     for edge in tl.static_range(2):
         for start in range(bounds[edge], bounds[edge + 1], KEYS):
             j = start + tl.arange(0, KEYS).to(INDEX)
-            k, v = _rows(p.k, h, j, p.keys, edge), _rows(p.v, h, j, p.keys, edge)
-            ds = _gradients(p, h, _dot(q, k.T), _dot(grad, v.T), i[:, None], j[None, :], edge)[1]
+            k, v = (
+                _rows(params.k, h, j, params.keys, edge),
+                _rows(params.v, h, j, params.keys, edge),
+            )
+            ds = _gradients(params, h, _dot(q, k.T), _dot(dout, v.T), i[:, None], j[None, :], edge)[
+                1
+            ]
             dq = _dot(ds, k, dq)
-    _put(p.dq, h, i, p.queries, dq * p.scale)
+    _put(params.dq, h, i, params.queries, dq * params.scale)
 
 
 @triton.jit
-def key_gradients(p: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
-    """Here the keys stay and the queries stream, so the scores are computed transposed."""
-    program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(p.keys, KEYS)
+def key_gradients(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
+    """Here the keys stay and the queries stream, so S is computed transposed."""
+    program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(params.keys, KEYS)
     group, first = program // tiles, program % tiles * KEYS
     j, shared = first + tl.arange(0, KEYS), (group, group * 0)
-    k, v = _rows(p.k, shared, j, p.keys, True), _rows(p.v, shared, j, p.keys, True)
-    dk, dv = tl.zeros((KEYS, p.k.PADDED), tl.float32), tl.zeros((KEYS, p.v.PADDED), tl.float32)
-    for member in range(p.members):
+    k, v = (
+        _rows(params.k, shared, j, params.keys, True),
+        _rows(params.v, shared, j, params.keys, True),
+    )
+    dk, dv = (
+        tl.zeros((KEYS, params.k.PADDED), tl.float32),
+        tl.zeros((KEYS, params.v.PADDED), tl.float32),
+    )
+    for member in range(params.members):
         h = (group, group * 0 + member)
-        for start in range(first // QUERIES * QUERIES if p.CAUSAL else 0, p.queries, QUERIES):
+        for start in range(
+            first // QUERIES * QUERIES if params.CAUSAL else 0, params.queries, QUERIES
+        ):
             i = start + tl.arange(0, QUERIES).to(INDEX)
-            q, grad = _rows(p.q, h, i, p.queries, True), _rows(p.grad, h, i, p.queries, True)
-            weights, ds = _gradients(
-                p, h, _dot(k, q.T), _dot(v, grad.T), i[None, :], j[:, None], True
+            q, dout = (
+                _rows(params.q, h, i, params.queries, True),
+                _rows(params.dout, h, i, params.queries, True),
             )
-            dv, dk = _dot(weights, grad, dv), _dot(ds, q, dk)
-    _put(p.dk, shared, j, p.keys, dk * p.scale)
-    _put(p.dv, shared, j, p.keys, dv)
+            p, ds = _gradients(
+                params, h, _dot(k, q.T), _dot(v, dout.T), i[None, :], j[:, None], True
+            )
+            dv, dk = _dot(p, dout, dv), _dot(ds, q, dk)
+    _put(params.dk, shared, j, params.keys, dk * params.scale)
+    _put(params.dv, shared, j, params.keys, dv)
 
 
 @triton.jit
-def mask_gradient(p: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
-    """A tile of the mask's gradient is the sum over every tile of scores that it was added to."""
+def mask_gradient(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
+    """A tile of the mask's gradient is the sum over every tile of S that it was added to."""
     program = tl.program_id(0).to(INDEX)
-    down, across = tl.cdiv(p.mask_rows, QUERIES), tl.cdiv(p.mask_columns, KEYS)
+    down, across = tl.cdiv(params.mask_rows, QUERIES), tl.cdiv(params.mask_columns, KEYS)
     group, top, left = (
         program // across // down,
         program // across % down * QUERIES,
         program % across * KEYS,
     )
     sums = tl.zeros((QUERIES, KEYS), tl.float32)
-    for member in range(p.members):
+    for member in range(params.members):
         h = (group, group * 0 + member)
-        for first in range(top, p.queries, down * QUERIES):
+        for first in range(top, params.queries, down * QUERIES):
             i = first + tl.arange(0, QUERIES).to(INDEX)
-            q, grad = _rows(p.q, h, i, p.queries, True), _rows(p.grad, h, i, p.queries, True)
-            for start in range(left, p.keys, across * KEYS):
+            q, dout = (
+                _rows(params.q, h, i, params.queries, True),
+                _rows(params.dout, h, i, params.queries, True),
+            )
+            for start in range(left, params.keys, across * KEYS):
                 j = start + tl.arange(0, KEYS).to(INDEX)
-                k, v = _rows(p.k, h, j, p.keys, True), _rows(p.v, h, j, p.keys, True)
+                k, v = (
+                    _rows(params.k, h, j, params.keys, True),
+                    _rows(params.v, h, j, params.keys, True),
+                )
                 sums += _gradients(
-                    p, h, _dot(q, k.T), _dot(grad, v.T), i[:, None], j[None, :], True
+                    params, h, _dot(q, k.T), _dot(dout, v.T), i[:, None], j[None, :], True
                 )[1]
-    if p.SUMS_ROWS:
+    if params.SUMS_ROWS:
         sums = tl.broadcast_to(tl.sum(sums, 0, keep_dims=True), QUERIES, KEYS)
-    if p.SUMS_COLUMNS:
+    if params.SUMS_COLUMNS:
         sums = tl.broadcast_to(tl.sum(sums, 1, keep_dims=True), QUERIES, KEYS)
     rows, columns = top + tl.arange(0, QUERIES)[:, None], left + tl.arange(0, KEYS)[None, :]
-    inside = (rows < p.mask_rows) & (columns < p.mask_columns)
-    tl.store(_at(p.dmask, (group, group * 0), rows, columns), sums, inside)
+    inside = (rows < params.mask_rows) & (columns < params.mask_columns)
+    tl.store(_at(params.dmask, (group, group * 0), rows, columns), sums, inside)

@@ -3,23 +3,20 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from opkiln.backends import resolve_backend
-from opkiln.backends.pointwise import Loop, moving, operands
 from opkiln.core.contract import Backward, Case, Gradient, Operator
 from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.errors import OpkilnError
-from opkiln.core.registry import Call, candidates
+from opkiln.core.registry import candidates
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare, foreign
-from opkiln.ops.arguments import integers
-from opkiln.ops.pointwise import like_input, on_both, one_tensor, unary_cases
-from opkiln.ops.transpose import copy_variants
+from opkiln.ops.common.arguments import integers
+from opkiln.ops.common.pointwise import like_input, on_both, one_tensor, unary_cases
 
 
 def copy(
@@ -60,7 +57,7 @@ def reshape(
 
 
 def _resolved(old: Shape, new: Shape) -> Shape | None:
-    """`new` with its -1 worked out; None if it cannot hold the elements of `old`."""
+    """Return `new` with its -1 worked out, or None if it cannot hold the elements of `old`."""
     count, known = math.prod(old), math.prod([size for size in new if size != -1])
     unknowns = len([size for size in new if size == -1])
     if any(size < -1 for size in new) or unknowns > 1:
@@ -73,7 +70,7 @@ def _resolved(old: Shape, new: Shape) -> Shape | None:
 
 
 def _as_view(old: Shape, strides: Shape, sizes: Shape) -> Shape | None:
-    """The new shape if a view can have it: wherever memory breaks, it must have a boundary too."""
+    """Return the new shape if a view can have it: each gap in memory must fall on a boundary."""
     new = _resolved(tuple(old), sizes)
     if new is None or math.prod(old) == 0:
         return new
@@ -98,15 +95,6 @@ def _infer_reshape(x: TensorInfo, shape: Shape) -> TensorInfo:
             "the sizes must multiply to that, and at most one may be -1"
         )
     return dense(resolved, x.dtype)
-
-
-def copy_loop(call: Call) -> Loop:
-    return moving(call.inputs[0].shape, *operands(call, bits=True))
-
-
-def reshape_loop(call: Call) -> Loop:
-    y, x = operands(call, bits=True)
-    return moving(x.info.shape, replace(y, strides=dense(x.info.shape, x.info.dtype).strides), x)
 
 
 def reshaped(b: Backward, x: Tensor, shape: Shape) -> Tensor:
@@ -140,7 +128,7 @@ COPY = declare(
         cases=unary_cases,
         workloads=on_both(one_tensor(), (2**27,)),
     ),
-    **copy_variants(copy_loop),
+    __name__,
 )
 # The registered operator always copies, since a schema cannot say "sometimes a view".
 RESHAPE: Operator = declare(
@@ -154,5 +142,5 @@ RESHAPE: Operator = declare(
         cases=_reshape_cases,
         workloads=on_both(_heads_last, (8, 32, 4096, 128), torch.bfloat16, (2, 8, 256, 64)),
     ),
-    **copy_variants(reshape_loop),
+    __name__,
 )

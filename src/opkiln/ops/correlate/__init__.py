@@ -13,7 +13,6 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.correlate import cpu, cuda
 
 MOST_TAPS = 65536
 _LARGEST_UNFOLDED = 2**26  # elements, which PyTorch's float64 convolution would write out
@@ -140,7 +139,7 @@ CORRELATE = declare(
         _infer,
         reference=_reference,
         terms=lambda signal, kernel: Terms(_reference(signal.abs(), kernel.abs()), len(kernel)),
-        gradient=Gradient(_gradient, saves_inputs=True, terms=_gradient_terms),
+        gradient=Gradient(_gradient, saves=("signal", "kernel"), terms=_gradient_terms),
         cost=_cost,
         cases=_cases,
         workloads=tuple(
@@ -148,16 +147,13 @@ CORRELATE = declare(
             for device, length in (("cuda", 1_500_000), ("cpu", 1_500_000), ("bang", 30_000))
         ),
     ),
-    cuda=cuda.variants(full=False),
-    cpu=cpu.variants(full=False),
+    __name__,
 )
 SIGNAL_GRAD: Operator = declare(
     Operator("correlate_grad.signal", "(Tensor grad, Tensor kernel) -> Tensor", _infer_signal_grad),
-    cuda=cuda.variants(full=True),
-    cpu=cpu.variants(full=True),
+    __name__,
 )
 KERNEL_GRAD: Operator = declare(
     Operator("correlate_grad.kernel", "(Tensor grad, Tensor signal) -> Tensor", _infer_kernel_grad),
-    cuda=cuda.KERNEL_GRAD,
-    cpu=cpu.KERNEL_GRAD,
+    __name__,
 )

@@ -1,14 +1,15 @@
 """The three correlations behind the operator and its gradients, as the struct in correlation.h."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
 from opkiln.backends.indexing import INDEX64, Index, Space, ceil_div
+from opkiln.core.builder import sources_beside
+from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import Buffer, Source, Struct, instance, struct
-from opkiln.core.registry import Call
+from opkiln.ops.correlate import KERNEL_GRAD, SIGNAL_GRAD
 
 FFT_POINTS = 4096  # kPoints in fft.h
 
@@ -30,8 +31,11 @@ class Correlation:
     batch: Space
 
     @staticmethod
-    def of(call: Call, full: bool = False, for_kernel: bool = False) -> "Correlation":
-        slots = (2, 1, 0) if for_kernel else (2, 0, 1)
+    def of(call: Call) -> "Correlation":
+        # The signal's gradient is a full correlation: it pads x, and runs through h backwards.
+        full, for_kernel = call.op is SIGNAL_GRAD, call.op is KERNEL_GRAD
+        x_name, h_name = "grad" if full else "signal", "grad" if for_kernel else "kernel"
+        slots = call.slot("out"), call.slot(x_name), call.slot(h_name)
         y, x, h = (call.tensors[slot] for slot in slots)
         taps, none = h.shape[-1], (0,) * (x.rank - 1)
         y_rows, h_rows = (none, h.strides[:-1]) if for_kernel else (y.strides[:-1], none)
@@ -39,7 +43,8 @@ class Correlation:
         index = Index.covering(call.tensors) if call.target.backend == "cuda" else INDEX64
         batch_type, batch_argument = batch.encode(index)
         backwards = (-h.strides[-1], (taps - 1) * h.strides[-1]) if full else (h.strides[-1], 0)
-        sizes = index(y.shape[-1], x.shape[-1], taps, (taps - 1) * full)
+        padding = taps - 1 if full else 0
+        sizes = index(y.shape[-1], x.shape[-1], taps, padding)
         argument = struct(
             *map(Buffer, slots),
             batch_argument,
@@ -47,12 +52,12 @@ class Correlation:
             index(y.strides[-1], x.strides[-1], *backwards),
         )
         kind = instance("Correlation", cpp_type(y.dtype), batch_type)
-        counts = batch.count, y.shape[-1], taps, x.shape[-1], (taps - 1) * full, backwards[1]
+        counts = batch.count, y.shape[-1], taps, x.shape[-1], padding, backwards[1]
         steps = y.strides[-1], x.strides[-1], backwards[0]
         return Correlation(kind, argument, y.dtype, *counts, slots, steps, batch)
 
     def source(self, file: str, kernel: str, *parameters: object) -> Source:
-        return Source((Path(__file__).with_name(file),), instance(kernel, *parameters, self.kind))
+        return sources_beside(__file__)(file, kernel, *parameters, self.kind)
 
     @property
     def sections(self) -> int:

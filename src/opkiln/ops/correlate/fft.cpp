@@ -31,7 +31,8 @@ __attribute__((noinline)) void fft(Complex<V>* z, Complex<V>* spare, const Compl
         to[16 * high + low + done * j] = times(points[j], turns[high * j]);
     }
     Complex<V>* filled = to;
-    to = from, from = filled;
+    to = from;
+    from = filled;
   }
 }
 

@@ -33,10 +33,12 @@ class BlockFft {
 #pragma unroll
       for (int j = 0; j < 16; ++j) z[j] = Point(*from(j));
     };
-    dft16<float>(z), turn(z, outer_);
+    dft16<float>(z);
+    turn(z, outer_);
     exchange([&](int j) { return &shared[j][threadIdx.x]; },
              [&](int j) { return &shared[high][16 * j + low]; });
-    dft16<float>(z), turn(z, inner_);
+    dft16<float>(z);
+    turn(z, inner_);
     exchange([&](int j) { return &shared[low][16 * j + high]; },
              [&](int j) { return &shared[j][threadIdx.x]; });
     dft16<float>(z);

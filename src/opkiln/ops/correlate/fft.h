@@ -40,27 +40,39 @@ template <class V>
 OK_INLINE void dft4(Complex<V>& a, Complex<V>& b, Complex<V>& c, Complex<V>& d) {
   Complex<V> sum = a + c, difference = a - c, odd_sum = b + d, odd = b - d;
   Complex<V> turned = {odd.imag, -odd.real};  // times -i
-  a = sum + odd_sum, b = difference + turned, c = sum - odd_sum, d = difference - turned;
+  a = sum + odd_sum;
+  b = difference + turned;
+  c = sum - odd_sum;
+  d = difference - turned;
 }
 
 // The transform of 16 points, as 4 x 4.
 template <class S, class V>
 OK_INLINE void dft16(Complex<V> (&z)[16]) {
   constexpr S kCos = 0.92387953251128674, kSin = 0.38268343236508977, kHalf = 0.70710678118654752;
-  dft4(z[0], z[4], z[8], z[12]), dft4(z[1], z[5], z[9], z[13]);
-  dft4(z[2], z[6], z[10], z[14]), dft4(z[3], z[7], z[11], z[15]);
+  dft4(z[0], z[4], z[8], z[12]);
+  dft4(z[1], z[5], z[9], z[13]);
+  dft4(z[2], z[6], z[10], z[14]);
+  dft4(z[3], z[7], z[11], z[15]);
   // z[4 k + n] turns by n k sixteenths of a circle.
   using Turn = Complex<S>;
-  z[5] = times(z[5], Turn{kCos, -kSin}), z[6] = times(z[6], Turn{kHalf, -kHalf});
-  z[7] = times(z[7], Turn{kSin, -kCos}), z[9] = times(z[9], Turn{kHalf, -kHalf});
-  z[10] = {z[10].imag, -z[10].real}, z[11] = times(z[11], Turn{-kHalf, -kHalf});
-  z[13] = times(z[13], Turn{kSin, -kCos}), z[14] = times(z[14], Turn{-kHalf, -kHalf});
+  z[5] = times(z[5], Turn{kCos, -kSin});
+  z[6] = times(z[6], Turn{kHalf, -kHalf});
+  z[7] = times(z[7], Turn{kSin, -kCos});
+  z[9] = times(z[9], Turn{kHalf, -kHalf});
+  z[10] = {z[10].imag, -z[10].real};
+  z[11] = times(z[11], Turn{-kHalf, -kHalf});
+  z[13] = times(z[13], Turn{kSin, -kCos});
+  z[14] = times(z[14], Turn{-kHalf, -kHalf});
   z[15] = times(z[15], Turn{-kCos, kSin});
-  dft4(z[0], z[1], z[2], z[3]), dft4(z[4], z[5], z[6], z[7]);
-  dft4(z[8], z[9], z[10], z[11]), dft4(z[12], z[13], z[14], z[15]);
+  dft4(z[0], z[1], z[2], z[3]);
+  dft4(z[4], z[5], z[6], z[7]);
+  dft4(z[8], z[9], z[10], z[11]);
+  dft4(z[12], z[13], z[14], z[15]);
   auto swap = [&](int i, int j) {
     Complex<V> held = z[i];
-    z[i] = z[j], z[j] = held;
+    z[i] = z[j];
+    z[j] = held;
   };
   swap(1, 4), swap(2, 8), swap(3, 12), swap(6, 9), swap(7, 13), swap(11, 14);
 }

@@ -1,15 +1,15 @@
 """The Triton variant of correlate and of its two gradients."""
 
-from functools import partial
-
 from opkiln.backends.indexing import ceil_div, power_of_two_from
-from opkiln.backends.triton.steps import Steps, functions_beside, variant
-from opkiln.core.registry import register_named
+from opkiln.backends.triton.steps import TritonSteps, functions_beside, variant
+from opkiln.dispatch import register
+from opkiln.ops.correlate import CORRELATE, KERNEL_GRAD, SIGNAL_GRAD
 from opkiln.ops.correlate.correlation import Correlation
 
 
-def _plan(steps: Steps, full: bool = False, for_kernel: bool = False) -> None:
-    c, block = Correlation.of(steps.call, full, for_kernel), steps.choice("block", 8192)
+def _plan(steps: TritonSteps) -> None:
+    for_kernel = steps.call.op is KERNEL_GRAD
+    c, block = Correlation.of(steps.call), steps.choice("block", 8192)
     lengths = (c.outputs, c.samples, c.taps)
     y, x, h = (
         steps.tensor(c.slots[i], c.batch, i, step=c.steps[i], length=lengths[i]) for i in range(3)
@@ -32,9 +32,4 @@ def _plan(steps: Steps, full: bool = False, for_kernel: bool = False) -> None:
 
 
 _SPACE = {"block": (1024, 2048, 4096, 8192), "warps": (2, 4, 8)}
-for _op, _planner in {
-    "correlate": partial(_plan),
-    "correlate_grad.signal": partial(_plan, full=True),
-    "correlate_grad.kernel": partial(_plan, for_kernel=True),
-}.items():
-    register_named(_op, triton=[variant("direct", _planner, space=_SPACE)])
+register(CORRELATE, SIGNAL_GRAD, KERNEL_GRAD, triton=[variant("direct", _plan, space=_SPACE)])

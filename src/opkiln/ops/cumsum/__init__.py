@@ -10,9 +10,8 @@ from opkiln.core.dtypes import REALS
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import checked_dim
-from opkiln.ops.cumsum import cpu, cuda
-from opkiln.ops.pointwise import one_tensor
+from opkiln.ops.common.arguments import checked_dim
+from opkiln.ops.common.pointwise import one_tensor
 from opkiln.ops.reduce import spiked
 from opkiln.ops.reduce.reduction import sum_dtype
 
@@ -86,11 +85,9 @@ CUMSUM = declare(
         ),
         peers={"flag_gems": lambda gems, x, dim: gems.cumsum(x, dim)},
     ),
-    cuda=cuda.variants(backwards=False),
-    cpu=cpu.variants(backwards=False),
+    __name__,
 )
 CUMSUM_GRAD: Operator = declare(
     Operator("cumsum_grad", "(Tensor grad, int dim) -> Tensor", _infer),
-    cuda=cuda.variants(backwards=True),
-    cpu=cpu.variants(backwards=True),
+    __name__,
 )

@@ -40,7 +40,8 @@ __global__ void __launch_bounds__(
     __shared__ u32 number;
     if (threadIdx.x == 0) number = atomicAdd(ticket, u64(1));
     __syncthreads();
-    position = number / tiles, tile = number % tiles;
+    position = number / tiles;
+    tile = number % tiles;
   }
   bool exists = position < scan.space.count;
   auto row = scan[exists ? position : 0];

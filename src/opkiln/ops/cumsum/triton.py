@@ -1,38 +1,36 @@
 """The Triton variant of cumsum. The gradient is the same kernel, run backwards."""
 
-from functools import partial
-
-from opkiln.backends.triton.steps import Steps, functions_beside, variant
+from opkiln.backends.rows import TRITON_SPACE, Rows
+from opkiln.backends.triton.steps import TritonSteps, functions_beside, variant
 from opkiln.core.dtypes import widened
-from opkiln.core.registry import register_named
-from opkiln.ops.rows import TRITON_SPACE, Rows
+from opkiln.dispatch import register
+from opkiln.ops.cumsum import CUMSUM, CUMSUM_GRAD
 
 
-def _plan(backwards: bool, steps: Steps) -> None:
+def _plan(steps: TritonSteps) -> None:
     rows = Rows.of(steps.call)
-    cut = rows.cut_for_triton(steps.call, steps.choice("block", 8192))
+    tiling = rows.triton_tiling(steps.call, steps.choice("block", 8192))
     wide = widened(rows.tensors[0].dtype)
-    y, x = (steps.tensor(1 - at, rows.space, at, step=step) for at, step in enumerate(rows.steps))
-    totals = steps.scratch(rows.space.count * cut.room, wide) if cut.parts > 1 else 0
-    for only_totals in (True, False)[cut.parts == 1 :]:
+    y, x = (steps.tensor(rows.slots[at], rows.space, at, step=rows.steps[at]) for at in (0, 1))
+    totals = steps.scratch(rows.space.count * tiling.padded_parts, wide) if tiling.parts > 1 else 0
+    for only_totals in (True, False) if tiling.parts > 1 else (False,):
         steps.launch(
             functions_beside(__file__)("cumsum"),
-            (cut.programs, cut.parts),
+            (tiling.programs, tiling.parts),
             steps.choice("warps", 8),
             y=y,
             x=x,
             totals=totals,
             count=rows.space.count,
             length=rows.length,
-            part=cut.part,
-            BACKWARDS=backwards,
+            part=tiling.part,
+            BACKWARDS=steps.call.op.is_gradient,
             ONLY_TOTALS=only_totals,
             WIDE=wide,
-            PARTS=cut.room,
-            ROWS=cut.rows,
-            BLOCK=cut.block,
+            PARTS=tiling.padded_parts,
+            ROWS=tiling.rows,
+            BLOCK=tiling.block,
         )
 
 
-register_named("cumsum", triton=[variant("tiled", partial(_plan, False), space=TRITON_SPACE)])
-register_named("cumsum_grad", triton=[variant("tiled", partial(_plan, True), space=TRITON_SPACE)])
+register(CUMSUM, CUMSUM_GRAD, triton=[variant("tiled", _plan, space=TRITON_SPACE)])

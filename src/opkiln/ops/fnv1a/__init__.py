@@ -1,20 +1,16 @@
 """fnv1a: a pointwise operator that arithmetic bounds, where the others wait for memory."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from opkiln.backends.pointwise import Loop, operands
 from opkiln.core.contract import Case, Operator, Workload
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import constant, struct
-from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import call, declare
-from opkiln.ops.pointwise import like_input, one_tensor, unary_cases, variants
+from opkiln.ops.common.pointwise import like_input, one_tensor, unary_cases
 
 
 def fnv1a(
@@ -46,12 +42,6 @@ def _reference(x: Tensor, rounds: int) -> Tensor:
     return value.view(x.dtype)
 
 
-def loop_of(call: Call) -> Loop:
-    members = struct(constant("i", *call.options))
-    views = operands(call, bits=True)
-    return Loop(Path(__file__).with_name("fnv1a.h"), "Fnv1a", call.inputs[0].shape, views, members)
-
-
 def _cases(samples: Samples) -> Iterator[Case]:
     yield from unary_cases(samples, 1)
     for rounds in (0, 2, 11):
@@ -72,5 +62,5 @@ FNV1A = declare(
             Workload("cpu", (2**18,), torch.int32, one_tensor(10), "10 rounds"),
         ),
     ),
-    **variants(loop_of),
+    __name__,
 )

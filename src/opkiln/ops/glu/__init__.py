@@ -1,27 +1,24 @@
 """swiglu and geglu, over the two halves of one tensor or over a pair of tensors."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.backends.pointwise import Loop, operands
 from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
-from opkiln.core.dtypes import cpp_type
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import instance
-from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import broadcast_shape, check_alike, promoted_dtype
-from opkiln.ops.pointwise import SHAPES, elementwise, on_both, one_tensor, two_tensors, variants
-from opkiln.ops.reduce import broadcast_terms, sum_to_shape
+from opkiln.ops.common.arguments import broadcast_shape, check_alike, promoted_dtype
+from opkiln.ops.common.gradients import broadcast_terms, sum_to_shape
+from opkiln.ops.common.pointwise import SHAPES, on_both, one_tensor, two_tensors
 
-_FUNCTORS = Path(__file__).with_name("glu.h")
+# The operators of each form, with their gradients, for variants.py.
+OVER_HALVES: list[Operator] = []
+OVER_PAIRS: list[Operator] = []
 Formula = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -63,22 +60,8 @@ def _halves(x: Tensor) -> tuple[Tensor, Tensor]:
     return first, second
 
 
-def halves_loop(functor: str) -> Callable[[Call], Loop]:
-    """Each tensor of the full width becomes two operands."""
-
-    def describe(call: Call) -> Loop:
-        x = call.inputs[-1]
-        half = x.shape[-1] // 2
-        views = []
-        for view in operands(call):
-            views += [view, view.from_index(-1, half)] if view.info.shape == x.shape else [view]
-        return Loop(_FUNCTORS, instance(functor, cpp_type(x.dtype)), (*x.shape[:-1], half), views)
-
-    return describe
-
-
 def _gradient_terms(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """For both halves. A NaN in one need not reach its own gradient, so it counts as 0."""
+    """Bound both halves' gradients. A NaN need not reach its own gradient, so it counts as 0."""
     return g.abs() * (1 + a.abs().nan_to_num(0, 0)) * (1 + b.abs().nan_to_num(0, 0))
 
 
@@ -123,15 +106,14 @@ def _over_halves(name: str, second: str, formula: Formula, **contract: Any) -> O
         terms=lambda x: Terms(torch.mul(*_halves(x)).abs()),
         gradient=Gradient(
             lambda b: [b.run(grad, *b.grads, *b.saved)],
-            saves_inputs=True,
+            saves=("x",),
             terms=lambda g, x: [Terms(torch.cat([_gradient_terms(g, *_halves(x))] * 2, -1))],
         ),
         flops_per_element=6,
         cases=_halves_cases,
         **contract,
     )
-    declare(op, **variants(halves_loop(name.title())))
-    declare(grad, **variants(halves_loop(f"{name.title()}Grad")))
+    OVER_HALVES.extend(declare(each, __name__) for each in (op, grad))
     return op
 
 
@@ -163,13 +145,12 @@ def _over_pair(name: str, second: str, formula: Formula) -> Operator:
         infer,
         reference=formula,
         terms=lambda a, b: Terms((a * b).abs()),
-        gradient=Gradient(gradient, saves_inputs=True, terms=gradient_terms),
+        gradient=Gradient(gradient, saves=("x", second), terms=gradient_terms),
         in_place=True,
         flops_per_element=12,
         cases=_pair_cases,
     )
-    declare(op, **elementwise(_FUNCTORS, name.title()))
-    declare(grad, **elementwise(_FUNCTORS, f"{name.title()}Grad"))
+    OVER_PAIRS.extend(declare(each, __name__) for each in (op, grad))
     return op
 
 

@@ -1,22 +1,16 @@
 """invert_colors and rgb_to_grayscale, for images with their channels last."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from opkiln.backends.pointwise import Loop, operands
 from opkiln.core.contract import Case, Gradient, Operator, Terms
-from opkiln.core.dtypes import cpp_type
 from opkiln.core.errors import OpkilnError
-from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense, dense_like
 from opkiln.dispatch import call, declare
-from opkiln.ops.pointwise import SHAPES, like_input, on_both, one_tensor, variants
-
-_FUNCTORS = Path(__file__).with_name("image.h")
+from opkiln.ops.common.pointwise import SHAPES, like_input, on_both, one_tensor
 
 
 def invert_colors(
@@ -62,20 +56,6 @@ def _infer_gray(image: TensorInfo) -> TensorInfo:
     return dense_like(plane.shape, plane.dtype, plane)
 
 
-def pixel_loop(functor: str) -> Callable[[Call], Loop]:
-    """`functor` may mention {T}. The tensors of the higher rank are the ones with channels."""
-
-    def describe(call: Call) -> Loop:
-        image = max(call.tensors, key=lambda info: info.rank)
-        views = [
-            view.with_last_as_channels() if view.info.rank == image.rank else view
-            for view in operands(call)
-        ]
-        return Loop(_FUNCTORS, functor.format(T=cpp_type(image.dtype)), image.shape[:-1], views)
-
-    return describe
-
-
 def _cases(channels: int) -> Callable[[Samples], Iterator[Case]]:
     def cases(samples: Samples) -> Iterator[Case]:
         for shape in SHAPES:
@@ -102,7 +82,7 @@ INVERT_COLORS = declare(
         cases=_cases(4),
         workloads=on_both(one_tensor(), (8192, 8192, 4), torch.uint8, (512, 512, 4), torch.uint8),
     ),
-    **variants(pixel_loop("InvertColors")),
+    __name__,
 )
 RGB_TO_GRAYSCALE = declare(
     Operator(
@@ -116,7 +96,7 @@ RGB_TO_GRAYSCALE = declare(
         cases=_cases(3),
         workloads=on_both(one_tensor(), (8192, 8192, 3), cpu_shape=(512, 512, 3)),
     ),
-    **variants(pixel_loop("Grayscale<{T}>")),
+    __name__,
 )
 RGB_TO_GRAYSCALE_GRAD: Operator = declare(
     Operator(
@@ -124,5 +104,5 @@ RGB_TO_GRAYSCALE_GRAD: Operator = declare(
         "(Tensor grad) -> Tensor",
         lambda grad: dense((*grad.shape, 3), grad.dtype),
     ),
-    **variants(pixel_loop("GrayscaleGrad<{T}>")),
+    __name__,
 )

@@ -1,22 +1,18 @@
 """interleave."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from opkiln.backends.pointwise import Loop, operands
 from opkiln.core.contract import Case, Gradient, Operator
 from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.errors import OpkilnError
-from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike
-from opkiln.ops.pointwise import SHAPES, on_both, two_tensors, variants
+from opkiln.ops.common.arguments import check_alike
+from opkiln.ops.common.pointwise import SHAPES, on_both, two_tensors
 
 
 def interleave(
@@ -39,12 +35,6 @@ def _infer(a: TensorInfo, b: TensorInfo) -> TensorInfo:
     return dense((*a.shape[:-1], 2 * a.shape[-1]), a.dtype)
 
 
-def loop_of(call: Call) -> Loop:
-    y, a, b = operands(call, bits=True)
-    pairs = replace(y.stepping(-1, 2), channels=2, channel_stride=y.strides[-1])
-    return Loop(Path(__file__).with_name("interleave.h"), "Interleave", a.info.shape, [pairs, a, b])
-
-
 def _cases(samples: Samples) -> Iterator[Case]:
     for shape in filter(None, SHAPES):
         yield Case(f"shape {shape}", two_tensors(samples, shape))
@@ -63,5 +53,5 @@ INTERLEAVE = declare(
         cases=_cases,
         workloads=on_both(two_tensors, (2**26,)),
     ),
-    **variants(loop_of),
+    __name__,
 )

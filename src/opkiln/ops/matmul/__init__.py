@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,12 +15,10 @@ from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.activation import RELU_GRAD, SILU_GRAD
-from opkiln.ops.arguments import broadcast_shape
+from opkiln.ops.activation import GELU_GRAD, RELU_GRAD, SILU_GRAD
+from opkiln.ops.common.arguments import broadcast_shape
+from opkiln.ops.common.gradients import sum_to_shape
 from opkiln.ops.copy import reshaped
-from opkiln.ops.matmul import cpu, cuda
-from opkiln.ops.pointwise import elementwise, like_input
-from opkiln.ops.reduce import sum_to_shape
 
 _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     None: lambda x: x,
@@ -105,8 +102,8 @@ def _matmul_gradient(b: Backward) -> list[Tensor | None]:
         grad, left = grad.unsqueeze(-2), left.unsqueeze(0)
 
     def summed(first: Tensor, second: Tensor, like: Tensor) -> Tensor:
-        """`first.mT @ second` at the shape of `like`."""
-        if like.dim() == 2 and first.dim() > 2:  # the batch joins the inner dimension
+        """Compute `first.mT @ second`, summed down to the shape of `like`."""
+        if like.dim() == 2 and first.dim() > 2:  # The batch joins the inner dimension.
             first, second = _as_rows(b, first), _as_rows(b, second)
         return sum_to_shape(b, b.run(MATMUL, first.mT, second), tuple(like.shape))
 
@@ -118,7 +115,7 @@ def _matmul_gradient(b: Backward) -> list[Tensor | None]:
 
 def _linear_gradient(b: Backward) -> list[Tensor | None]:
     (grad,), (x, weight, bias), (activation,) = b.grads, b.saved, b.attributes
-    if activation is not None:  # what went into it was never stored, so it is computed again
+    if activation is not None:  # Its input was never stored, so it is computed again.
         before = b.run(LINEAR, x, weight, bias, None)
         grad = b.run(
             {"relu": RELU_GRAD, "silu": SILU_GRAD, "gelu": GELU_GRAD}[activation], grad, before
@@ -139,7 +136,7 @@ def _linear_terms(x: Tensor, weight: Tensor, bias: Tensor | None, _: object) -> 
 
 
 def _sizes(function: Callable[..., Tensor], g: Tensor, *inputs: Tensor | None) -> list[Terms]:
-    """The gradient's terms for a function that is linear in each input."""
+    """Return the gradient's terms for a function that is linear in each input."""
     leaves = [None if x is None else x.abs().requires_grad_() for x in inputs]
     present = [x for x in leaves if x is not None]
     with torch.enable_grad():
@@ -161,7 +158,8 @@ def _linear_gradient_terms(g: Tensor, *arguments: Any) -> list[Terms]:
     terms = _sizes(F.linear, g, *arguments[:3])
     if arguments[3] is None:
         return terms
-    # Behind an activation, each term's own factor is stored first, and follows a sum of k terms.
+    # With an activation, the backward pass first recomputes x @ weight.T, a sum of k terms, and
+    # rounds grad * activation'(...) to the tensor's dtype. The bound must allow for both errors.
     return [Terms(2 * t.size, t.number + arguments[0].shape[-1], t.size / 4) for t in terms]
 
 
@@ -169,6 +167,11 @@ def _cost(backward: bool, a: Tensor, b: Tensor) -> tuple[int, int]:
     result = _infer_matmul(TensorInfo.of(a), TensorInfo.of(b))
     nbytes = (a.nbytes + b.nbytes) * (1 + backward) + result.nbytes
     return nbytes, 2 * result.numel * a.shape[-1] * (1 + backward)
+
+
+def _scratch_allowance(a: Tensor, b: Tensor, *_: Any) -> int:
+    """Operands may be repacked, or split into three bfloat16 parts."""
+    return 2 * (a.nbytes + b.nbytes)
 
 
 def _matmul_cases(samples: Samples) -> Iterator[Case]:
@@ -238,8 +241,10 @@ MATMUL: Operator = declare(
         _infer_matmul,
         reference=torch.matmul,
         terms=lambda a, b: Terms(a.abs() @ b.abs(), a.shape[-1]),
-        gradient=Gradient(_matmul_gradient, saves_inputs=True, terms=_matmul_gradient_terms),
+        gradient=Gradient(_matmul_gradient, saves=("a", "b"), terms=_matmul_gradient_terms),
         autocast="lower",
+        uses_tensor_cores=True,
+        scratch_allowance=_scratch_allowance,
         cost=_cost,
         cases=_matmul_cases,
         workloads=(
@@ -252,8 +257,7 @@ MATMUL: Operator = declare(
             _workload("bang", (512, 512, 512), torch.float32, _operands),
         ),
     ),
-    cuda=cuda.VARIANTS,
-    cpu=cpu.VARIANTS,
+    __name__,
 )
 LINEAR: Operator = declare(
     Operator(
@@ -262,8 +266,12 @@ LINEAR: Operator = declare(
         _infer_linear,
         reference=_linear,
         terms=_linear_terms,
-        gradient=Gradient(_linear_gradient, saves_inputs=True, terms=_linear_gradient_terms),
+        gradient=Gradient(
+            _linear_gradient, saves=("x", "weight", "bias"), terms=_linear_gradient_terms
+        ),
         autocast="lower",
+        uses_tensor_cores=True,
+        scratch_allowance=_scratch_allowance,
         cost=lambda backward, x, weight, *_: _cost(backward, x, weight.mT),
         cases=_linear_cases,
         workloads=(
@@ -271,10 +279,5 @@ LINEAR: Operator = declare(
             _workload("cpu", (256, 768, 3072), torch.float32, _layer, "bias and gelu"),
         ),
     ),
-    cuda=cuda.VARIANTS,
-    cpu=cpu.VARIANTS,
-)
-GELU_GRAD: Operator = declare(
-    Operator("linear_grad", "(Tensor grad, Tensor before_gelu) -> Tensor", like_input),
-    **elementwise(Path(__file__).with_name("product.h"), "GeluGrad"),
+    __name__,
 )

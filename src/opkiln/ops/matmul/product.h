@@ -7,14 +7,6 @@ namespace ok {
 
 enum class Activation { kNone, kRelu, kSilu, kGelu };
 
-template <class T, class W = Wide<T>>
-struct GeluGrad {
-  OK_INLINE void operator()(W& dx, W dy, W x) const {
-    Normal<W> normal(x);
-    dx = dy * (normal.probability + x * normal.density);
-  }
-};
-
 // One side of a product: a's rows or b's columns, each a line along the inner dimension.
 template <class T, class Index>
 struct Lines {
@@ -25,8 +17,8 @@ struct Lines {
   }
 };
 
-// With too few tiles to fill the device, the inner dimension is split. Each split then leaves its
-// sums in `partial`, and `matmul_finish` adds them up in a fixed order.
+// With too few tiles to fill the device, the inner dimension is split (split-K). Each split then
+// leaves its sums in `partial`, and cuda/split_k.cu adds them up in a fixed order.
 template <class T, class Batch, Activation kActivation>
 struct Product {
   using Stored = T;

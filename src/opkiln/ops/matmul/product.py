@@ -1,15 +1,15 @@
 """See a call of matmul or linear as a batch of products. This builds the struct in product.h."""
 
+import math
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 
 from opkiln.backends.indexing import Axis, Index, Space
+from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
-from opkiln.core.plan import NULL, Argument, Buffer, Source, Struct, instance, struct
-from opkiln.core.registry import Call
-from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, last_two_swapped
+from opkiln.core.plan import NULL, Argument, Buffer, Struct, instance, struct
+from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, last_two_swapped
 
 SKINNY_ROWS = 4
 
@@ -26,11 +26,24 @@ class Matrices:
         return self.info.strides[-2:]
 
     @property
-    def runs_along_inner(self) -> bool:
+    def is_k_major(self) -> bool:
+        """Whether memory runs along the inner dimension."""
         (outer, inner), (outer_step, inner_step) = self.info.shape[-2:], self.steps
-        if inner_step == outer_step == 1:  # a size of 1 leaves its stride free
+        if inner_step == outer_step == 1:  # A dimension of size 1 may have any stride.
             return inner >= outer
         return inner_step == 1 or (outer_step != 1 and inner_step <= outer_step)
+
+
+@dataclass(frozen=True)
+class Bias:
+    slot: int
+    info: TensorInfo
+    step: int  # from one column to the next; 0 if one number serves all
+
+    @staticmethod
+    def of(call: Call, columns: int) -> "Bias":
+        info = call.tensor("bias")
+        return Bias(call.slot("bias"), info, broadcast_strides(info, (columns,))[0])
 
 
 @dataclass(frozen=True)
@@ -38,15 +51,17 @@ class Product:
     c: Matrices
     a: Matrices
     b: Matrices  # transposed: (n, k)
-    bias: TensorInfo | None
+    bias: Bias | None
     activation: str | None
 
     @staticmethod
     def of(call: Call) -> "Product":
-        (c,), (a, b, *rest) = call.outputs, call.inputs
+        is_linear = call.op.base == "linear"
+        names = ("x", "weight") if is_linear else ("a", "b")
+        c, a, b = map(call.tensor, ("out", *names))
         if b.rank == 1:
             b, c = _with_dim(b, 0), _with_dim(c, c.rank)
-        elif not rest:  # linear's weight is transposed already
+        elif not is_linear:  # The weight of a linear layer is transposed already.
             b = replace(b, shape=last_two_swapped(b.shape), strides=last_two_swapped(b.strides))
         if a.rank == 1:
             a, c = _with_dim(a, 0), _with_dim(c, c.rank - 1)
@@ -61,8 +76,11 @@ class Product:
         if batch and len(rows.axes) == 1 and (rows.inner.strides[2] == 0 or rows.count == 1):
             c, a = (_flattened(x, rows.inner, at) for at, x in enumerate((c, a)))
             b = replace(b, shape=b.shape[-2:], strides=b.strides[-2:])
-        tensors = Matrices(call.output().slot, c), Matrices(0, a), Matrices(1, b)
-        return Product(*tensors, *((rest[0], *call.options) if rest else (None, None)))
+        slots = map(call.slot, ("out", *names))
+        c_matrices, a_matrices, b_matrices = map(Matrices, slots, (c, a, b))
+        bias = Bias.of(call, c.shape[-1]) if call.has("bias") else None
+        activation = call.option("activation") if is_linear else None
+        return Product(c_matrices, a_matrices, b_matrices, bias, activation)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -80,17 +98,17 @@ class Product:
 
     @property
     def index(self) -> Index:
-        return Index.covering([self.c.info, self.a.info, self.b.info, self.bias or self.c.info])
+        return Index.covering(x.info for x in (self.c, self.a, self.b, self.bias) if x)
 
     def encode(
         self, index: Index, per_split: int | None = None, partial: Argument = NULL
     ) -> tuple[str, Struct]:
         batch_type, batch = self.batch.encode(index)
         activation = f"Activation::k{str(self.activation).title()}"
-        bias_step = broadcast_strides(self.bias, self.sizes[1:2])[0] if self.bias else 0
+        bias_step = self.bias.step if self.bias else 0
         return instance("Product", cpp_type(self.dtype), batch_type, activation), struct(
             *(Buffer(x.slot) for x in (self.c, self.a, self.b)),
-            Buffer(2) if self.bias else NULL,
+            Buffer(self.bias.slot) if self.bias else NULL,
             partial,
             batch,
             index(*self.sizes, per_split or self.sizes[2]),
@@ -98,12 +116,25 @@ class Product:
         )
 
 
+def is_aligned(x: Matrices, k_major: bool) -> bool:
+    """Tell whether x is dense in that direction, in rows that all start on 16 bytes."""
+    shape, strides, fastest = x.info.shape, list(x.info.strides), -1 if k_major else -2
+    dense_rows = strides[fastest] == 1 and (strides[-3 - fastest] > 0 or shape[-3 - fastest] == 1)
+    strides[fastest] = 0
+    starts = (
+        step * x.info.dtype.itemsize for size, step in zip(shape, strides, strict=True) if size > 1
+    )
+    return dense_rows and math.gcd(ALIGNMENT, x.info.misalignment, *starts) == ALIGNMENT
+
+
+def distinct_shape(info: TensorInfo) -> Shape:
+    """Return the shape, with a broadcast batch counted once."""
+    batch = zip(info.shape[:-2], info.strides[:-2], strict=True)
+    return (*(size if step else 1 for size, step in batch), *info.shape[-2:])
+
+
 def few_rows(call: Call) -> str | None:
     return None if Product.of(call).sizes[0] <= SKINNY_ROWS else f"at most {SKINNY_ROWS} rows"
-
-
-def source(file: str, kernel: str, *parameters: object) -> Source:
-    return Source((Path(__file__).with_name(file),), instance(kernel, *parameters))
 
 
 def _with_dim(x: TensorInfo, at: int) -> TensorInfo:

@@ -6,12 +6,12 @@ import torch
 
 from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.backends.pointwise import Operand, moving
-from opkiln.backends.triton.pointwise import copy, elementwise
-from opkiln.backends.triton.steps import Steps, functions_beside, variant
-from opkiln.core.registry import register_named
+from opkiln.backends.triton.pointwise import copy
+from opkiln.backends.triton.steps import TritonSteps, functions_beside, variant
 from opkiln.core.tensors import TensorInfo, broadcast_strides, dense
-from opkiln.ops.matmul.product import Matrices, Product
-from opkiln.ops.matmul.staging import distinct_shape, is_aligned
+from opkiln.dispatch import register
+from opkiln.ops.matmul import LINEAR, MATMUL
+from opkiln.ops.matmul.product import Matrices, Product, distinct_shape, is_aligned
 from opkiln.ops.transpose.matrices import is_worth_tiling
 from opkiln.ops.transpose.triton import copy_in_tiles
 
@@ -26,8 +26,8 @@ _SPACE = {
 }
 
 
-def _packed(steps: Steps, x: Matrices, k: int) -> Matrices:
-    """A copy whose rows run along the inner dimension, with zeros to make them k long."""
+def _packed(steps: TritonSteps, x: Matrices, k: int) -> Matrices:
+    """Make a copy whose rows run along the inner dimension, with zeros to make them k long."""
     shape, dtype = distinct_shape(x.info), x.info.dtype
     room = dense((*shape[:-1], k), dtype)
     slot = steps.scratch(room.numel, dtype).slot
@@ -43,15 +43,15 @@ def _packed(steps: Steps, x: Matrices, k: int) -> Matrices:
     return Matrices(slot, TensorInfo(whole, broadcast_strides(room, whole), dtype))
 
 
-def _for_tensor_cores(steps: Steps, p: Product) -> Product:
+def _for_tensor_cores(steps: TritonSteps, p: Product) -> Product:
     """Triton pipelines only whole, aligned vectors, and float32 only along the inner dimension."""
     m, n, k = p.sizes
     if min(m, n, k) < _LEAST_TO_PACK:
         return p
 
     def is_ready(x: Matrices) -> bool:
-        whole = k % _VECTOR == 0 and (x.runs_along_inner or x.info.shape[-2] % _VECTOR == 0)
-        return whole and is_aligned(x, x.runs_along_inner or p.dtype == torch.float32)
+        whole = k % _VECTOR == 0 and (x.is_k_major or x.info.shape[-2] % _VECTOR == 0)
+        return whole and is_aligned(x, x.is_k_major or p.dtype == torch.float32)
 
     a, b = (
         x if is_ready(x) else _packed(steps, x, ceil_div(k, _VECTOR) * _VECTOR) for x in (p.a, p.b)
@@ -59,7 +59,7 @@ def _for_tensor_cores(steps: Steps, p: Product) -> Product:
     return replace(p, a=a, b=b)
 
 
-def _plan(steps: Steps) -> None:
+def _plan(steps: TritonSteps) -> None:
     p, target = _for_tensor_cores(steps, Product.of(steps.call)), steps.call.target
     (m, n, k), is_narrow = p.sizes, p.dtype.itemsize == 2
     height = min(128, max(16, power_of_two_from(m)))
@@ -85,9 +85,7 @@ def _plan(steps: Steps) -> None:
         c=c,
         a=a,
         b=b,
-        bias={"data": steps.pointer(2), "step": broadcast_strides(p.bias, (n,))[0]}
-        if p.bias
-        else (),
+        bias={"data": steps.pointer(p.bias.slot), "step": p.bias.step} if p.bias else (),
         m=m,
         n=n,
         k=k,
@@ -102,6 +100,4 @@ def _plan(steps: Steps) -> None:
 _TILED = variant(
     "tiled", _plan, dtypes=(torch.float32, torch.float16, torch.bfloat16), space=_SPACE
 )
-register_named("matmul", triton=[_TILED])
-register_named("linear", triton=[_TILED])
-register_named("linear_grad", triton=elementwise(_kernel("gelu_grad")))
+register(MATMUL, LINEAR, triton=[_TILED])

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from opkiln.backends.triton.language import gelu_slope, locate, normal, sigmoid, widen
+from opkiln.backends.triton.language import locate, normal, sigmoid, widen
 
 
 @triton.jit
@@ -57,8 +57,3 @@ def matmul(
         sums *= normal(sums)
     target = c.data + locate(matrix, c) + rows * c.outer + columns * c.inner
     tl.store(target, sums, (rows < m) & (columns < n))
-
-
-@triton.jit
-def gelu_grad(dy: tensor, x: tensor) -> tensor:
-    return dy * gelu_slope(x)

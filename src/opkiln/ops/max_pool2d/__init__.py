@@ -19,8 +19,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike, integers
-from opkiln.ops.max_pool2d import cpu, cuda
+from opkiln.ops.common.arguments import check_alike, integers
 from opkiln.ops.max_pool2d.window import MOST_TAPS, Window
 
 Pair = int | Sequence[int]
@@ -185,7 +184,7 @@ def _cases(samples: Samples) -> Iterator[Case]:
 def _stem(
     layout: Callable[[Tensor], Tensor] = lambda x: x,
 ) -> Callable[[Samples, Shape], tuple[Any, ...]]:
-    """The pool at the start of a ResNet."""
+    """Make the arguments of the pool at the start of a ResNet."""
     return lambda samples, shape: (layout(samples.random(*shape)), *_settings(3, 2, 1))
 
 
@@ -200,17 +199,17 @@ def _overload(name: str, returns: str, infer: Callable[..., Any], **contract: An
         cases=_cases,
         **contract,
     )
-    return declare(op, cuda=cuda.FORWARD, cpu=cpu.FORWARD)
+    return declare(op, __name__)
 
 
 _STEM, _FEW = (128, 64, 112, 112), (4, 64, 112, 112)
-_SAVES_WINNERS = Gradient(_from_winners, saves_outputs=slice(1, 2), terms=_gradient_terms)
+_SAVES_WINNERS = Gradient(_from_winners, saves=("winners",), terms=_gradient_terms)
 MAX_POOL2D = _overload(
     "max_pool2d",
     "Tensor",
     _infer,
     reference=_reference,
-    gradient=Gradient(_from_input, saves_inputs=True, terms=_gradient_terms),
+    gradient=Gradient(_from_input, saves=("x",), terms=_gradient_terms),
     workloads=(
         Workload("cuda", _STEM, torch.float32, _stem(), "3/2/1"),
         Workload("cuda", _STEM, torch.bfloat16, _stem(_channels_last), "3/2/1, channels last"),
@@ -228,6 +227,7 @@ WITH_INDICES: Operator = _overload(
     _infer_with(torch.int64),
     reference=_with_indices,
     gradient=_SAVES_WINNERS,
+    output_names=("out", "winners"),
     public=functools.partial(max_pool2d, return_indices=True),
     workloads=tuple(
         Workload(device, shape, torch.float32, _stem(), "3/2/1, with indices")
@@ -241,6 +241,7 @@ WITH_TAPS: Operator = _overload(
     _infer_with(torch.uint8),
     reference=_with_taps,
     gradient=_SAVES_WINNERS,
+    output_names=("out", "winners"),
 )
 GRAD: Operator = declare(
     Operator(
@@ -249,6 +250,6 @@ GRAD: Operator = declare(
         _infer_grad,
         dtypes=(*MAX_POOL2D.dtypes, torch.uint8, torch.int64),
     ),
-    cuda=cuda.BACKWARD,
-    cpu=cpu.BACKWARD,
+    __name__,
 )
+FORWARD = (MAX_POOL2D, WITH_INDICES, WITH_TAPS)

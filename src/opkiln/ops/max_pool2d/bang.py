@@ -1,14 +1,16 @@
 """The BANG C variants of max_pool2d and its gradient, best first. This builds pool.mlu's struct."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from opkiln.backends.bang.steps import SPACE, Steps, View, variant
+from opkiln.backends.bang.steps import SPACE, BangSteps, View, variant
 from opkiln.backends.indexing import ceil_div
-from opkiln.core.plan import Source, constant, instance, struct
-from opkiln.core.registry import Call, register_named
+from opkiln.core.builder import sources_beside
+from opkiln.core.call import Call
+from opkiln.core.plan import constant, struct
+from opkiln.dispatch import register
+from opkiln.ops.max_pool2d import FORWARD, GRAD
 from opkiln.ops.max_pool2d.window import Pool
 
 _REREAD = 40  # a section has so many times the rows that it shares with the next
@@ -39,11 +41,11 @@ def _slides(pool: Pool) -> tuple[_Slide, ...]:
     return tuple(map(_Slide, *pool.window[:4], pool.cells.shape[2:], pool.pooled.shape[2:]))
 
 
-def _tile(steps: Steps, pool: Pool) -> int:
-    return steps.tile(4 + pool.backward)
+def _tile(steps: BangSteps, pool: Pool) -> int:
+    return steps.tile(5 if pool.backward else 4)
 
 
-def _launch(steps: Steps, pool: Pool, name: str, jobs: int, *cut: int) -> None:
+def _launch(steps: BangSteps, pool: Pool, name: str, jobs: int, *cut: int) -> None:
     images = [
         struct(
             pointer,
@@ -55,12 +57,13 @@ def _launch(steps: Steps, pool: Pool, name: str, jobs: int, *cut: int) -> None:
     down, across = _slides(pool)
     count, channels = pool.cells.shape[:2]
     argument = struct(*images, constant("q", count), constant("i", channels, *down, *across, *cut))
-    kernel = instance(f"pool_{name}" + "_grad" * pool.backward, _tile(steps, pool))
-    steps.launch(Source((Path(__file__).with_name(f"{name}.mlu"),), kernel), argument, jobs)
+    kernel = f"pool_{name}_grad" if pool.backward else f"pool_{name}"
+    source = sources_beside(__file__)(f"{name}.mlu", kernel, _tile(steps, pool))
+    steps.launch(source, argument, jobs)
 
 
-def _room(steps: Steps, pool: Pool) -> int:
-    """For cells. An index takes two floats, and with a stride of 1 there is one for each cell."""
+def _room(steps: BangSteps, pool: Pool) -> int:
+    """Return how many cells fit a tile. With a stride of 1, each has an index of two floats."""
     wide = pool.winners is not None and pool.winners.dtype == torch.int64
     return _tile(steps, pool) // (1 + (wide and pool.window.stride == (1, 1)))
 
@@ -76,17 +79,17 @@ def _lack(call: Call, whole_plane: bool = False) -> str | None:
         rows, columns = (max(s.reach(s.pooled), s.cells) for s in (down, across))
     else:
         rows, columns = down.reach(1), across.reach(1 + (across.extent - 1) // across.stride)
-    room = _room(Steps(call), pool)
+    room = _room(BangSteps(call), pool)
     what = "a padded plane" if whole_plane else "a window and its neighbours"
     return None if rows * columns <= room else f"{what} of at most {room} cells"
 
 
-def _simple(steps: Steps) -> None:
+def _simple(steps: BangSteps) -> None:
     pool = Pool.of(steps.call)
     _launch(steps, pool, "simple", pool.cells.shape[0] * pool.cells.shape[1], 1, 1, 1, 1)
 
 
-def _tiled(steps: Steps) -> None:
+def _tiled(steps: BangSteps) -> None:
     pool = Pool.of(steps.call)
     down, across = _slides(pool)
     room, (images, channels) = _room(steps, pool), pool.cells.shape[:2]
@@ -95,12 +98,12 @@ def _tiled(steps: Steps) -> None:
         ceil_div(s.cells + s.padding, s.stride) if pool.backward else s.pooled
         for s in (down, across)
     )
-    before = (across.extent - 1) // across.stride * pool.backward
+    before = (across.extent - 1) // across.stride if pool.backward else 0
     span = min(columns, across.fitting(room // down.reach(1)) - before)
     span = ceil_div(columns, ceil_div(columns, span))
     width = across.reach(min(span + before, columns))
     # Planes are shared out over the cores, but channels that lie side by side go in whole runs.
-    wanted = max(ceil_div(images * channels, steps.cores), _RUN * pool.channels_are_fastest)
+    wanted = max(ceil_div(images * channels, steps.cores), _RUN if pool.channels_are_fastest else 0)
     planes = min(steps.call.tuned.get("planes", wanted), channels, room // (width * down.reach(1)))
     planes = ceil_div(channels, ceil_div(channels, planes))
     band = min(rows, down.fitting(room // (width * planes)))
@@ -118,5 +121,4 @@ _VARIANTS = [
     variant("tiled", _tiled, _lack, space=_SPACE, also=_WINNERS),
     variant("simple", _simple, lambda call: _lack(call, whole_plane=True), also=_WINNERS),
 ]
-for _op in ("max_pool2d", "max_pool2d.indices", "max_pool2d.taps", "max_pool2d_grad"):
-    register_named(_op, bang=_VARIANTS)
+register(*FORWARD, GRAD, bang=_VARIANTS)

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 from opkiln.backends.indexing import INDEX64, ceil_div
-from opkiln.core.plan import Argument, Launch, Source, Work, constant, instance
-from opkiln.core.registry import Call, Variant
+from opkiln.core.builder import sources_beside
+from opkiln.core.call import Call
+from opkiln.core.plan import Argument, Launch, Work, constant
+from opkiln.core.registry import Variant
+from opkiln.dispatch import register
+from opkiln.ops.max_pool2d import FORWARD, GRAD
 from opkiln.ops.max_pool2d.window import Pool, Window
 
+_source = sources_beside(__file__)
 _MOST_UNROLLED = 225  # cells of a window
 _MOST_BUFFERED = 2**15  # elements of the rows under a run of windows, which go on the stack
 _RUN = 128  # windows
@@ -20,7 +24,7 @@ def _work(
     pool: Pool, file: str, kernel: str, parameters: tuple[object, ...], *extra: Argument
 ) -> Work:
     kind, argument = pool.encode(INDEX64, fixed=file != "naive" and _is_small(pool.window))
-    source = Source((Path(__file__).with_name(f"{file}.cpp"),), instance(kernel, *parameters, kind))
+    source = _source(f"{file}.cpp", kernel, *parameters, kind)
     return Work((Launch(source, (argument, *extra)),))
 
 
@@ -51,7 +55,7 @@ def _backward(call: Call) -> Work:
 
 
 def _is_small(window: Window) -> bool:
-    """Whether it gets kernels of its own, with its loops unrolled."""
+    """Tell whether a window gets kernels of its own, with its loops unrolled."""
     height, width = window.size
     line = _RUN * window.stride[1] + width * window.dilation[1]
     is_near = max(window.stride[0], window.dilation[0]) <= _MOST_BUFFERED  # keeps products in int
@@ -73,4 +77,5 @@ def _ladder(simd: Callable[[Call], Work]) -> list[Variant]:
     return [*entries, Variant("naive", _naive)]
 
 
-FORWARD, BACKWARD = _ladder(_forward), _ladder(_backward)
+register(*FORWARD, cpu=_ladder(_forward))
+register(GRAD, cpu=_ladder(_backward))

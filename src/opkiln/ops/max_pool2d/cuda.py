@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 from opkiln.backends.indexing import INDEX64, Index, ceil_div, common_power_of_two
-from opkiln.core.plan import Launch, Source, Work, constant, instance, struct
-from opkiln.core.registry import Call, Variant
+from opkiln.core.builder import sources_beside
+from opkiln.core.call import Call
+from opkiln.core.plan import Launch, Work, constant, struct
+from opkiln.core.registry import Variant
 from opkiln.core.tensors import ALIGNMENT
+from opkiln.dispatch import register
+from opkiln.ops.max_pool2d import FORWARD, GRAD
 from opkiln.ops.max_pool2d.window import Pool
 
+_source = sources_beside(__file__)
 THREADS = 128
 _LARGEST_UNROLLED = 7  # a window's side, and a stride
 
@@ -17,9 +21,7 @@ _LARGEST_UNROLLED = 7  # a window's side, and a stride
 def _naive(call: Call) -> Work:
     pool = Pool.of(call)
     kind, argument = pool.encode(_index(pool), fixed=False)
-    source = Source(
-        (Path(__file__).with_name("naive.cu"),), instance("pool_naive", pool.backward, kind)
-    )
+    source = _source("naive.cu", "pool_naive", pool.backward, kind)
     count = call.outputs[0].numel
     arguments = (argument, INDEX64(count), constant("i", pool.channels_are_fastest))
     return Work((Launch(source, arguments, (ceil_div(count, 256), 1, 1), (256, 1, 1)),))
@@ -54,9 +56,8 @@ def _tuned(pool: Pool, kernel: str, channels: int, plane: tuple[int, ...], *patc
         ceil_div(plane[0], rows),
     )
     kind, argument = pool.encode(index, fixed=True)
-    entry = instance(kernel, THREADS, pool.channels_are_fastest, channels, *patch, kind)
     launch = Launch(
-        Source((Path(__file__).with_name("tuned.cu"),), entry),
+        _source("tuned.cu", kernel, THREADS, pool.channels_are_fastest, channels, *patch, kind),
         (argument, struct(*map(index.divisor, counts))),
         grid=(ceil_div(pool.cells.shape[0] * math.prod(counts), THREADS), 1, 1),
         block=(THREADS, 1, 1),
@@ -100,4 +101,5 @@ def _ladder(tuned: Callable[[Call], Work]) -> list[Variant]:
     return [*entries, Variant("naive", _naive)]
 
 
-FORWARD, BACKWARD = _ladder(_forward), _ladder(_backward)
+register(*FORWARD, cuda=_ladder(_forward))
+register(GRAD, cuda=_ladder(_backward))

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 
 from opkiln.backends.indexing import ceil_div
-from opkiln.backends.triton.steps import Steps, functions_beside, variant
+from opkiln.backends.triton.steps import TritonSteps, functions_beside, variant
 from opkiln.core.plan import Buffer
-from opkiln.core.registry import register_named
+from opkiln.dispatch import register
+from opkiln.ops.max_pool2d import FORWARD, GRAD
 from opkiln.ops.max_pool2d.window import Pool
 
 _MOST_UNROLLED = 25
@@ -16,7 +17,7 @@ _STRIDES = ("image", "channel", "row", "column")
 _SLIDE = ("SIZE", "STRIDE", "PADDING", "DILATION", "cells", "pooled")
 
 
-def _plan(steps: Steps) -> None:
+def _plan(steps: TritonSteps) -> None:
     pool = Pool.of(steps.call)
     fields: dict[str, Any] = {
         name: {"data": steps.pointer(at.slot), **dict(zip(_STRIDES, info.strides, strict=True))}
@@ -42,11 +43,10 @@ def _plan(steps: Steps) -> None:
     }
     count = (pool.cells if pool.backward else pool.pooled).numel
     block = steps.choice("block", 512 if pool.channels_are_fastest or pool.backward else 256)
-    kernel = functions_beside(__file__)("pool" + "_grad" * pool.backward)
+    kernel = functions_beside(__file__)("pool_grad" if pool.backward else "pool")
     grid, warps = ceil_div(count, block), steps.choice("warps", 4)
     steps.launch(kernel, grid, warps, 1, p=fields, count=count, BLOCK=block)
 
 
 _SPACE = {"block": (128, 256, 512, 1024, 2048), "warps": (2, 4, 8)}
-for _op in ("max_pool2d", "max_pool2d.indices", "max_pool2d.taps", "max_pool2d_grad"):
-    register_named(_op, triton=[variant("direct", _plan, space=_SPACE)])
+register(*FORWARD, GRAD, triton=[variant("direct", _plan, space=_SPACE)])

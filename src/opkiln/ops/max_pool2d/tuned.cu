@@ -23,7 +23,8 @@ struct Patch {
       return at;
     };
     if (kChannelsLast) channel = next(0);
-    across = next(1), down = next(2);
+    across = next(1);
+    down = next(2);
     if (!kChannelsLast) channel = next(0);
   }
 };
@@ -50,7 +51,8 @@ __global__ void __launch_bounds__(kThreads)
         if (!P::kHasWinners) {
           values[v] = max_or_nan(other.values[v], values[v]);
         } else if (beats(other.values[v], values[v])) {
-          values[v] = other.values[v], places[v] = other.places[v];
+          values[v] = other.values[v];
+          places[v] = other.places[v];
         }
       }
     }

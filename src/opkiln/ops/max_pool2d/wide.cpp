@@ -41,7 +41,10 @@ void pool_wide(P p) {
         }
         for (i64 j = across.begin; P::kHasWinners && row >= 0 && j < across.end; ++j) {
           W value = widen(*cell(row, j));
-          if (winner < 0 || beats(value, best)) best = value, winner = p.told(h(row), w(j), row, j);
+          if (winner < 0 || beats(value, best)) {
+            best = value;
+            winner = p.told(h(row), w(j), row, j);
+          }
         }
         p.pooled[p.in_pooled.at(image, c, oh, ow)] = narrow<typename P::Stored>(best);
         if constexpr (P::kHasWinners)

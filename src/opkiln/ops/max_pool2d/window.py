@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opkiln.backends.indexing import Index
+from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import NULL, Argument, Buffer, Struct, constant, instance, struct
-from opkiln.core.registry import Call
+from opkiln.core.plan import Argument, Struct, constant, instance, struct
 from opkiln.core.tensors import Shape, TensorInfo
 
 MOST_TAPS = 255  # the byte 255 means that no cell won
@@ -73,13 +73,12 @@ class Pool:
 
     @staticmethod
     def of(call: Call) -> "Pool":
-        backward = len(call.inputs) == 2
-        slots = (2, 0, 1) if backward else tuple(range(len(call.tensors)))
-        cells, pooled, *winners = (_as_4d(call.tensors[slot]) for slot in slots)
-        third = Buffer(slots[2]) if winners else NULL
-        pointers = (Buffer(slots[0]), Buffer(slots[1]), third)
-        window = Window(*call.options[-5:])
-        return Pool(window, cells, pooled, winners[0] if winners else None, pointers, backward)
+        backward = call.op.is_gradient
+        names = ("out", "grad", "winners") if backward else ("x", "out", "winners")
+        cells, pooled = (_as_4d(call.tensor(name)) for name in names[:2])
+        winners = _as_4d(call.tensor("winners")) if call.has("winners") else None
+        window = Window(*map(call.option, ("kernel_size", *Window._fields[1:])))
+        return Pool(window, cells, pooled, winners, tuple(map(call.pointer, names)), backward)
 
     @property
     def tensors(self) -> tuple[TensorInfo, ...]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,9 +12,8 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike, checked_dim, integers
-from opkiln.ops.pointwise import elementwise, like_input, one_tensor
-from opkiln.ops.reduce import cpu, cuda
+from opkiln.ops.common.arguments import check_alike, checked_dim, integers
+from opkiln.ops.common.pointwise import like_input, one_tensor
 from opkiln.ops.reduce.reduction import reduced_dims, sum_dtype
 
 
@@ -52,19 +50,6 @@ def amax(
     return call(AMAX, (x,), (), (dims, keepdim), backend, variant, out)
 
 
-def sum_to_shape(b: Backward, grad: Tensor, shape: Shape) -> Tensor:
-    """The gradient of a broadcast from `shape`."""
-    padded = (1,) * (grad.dim() - len(shape)) + shape
-    dims = tuple(dim for dim, size in enumerate(padded) if size != grad.shape[dim])
-    summed: Tensor = b.run(SUM, grad, dims, True) if dims else grad
-    return summed if summed.dim() == len(shape) else summed.view(shape)
-
-
-def broadcast_terms(size: Tensor, x: Tensor) -> Terms:
-    """The terms of x's gradient, from their sizes at the shape that x was broadcast to."""
-    return Terms(size.sum_to_size(x.shape), size.numel() // max(x.numel(), 1))
-
-
 def _result_shape(x: TensorInfo, dims: Shape, keepdim: bool) -> Shape:
     if len({checked_dim(dim, x) for dim in dims}) < len(dims):
         raise OpkilnError(f"dim {dims} names a dimension of shape {x.shape} more than once")
@@ -76,7 +61,7 @@ def _result_shape(x: TensorInfo, dims: Shape, keepdim: bool) -> Shape:
 
 
 def _kept_as_ones(result: Tensor, shape: Shape, dims: Shape, keepdim: bool) -> Tensor:
-    """A view of a reduction's result that broadcasts against its input."""
+    """Return a view of a reduction's result that broadcasts against its input."""
     for dim in () if keepdim else reduced_dims(len(shape), dims):
         result = result.unsqueeze(dim)
     return result
@@ -134,7 +119,7 @@ def _shape_cases(samples: Samples) -> Iterator[Case]:
 
 
 def spiked(samples: Samples, *shape: int) -> Tensor:
-    """Sparse small integers, with spikes at the ends and at tile edges of the first dimension.
+    """Make sparse small integers, with spikes at the ends and at tile edges of the first dimension.
 
     Every partial sum is exact, and each total fits in 8 bits, so no dropped element can hide.
     """
@@ -211,8 +196,7 @@ SUM = declare(
             )
         },
     ),
-    cuda=cuda.variants("Sum"),
-    cpu=cpu.variants("Sum"),
+    __name__,
 )
 AMAX = declare(
     Operator(
@@ -222,24 +206,23 @@ AMAX = declare(
         dtypes=REALS,
         reference=torch.amax,
         terms=lambda *_: Terms(),
-        gradient=Gradient(_amax_gradient, saves_inputs=True, saves_outputs=True),
+        gradient=Gradient(_amax_gradient, saves=("x", "out")),
         flops_per_element=1,
         cases=_amax_cases,
         workloads=_workloads(),
     ),
-    cuda=cuda.variants("Max"),
-    cpu=cpu.variants("Max"),
+    __name__,
 )
 AMAX_TIES: Operator = declare(
     Operator(
         "amax_grad.ties", "(Tensor x, Tensor peaks, int[] dim, bool keepdim) -> Tensor", _infer_ties
     ),
-    cuda=cuda.variants("Ties"),
-    cpu=cpu.variants("Ties"),
+    __name__,
 )
 AMAX_GRAD: Operator = declare(
     Operator(
         "amax_grad", "(Tensor x, Tensor peaks, Tensor grad, Tensor ties) -> Tensor", like_input
     ),
-    **elementwise(Path(__file__).with_name("reduction.h"), "AmaxGrad"),
+    __name__,
 )
+REDUCTIONS = (SUM, AMAX, AMAX_TIES)

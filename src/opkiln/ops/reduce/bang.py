@@ -1,21 +1,21 @@
-"""The BANG C variants of sum, amax and amax's gradient."""
+"""The BANG C variant of a reduction."""
 
 from collections.abc import Sequence
-from functools import partial
-from pathlib import Path
 
-from opkiln.backends.bang.pointwise import elementwise, share_of
-from opkiln.backends.bang.steps import Steps, Tiles, View, variant
+from opkiln.backends.bang.pointwise import share_of
+from opkiln.backends.bang.steps import BangSteps, Tiles, View, variant
 from opkiln.backends.indexing import Axis, Space
-from opkiln.core.plan import Source, instance
-from opkiln.core.registry import register_named
-from opkiln.ops.reduce.reduction import Reduction
+from opkiln.core.builder import sources_beside
+from opkiln.dispatch import register
+from opkiln.ops.reduce import REDUCTIONS
+from opkiln.ops.reduce.reduction import Reduction, slots_of
 
-_FILE = Path(__file__).with_name("reduce.mlu")
 _FEWEST_TERMS = 64  # down a tile, so that partial results are a small part of the traffic
 
 
-def reduce(steps: Steps, combiner: str, views: Sequence[View], kept: Space, terms: Space) -> None:
+def reduce(
+    steps: BangSteps, combiner: str, views: Sequence[View], kept: Space, terms: Space
+) -> None:
     """`views` are y, x and perhaps the peaks. `kept` has their strides, and `terms` x's."""
     tile = steps.tile(3)
     room = share_of(steps, kept.count * terms.count, tile)
@@ -29,7 +29,7 @@ def reduce(steps: Steps, combiner: str, views: Sequence[View], kept: Space, term
         axes = (across[0], down[0], *across[1:], *down[1:])
         return Tiles.of(axes, (y, *views[1:]), room // max(rows, 1), rows)
 
-    source = Source((_FILE,), instance("reduce", tile, combiner))
+    source = sources_beside(__file__)("reduce.mlu", "reduce", tile, combiner)
     whole = tiles(views[0], kept.axes, [0] * len(terms.axes))
     if whole.down == len(terms.axes) == 1:
         return steps.launch(source, whole.encoded, whole.count)
@@ -49,12 +49,9 @@ def reduce(steps: Steps, combiner: str, views: Sequence[View], kept: Space, term
     reduce(steps, final, (views[0], partial_results), Space(tuple(out_of)), parts)
 
 
-def _plan(combiner: str, steps: Steps) -> None:
-    reduction, inputs = Reduction.of(steps.call, combiner), len(steps.call.inputs)
-    views = [steps.view(slot) for slot in (inputs, *range(inputs))]
-    reduce(steps, combiner, views, reduction.kept, reduction.reduced)
+def _plan(steps: BangSteps) -> None:
+    r = Reduction.of(steps.call)
+    reduce(steps, r.combiner, list(map(steps.view, slots_of(steps.call))), r.kept, r.reduced)
 
 
-for _op, _combiner in {"sum": "Sum", "amax": "Max", "amax_grad.ties": "Ties"}.items():
-    register_named(_op, bang=[variant("tiled", partial(_plan, _combiner))])
-register_named("amax_grad", bang=[elementwise(_FILE, "AmaxGrad")])
+register(*REDUCTIONS, bang=[variant("tiled", _plan)])

@@ -2,7 +2,7 @@
 //
 // A vector now holds one term of each of kWidth results. kAcross threads take neighbouring
 // vectors, which coalesces, and the rest of the block shares out the terms.
-#include "overlap.cuh"
+#include "ptx/dependent_launch.cuh"
 #include "reduction.h"
 #include "vector.cuh"
 
@@ -23,12 +23,15 @@ __global__ void __launch_bounds__(kThreads, sizeof(Vector<typename R::Input, kWi
   auto* x = r.x + offsets[1];
   Index terms = exists ? r.reduced.count : 0;
 
-  wait_for_earlier_kernel(), let_next_kernel_start();
+  wait_for_previous_grid();
+  launch_dependents();
   Value totals[kWidth];
   typename R::Lift lifts[kWidth];
 #pragma unroll
-  for (int i = 0; i < kWidth; ++i)
-    totals[i] = R::identity(), lifts[i] = r.lifter(offsets, steps, i);
+  for (int i = 0; i < kWidth; ++i) {
+    totals[i] = R::identity();
+    lifts[i] = r.lifter(offsets, steps, i);
+  }
   constexpr Index kStep = kDown * kUnroll;
   auto load = [&](Index term) { return Run::load(x + r.reduced.offsets(term)[0]); };
   for (Index first = blockIdx.y * kStep + down; first < terms; first += gridDim.y * kStep) {

@@ -1,14 +1,17 @@
 """The CUDA variants of a reduction, best first."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 from opkiln.backends.indexing import ceil_div, common_power_of_two, power_of_two_from
-from opkiln.core.plan import Launch, Source, Work, instance
-from opkiln.core.registry import Call, Variant
+from opkiln.core.builder import PlanBuilder, sources_beside
+from opkiln.core.plan import Launch
+from opkiln.core.registry import Variant
 from opkiln.core.tensors import ALIGNMENT
+from opkiln.dispatch import register
+from opkiln.ops.reduce import REDUCTIONS
 from opkiln.ops.reduce.reduction import Reduction
 
+_source = sources_beside(__file__)
 THREADS = 256
 ROW_BYTES = 128  # that a thread has in flight
 COLUMN_BYTES = 128
@@ -19,32 +22,30 @@ _FEW_THREADS = 2**16  # too few to hide memory's latency
 class _Shaped(NamedTuple):
     launch: Launch
     steps: int  # of the kernel's loop, with the terms in one part
-    resident: int = 4  # blocks on each processor
+    resident: int = 4  # blocks on each SM
 
 
-def variants(combiner: str) -> list[Variant]:
-    def plan_tuned(call: Call) -> Work:
-        reduction = Reduction.of(call, combiner)
-        whole, steps, resident = _shaped(reduction, 1)
-        wanted = resident * call.target.processors // whole.grid[0]
-        # A second launch costs about as much as a few steps of the first.
-        parts = max(1, min(wanted, steps // 2)) if steps > 8 else 1
-        return reduction.in_parts(parts, call.scratch(), tuned)
+def _build_tuned(plan: PlanBuilder) -> None:
+    reduction = Reduction.of(plan.call)
+    whole, steps, resident = _shaped(reduction, 1)
+    wanted = resident * plan.call.target.processors // whole.grid[0]
+    # A second launch costs about as much as a few steps of the first.
+    parts = max(1, min(wanted, steps // 2)) if steps > 8 else 1
+    reduction.add_in_parts(plan, parts, tuned)
 
-    def textbook(name: str) -> Variant:
-        def launch(r: Reduction, parts: int) -> Launch:
-            kind, argument = r.encode(r.kept, r.reduced)
-            grid = (r.kept.count, parts, 1)
-            return Launch(_source(name, THREADS, kind), (argument,), grid, (THREADS, 1, 1))
 
-        def plan(call: Call) -> Work:
-            r = Reduction.of(call, combiner)
-            parts = max(1, min(r.reduced.count // (8 * THREADS), 65535 // r.kept.count))
-            return r.in_parts(parts, call.scratch(), launch)
+def _textbook(name: str) -> Variant:
+    def launch(r: Reduction, parts: int) -> Launch:
+        kind, argument = r.encode(r.kept, r.reduced)
+        source = _source(f"{name}.cu", f"reduce_{name}", THREADS, kind)
+        return Launch(source, (argument,), (r.kept.count, parts, 1), (THREADS, 1, 1))
 
-        return Variant(name, plan)
+    def build(plan: PlanBuilder) -> None:
+        r = Reduction.of(plan.call)
+        parts = max(1, min(r.reduced.count // (8 * THREADS), 65535 // r.kept.count))
+        r.add_in_parts(plan, parts, launch)
 
-    return [Variant("tuned", plan_tuned), textbook("shuffle"), textbook("naive")]
+    return Variant(name, PlanBuilder.planner(build))
 
 
 def tuned(reduction: Reduction, parts: int = 1) -> Launch:
@@ -60,7 +61,7 @@ def _widest(reduction: Reduction) -> int:
 
 
 def _aligned_width(reduction: Reduction, across_results: bool) -> int:
-    """The widest vector that is aligned everywhere, across results or along their terms."""
+    """Return the widest vector that is aligned everywhere, across results or along their terms."""
     kept = [(size, strides[1]) for size, strides in reduction.kept.axes]
     reduced = [(size, strides[0]) for size, strides in reduction.reduced.axes]
     (length, step), *others = kept + reduced if across_results else reduced + kept
@@ -85,7 +86,7 @@ def _rows(reduction: Reduction, parts: int) -> _Shaped:
     unroll = min(unroll, power_of_two_from(ceil_div(vectors.count, lanes)))
     kind, argument = reduction.encode(reduction.kept, vectors)
     launch = Launch(
-        _source("rows", THREADS, lanes, width, unroll, ragged, kind),
+        _source("rows.cu", "reduce_rows", THREADS, lanes, width, unroll, ragged, kind),
         (argument, reduction.index(reduced.count)),
         grid=(ceil_div(reduction.kept.count, THREADS // lanes), parts, 1),
         block=(THREADS, 1, 1),
@@ -106,7 +107,7 @@ def _columns(reduction: Reduction, parts: int) -> _Shaped:
     threads = across * (THREADS // power_of_two_from(across))
     kind, argument = reduction.encode(vectors, reduction.reduced)
     launch = Launch(
-        _source("columns", threads, across, width, unroll, kind),
+        _source("columns.cu", "reduce_columns", threads, across, width, unroll, kind),
         (argument, reduction.index(*reduction.kept.inner.strides)),
         grid=(ceil_div(vectors.count, across), parts, 1),
         block=(threads, 1, 1),
@@ -117,6 +118,5 @@ def _columns(reduction: Reduction, parts: int) -> _Shaped:
     )
 
 
-def _source(name: str, *parameters: object) -> Source:
-    file = Path(__file__).with_name(f"{name}.cu")
-    return Source((file,), instance(f"reduce_{name}", *parameters))
+_TUNED = Variant("tuned", PlanBuilder.planner(_build_tuned))
+register(*REDUCTIONS, cuda=[_TUNED, _textbook("shuffle"), _textbook("naive")])

@@ -3,7 +3,7 @@
 // kLanes threads share a result. Each keeps kUnroll 16-byte loads in flight and adds them up in
 // registers, so that the shuffles at the end are a small part of the work.
 #include "collective.cuh"
-#include "overlap.cuh"
+#include "ptx/dependent_launch.cuh"
 #include "reduction.h"
 #include "vector.cuh"
 
@@ -23,7 +23,8 @@ __global__ void __launch_bounds__(kThreads) reduce_rows(R r, typename R::Index l
   auto* x = r.x + offsets[1];
   Index vectors = exists ? r.reduced.count : 0;
 
-  wait_for_earlier_kernel(), let_next_kernel_start();
+  wait_for_previous_grid();
+  launch_dependents();
   auto lift = r.lifter(offsets);
   Value totals[kWidth];
 #pragma unroll

@@ -84,8 +84,10 @@ void reduce_columns(R r, i64 parts, i64 breadth, typename R::Offsets steps) {
         return read_run(r.x + offsets[1] + r.reduced.offsets(term + k)[0], steps[1], n, buffers[k]);
       };
 
-      for (i64 i = 0; i < n; ++i)
-        carries[i] = promote<Carry<Value>>(R::identity()), totals[i] = R::identity();
+      for (i64 i = 0; i < n; ++i) {
+        carries[i] = promote<Carry<Value>>(R::identity());
+        totals[i] = R::identity();
+      }
       for (i64 i = 0; i < n; ++i) lifts[i] = r.lifter(offsets, steps, i);
       while (term < last) {
         i64 stop = smaller(last, term + kPerCarry);

@@ -1,17 +1,16 @@
-"""The Triton variants of sum, amax and amax's gradient."""
+"""The Triton variant of a reduction."""
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 
 from opkiln.backends.indexing import Axis, Space, ceil_div, power_of_two_from
-from opkiln.backends.triton.pointwise import elementwise
-from opkiln.backends.triton.steps import Pointer, Steps, functions_beside, variant, walk
+from opkiln.backends.triton.steps import Pointer, TritonSteps, functions_beside, variant, walk
 from opkiln.core.dtypes import widened
-from opkiln.core.registry import register_named
-from opkiln.ops.reduce.reduction import Reduction
+from opkiln.dispatch import register
+from opkiln.ops.reduce import REDUCTIONS
+from opkiln.ops.reduce.reduction import Reduction, slots_of
 
 _kernel = functions_beside(__file__)
 SPACE = {"block": (256, 1024, 2048, 4096, 8192), "warps": (4, 8, 16), "waves": (2, 4, 8, 16)}
@@ -19,7 +18,12 @@ _ACROSS = 128  # results in a tile, where they lie side by side
 
 
 def reduce(
-    steps: Steps, combiner: str, slots: Sequence[int], kept: Space, terms: Space, start: int = 0
+    steps: TritonSteps,
+    combiner: str,
+    slots: Sequence[int],
+    kept: Space,
+    terms: Space,
+    start: int = 0,
 ) -> None:
     """`slots` are y, x and perhaps the peaks. `kept` has their strides, and `terms` x's."""
     if steps.call.inputs[0].dtype.is_complex:  # the two parts are two results
@@ -32,7 +36,7 @@ def reduce(
 
 
 def _launch(
-    steps: Steps,
+    steps: TritonSteps,
     combiner: str,
     data: Sequence[Pointer],
     kept: Space,
@@ -84,11 +88,9 @@ def _launch(
         _launch(steps, "Max" if combiner == "Max" else "Sum", (data[0], y), *spaces, 0, False)
 
 
-def _plan(combiner: str, steps: Steps) -> None:
-    reduction, inputs = Reduction.of(steps.call, combiner), len(steps.call.inputs)
-    reduce(steps, combiner, (inputs, *range(inputs)), reduction.kept, reduction.reduced)
+def _plan(steps: TritonSteps) -> None:
+    r = Reduction.of(steps.call)
+    reduce(steps, r.combiner, slots_of(steps.call), r.kept, r.reduced)
 
 
-for _op, _combiner in {"sum": "Sum", "amax": "Max", "amax_grad.ties": "Ties"}.items():
-    register_named(_op, triton=[variant("tiled", partial(_plan, _combiner), space=SPACE)])
-register_named("amax_grad", triton=elementwise(_kernel("amax_grad")))
+register(*REDUCTIONS, triton=[variant("tiled", _plan, space=SPACE)])

@@ -1,20 +1,17 @@
 """reverse: a copy from a view with a negative stride, or in place a swap of the two halves."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from opkiln.backends.pointwise import Loop, Operand, moving, operands
 from opkiln.core.contract import Case, Gradient, Operator
 from opkiln.core.dtypes import EVERY_DTYPE
-from opkiln.core.registry import Call
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import checked_dim
-from opkiln.ops.pointwise import like_input, on_both, one_tensor, unary_cases, variants
+from opkiln.ops.common.arguments import checked_dim
+from opkiln.ops.common.pointwise import like_input, on_both, one_tensor, unary_cases
 
 
 def reverse(
@@ -33,23 +30,6 @@ def reverse(
 def _infer(x: TensorInfo, dim: int) -> TensorInfo:
     checked_dim(dim, x)
     return like_input(x)
-
-
-def loop_of(call: Call) -> Loop:
-    y, x = operands(call, bits=True)
-    shape, (dim,) = x.info.shape, call.options
-    if not shape or shape[dim] == 1:
-        return moving(shape, y, x)
-
-    def backwards(view: Operand) -> Operand:
-        return view.from_index(dim, shape[dim] - 1).stepping(dim, -1)
-
-    if not call.in_place:
-        return moving(shape, y, backwards(x))
-    half = list(shape)
-    half[dim] //= 2  # an odd middle stays where it is
-    views = [y, backwards(y), x, backwards(x)]
-    return Loop(Path(__file__).with_name("reverse.h"), "Swap", tuple(half), views)
 
 
 def _cases(samples: Samples) -> Iterator[Case]:
@@ -71,5 +51,5 @@ REVERSE: Operator = declare(
         workloads=on_both(one_tensor(-1), (2**27,)),
         peers={"flag_gems": lambda gems, x, dim: gems.flip(x, (dim,))},
     ),
-    **variants(loop_of),
+    __name__,
 )

@@ -11,14 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from opkiln.backends.rows import Roles, Rows
+from opkiln.core.call import Call
 from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike
-from opkiln.ops.rms_norm import cpu, cuda
+from opkiln.ops.common.arguments import check_alike
 
 
 def rms_norm(
@@ -66,8 +67,8 @@ def _inverse_root(x: Tensor, eps: float) -> Tensor:
 
 def _gradient_terms(g: Tensor, x: Tensor, weight: Tensor, eps: float) -> list[Terms]:
     r, n = _inverse_root(x, eps), len(weight)
-    u, pull = (x * r).abs(), (g * weight).abs()
-    of_x = 2 * r * (pull + u * (pull * u).mean(-1, keepdim=True))
+    u, gw = (x * r).abs(), (g * weight).abs()
+    of_x = 2 * r * (gw + u * (gw * u).mean(-1, keepdim=True))
     return [Terms(of_x, n), Terms((g.abs() * u).sum_to_size(n), n + math.prod(x.shape[:-1]))]
 
 
@@ -101,7 +102,7 @@ RMS_NORM = declare(
         terms=lambda x, weight, eps: Terms(_reference(x, weight, eps).abs(), len(weight)),
         gradient=Gradient(
             lambda b: b.run(GRAD, *b.saved, *b.grads, *b.attributes),
-            saves_inputs=True,
+            saves=("x", "weight"),
             terms=_gradient_terms,
         ),
         flops_per_element=4,
@@ -118,15 +119,22 @@ RMS_NORM = declare(
             ),
         },
     ),
-    cuda=cuda.VARIANTS,
-    cpu=cpu.VARIANTS,
+    __name__,
 )
 GRAD: Operator = declare(
     Operator(
         "rms_norm_grad",
         "(Tensor x, Tensor weight, Tensor grad, Scalar eps) -> (Tensor, Tensor)",
         _infer_grad,
+        output_names=("dx", "dweight"),
     ),
-    cuda=cuda.VARIANTS,
-    cpu=cpu.VARIANTS,
+    __name__,
 )
+ROLES = {
+    RMS_NORM: Roles(parameters=("weight",)),
+    GRAD: Roles(parameters=("weight",), column_sums=("dweight",)),
+}
+
+
+def rows_of(call: Call) -> Rows:
+    return Rows.of(call, -1, ROLES[call.op])

@@ -1,9 +1,7 @@
 // The formulas as they are written, one element at a time on one thread.
-#include "rows.h"
+#include "places.h"
 
 namespace ok {
-
-constexpr int kX = 1, kWeight = 2, kGrad = 3;
 
 template <class Row>
 double inverse_root(Row row, i64 length, double eps) {
@@ -17,11 +15,12 @@ void rms_norm_naive(Rows rows, Wide<typename Rows::Stored> eps) {
   for (i64 position = 0; position < rows.space.count; ++position) {
     auto row = rows[position];
     double r = inverse_root(row, rows.length, eps);
-    for (i64 i = 0; i < rows.length; ++i) row.set(i, row.get(kX, i) * r * row.get(kWeight, i));
+    for (i64 i = 0; i < rows.length; ++i)
+      row.set(kOut, i, row.get(kX, i) * r * row.get(kWeight, i));
   }
 }
 
-template <class Rows, class T = typename Rows::Stored>
+template <class Rows, class T = typename Rows::template StoredAt<kWeight>>
 void rms_norm_grad_naive(Rows rows, Wide<T> eps, T* dw, double* sums) {
   for (i64 i = 0; i < rows.length; ++i) sums[i] = 0;
   for (i64 position = 0; position < rows.space.count; ++position) {
@@ -31,7 +30,7 @@ void rms_norm_grad_naive(Rows rows, Wide<T> eps, T* dw, double* sums) {
       dot += row.get(kX, i) * r * row.get(kGrad, i) * row.get(kWeight, i);
     for (i64 i = 0; i < rows.length; ++i) {
       double u = row.get(kX, i) * r, g = row.get(kGrad, i);
-      row.set(i, r * (g * row.get(kWeight, i) - u * dot / rows.length));
+      row.set(kOut, i, r * (g * row.get(kWeight, i) - u * dot / rows.length));
       sums[i] += g * u;
     }
   }

@@ -3,7 +3,7 @@
 // The weight's gradient is summed in a fixed number of parts, whatever the number of threads.
 #include "simd.h"
 #include "parallel.h"
-#include "rows.h"
+#include "places.h"
 
 namespace ok {
 
@@ -25,10 +25,11 @@ struct Pieces {
   OK_INLINE void each(bool is_first_pass, Body body) {
     for (i64 begin = 0; begin < rows.length; begin += kPiece) {
       i64 n = smaller(kPiece, rows.length - begin);
-      auto read = [&](int t) { return read_run(row.at(t, begin), row.steps[t], n, buffers[t]); };
+      auto read = [&](auto t) { return read_run(row.at(t, begin), row.steps[t], n, buffers[t]); };
       if (is_first_pass || n < rows.length) {
-        x = read(1), w = read(2);
-        if constexpr (Rows::kInputs == 3) g = read(3);
+        x = read(kX);
+        w = read(kWeight);
+        if constexpr (Rows::kInputs == 3) g = read(kGrad);
       }
       body(begin, n);
     }
@@ -42,7 +43,7 @@ struct Pieces {
 
   template <class Value>
   OK_INLINE void write(i64 begin, i64 n, Value value) {
-    write_run(row.at(0, begin), row.steps[0], n, buffers[0], value);
+    write_run(row.at(kOut, begin), row.steps[0], n, buffers[0], value);
   }
 };
 
@@ -62,7 +63,7 @@ void rms_norm_simd(Rows rows, W eps) {
   });
 }
 
-template <class Rows, class T = typename Rows::Stored, class W = Wide<T>>
+template <class Rows, class T = typename Rows::template StoredAt<kWeight>, class W = Wide<T>>
 void rms_norm_grad_simd(Rows rows, W eps, T* dw, double* partials, i64 parts) {
   i64 count = rows.space.count, length = rows.length;
   parallel_for(parts, count / parts * length, [&](i64 first, i64 end) {
@@ -74,7 +75,8 @@ void rms_norm_grad_simd(Rows rows, W eps, T* dw, double* partials, i64 parts) {
         p.row = rows[position];
         double squares = 0, dot = 0;
         p.each(true, [&](i64, i64 n) {
-          squares += p.sum_of_products(n, p.x, p.x), dot += p.sum_of_products(n, p.g, p.w, p.x);
+          squares += p.sum_of_products(n, p.x, p.x);
+          dot += p.sum_of_products(n, p.g, p.w, p.x);
         });
         W r = 1 / __builtin_sqrt(squares / length + eps), mean = dot * r / length;
         p.each(false, [&](i64 begin, i64 n) {

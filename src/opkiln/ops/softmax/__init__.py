@@ -10,9 +10,8 @@ from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike, checked_dim
-from opkiln.ops.pointwise import one_tensor
-from opkiln.ops.softmax import cpu, cuda
+from opkiln.ops.common.arguments import check_alike, checked_dim
+from opkiln.ops.common.pointwise import one_tensor
 
 
 def softmax(
@@ -77,7 +76,7 @@ SOFTMAX = declare(
         terms=_terms,
         gradient=Gradient(
             lambda b: [b.run(SOFTMAX_GRAD, *b.grads, *b.saved, *b.attributes)],
-            saves_outputs=True,
+            saves=("out",),
             terms=_gradient_terms,
         ),
         in_place=True,
@@ -101,11 +100,9 @@ SOFTMAX = declare(
             "liger_kernel.ops.softmax": lambda liger, x, dim: liger.LigerSoftmaxFunction.apply(x),
         },
     ),
-    cuda=cuda.FORWARD,
-    cpu=cpu.VARIANTS,
+    __name__,
 )
 SOFTMAX_GRAD: Operator = declare(
     Operator("softmax_grad", "(Tensor grad, Tensor y, int dim) -> Tensor", _infer_grad),
-    cuda=cuda.BACKWARD,
-    cpu=cpu.VARIANTS,
+    __name__,
 )

@@ -3,17 +3,16 @@
 // A vector now holds one element of each of kWidth rows. kAcross threads take neighbouring
 // vectors, which coalesces, and the rest of the block shares out the length in chunks. The map
 // starts from the last chunk, which is still in registers: a short row is read only once.
-#include "held.cuh"
+#include "rows/fragment.cuh"
 
 namespace ok {
 
 // With too few rows to fill the device, gridDim.y blocks share them, in two launches.
 enum class Phase { kWhole, kSummarize, kFinish };
 
-template <Phase kPhase, int kThreads, int kAcross, int kWidth, int kCount, class Rows>
+template <Phase kPhase, int kThreads, int kAcross, int kWidth, int kCount, class Rule, class Rows>
 __global__ void __launch_bounds__(kThreads)
-    softmax_columns(Rows rows, typename RuleFor<Rows>::Summary* parts) {
-  using Rule = RuleFor<Rows>;
+    softmax_columns(Rows rows, Rule rule, typename Rule::Summary* parts) {
   using Summary = typename Rule::Summary;
   using Index = typename Rows::Index;
   constexpr int kDown = kThreads / kAcross, kChunk = kDown * kCount, kRows = kAcross * kWidth;
@@ -23,13 +22,16 @@ __global__ void __launch_bounds__(kThreads)
   bool exists = position < rows.space.count;
   auto row = rows[exists ? position : 0];
 
-  Held<Rows, kWidth> held[kCount];
+  InputVectors<kWidth, typename Rows::Outputs, typename Rows::Inputs> held[kCount];
   auto element = [&](Index chunk, int k) { return chunk * kChunk + k * kDown + down; };
   auto inside = [&](Index chunk, int k) { return exists && element(chunk, k) < rows.length; };
+  auto locate = [&](Index chunk, int k) {
+    return [&row, i = element(chunk, k)](auto tensor, int) { return row.at(tensor, i); };
+  };
   auto load = [&](Index chunk) {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) {
-      held[k].load(inside(chunk, k), [&](int t) { return row.at(t, element(chunk, k)); });
+      if (inside(chunk, k)) held[k].load(locate(chunk, k));
     }
   };
   auto part = [&](u32 y, int r) -> Summary& {
@@ -39,6 +41,7 @@ __global__ void __launch_bounds__(kThreads)
         per_block = ceil_div<Index>(chunks, gridDim.y);
   Index first = blockIdx.y * per_block, last = smaller(first + per_block, chunks) - 1;
 
+  // Summarize this thread's part of each of its rows.
   Summary own[kWidth];
 #pragma unroll
   for (Summary& summary : own) summary = Rule::empty();
@@ -54,17 +57,20 @@ __global__ void __launch_bounds__(kThreads)
       load(chunk);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        Summary fresh = Rule::summarize([&](auto f) {
+        auto each = [&](auto f) {
 #pragma unroll
-          for (int k = 0; k < kCount; ++k) held[k].apply(f, i);
-        });
-        own[i] = merge_two<Rule>(own[i], fresh);
+          for (int k = 0; k < kCount; ++k) {
+            if (inside(chunk, k)) held[k].visit(f, i);
+          }
+        };
+        own[i] = merge_two<Rule>(own[i], rule.summarize(each, row));
       }
     }
 #pragma unroll
     for (int k = 0; k < kCount; ++k) held[k].keep_packed();
   }
 
+  // Merge the summaries of the threads that share a row.
   if constexpr (kDown > 1 || kPhase == Phase::kSummarize) {
     __shared__ Summary shared[kDown][kRows];
 #pragma unroll
@@ -82,16 +88,14 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < kWidth; ++i) own[i] = shared[0][i * kAcross + across];
   }
 
+  // Map the chunks, last one first.
   if constexpr (kPhase != Phase::kSummarize) {
-    typename Rule::Map maps[kWidth];
-#pragma unroll
-    for (int i = 0; i < kWidth; ++i) maps[i] = Rule::map(own[i]);
+    auto map = [&](int i, auto&... elements) { rule.map(own[i], row)(elements...); };
     for (Index chunk = last; chunk >= first; --chunk) {
       if (chunk != last) load(chunk);
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
-        if (inside(chunk, k))
-          held[k].store(row.at(0, element(chunk, k)), [&](int i) { return maps[i]; });
+        if (inside(chunk, k)) held[k].store(locate(chunk, k), map);
       }
     }
   }

@@ -1,12 +1,15 @@
 """The CPU variants of softmax and its gradient, best first."""
 
-from pathlib import Path
-
 from opkiln.backends.indexing import INDEX64, ceil_div
-from opkiln.core.plan import NULL, Argument, Launch, Source, Work, instance
-from opkiln.core.registry import Call, Variant
-from opkiln.ops.rows import Rows
+from opkiln.backends.rows import Rows
+from opkiln.core.builder import PlanBuilder, sources_beside
+from opkiln.core.call import Call
+from opkiln.core.plan import NULL, Launch, Work
+from opkiln.core.registry import Variant
+from opkiln.dispatch import register
+from opkiln.ops.softmax import SOFTMAX, SOFTMAX_GRAD
 
+_source = sources_beside(__file__)
 _PIECE = 8192  # kPiece in simd.cpp
 _SUMMARY_BYTES = 16
 _STRIP = 512
@@ -14,31 +17,25 @@ _BATCH = 2048
 _TINY_ROW, _SHORT_ROW = 24, 256
 
 
-def _launch(name: str, entry: str, *arguments: Argument) -> tuple[Launch]:
-    return (Launch(Source((Path(__file__).with_name(f"{name}.cpp"),), entry), arguments),)
-
-
 def _naive(call: Call) -> Work:
     kind, rows = Rows.of(call).for_header(INDEX64)
-    return Work(_launch("naive", instance("softmax_naive", kind), rows))
+    return Work((Launch(_source("naive.cpp", "softmax_naive", kind), (rows,)),))
 
 
-def _simd(call: Call) -> Work:
-    rows = Rows.of(call)
+def _simd(plan: PlanBuilder) -> None:
+    rows = Rows.of(plan.call)
     kind, argument = rows.for_header(INDEX64)
-    entry = instance("softmax_simd", kind)
-    if rows.length <= _PIECE:
-        return Work(_launch("simd", entry, argument, NULL))
     parts = rows.space.count * ceil_div(rows.length, _PIECE)
-    return Work(_launch("simd", entry, argument, call.scratch()), (parts * _SUMMARY_BYTES,))
+    summaries = plan.reserve(parts * _SUMMARY_BYTES) if rows.length > _PIECE else NULL
+    plan.add(Launch(_source("simd.cpp", "softmax_simd", kind), (argument, summaries)))
 
 
 def _columns(call: Call) -> Work:
     rows = Rows.of(call)
     kind, argument = rows.for_header(INDEX64, rows.space.in_steps_of(_STRIP))
     breadth, across = rows.space.inner
-    entry = instance("softmax_columns", _STRIP, kind)
-    return Work(_launch("columns", entry, argument, INDEX64(breadth), INDEX64(*across)))
+    source = _source("columns.cpp", "softmax_columns", _STRIP, kind)
+    return Work((Launch(source, (argument, INDEX64(breadth), INDEX64(*across))),))
 
 
 def _columns_suit(call: Call) -> bool:
@@ -50,8 +47,8 @@ def _short(call: Call) -> Work:
     rows = Rows.of(call)
     together = _BATCH // rows.length
     kind, argument = rows.for_header(INDEX64, rows.space.in_steps_of(together))
-    entry = instance("softmax_short", _BATCH, kind)
-    return Work(_launch("short", entry, argument, INDEX64(rows.space.inner.size, together)))
+    source = _source("short.cpp", "softmax_short", _BATCH, kind)
+    return Work((Launch(source, (argument, INDEX64(rows.space.inner.size, together))),))
 
 
 def _short_needs(call: Call) -> str | None:
@@ -63,13 +60,14 @@ def _short_needs(call: Call) -> str | None:
 
 
 def _short_suits(call: Call) -> bool:
-    longest = 40 if len(call.inputs) == 2 else 95  # the gradient has less to hide its copies behind
+    longest = 40 if call.op.is_gradient else 95  # The gradient has less work to hide its copies.
     return 5 <= Rows.of(call).length <= longest
 
 
-VARIANTS = (
+_VARIANTS = (
     Variant("short", _short, needs=_short_needs, suits=_short_suits),
     Variant("columns", _columns, suits=_columns_suit),
-    Variant("simd", _simd),
+    Variant("simd", PlanBuilder.planner(_simd)),
     Variant("naive", _naive),
 )
+register(SOFTMAX, SOFTMAX_GRAD, cpu=_VARIANTS)

@@ -1,6 +1,6 @@
 // The formula as it is written, one element at a time on one thread.
 #include "elementary.h"
-#include "rows.h"
+#include "places.h"
 
 namespace ok {
 
@@ -12,12 +12,13 @@ void softmax_naive(Rows rows) {
     double sum = 0;
     if constexpr (Rows::kInputs == 1) {
       W max = -infinity<W>();
-      for (i64 i = 0; i < rows.length; ++i) max = quick_max(max, row.get(1, i));
-      for (i64 i = 0; i < rows.length; ++i) sum += exp(row.get(1, i) - max);
-      for (i64 i = 0; i < rows.length; ++i) row.set(i, exp(row.get(1, i) - max) / sum);
+      for (i64 i = 0; i < rows.length; ++i) max = quick_max(max, row.get(kX, i));
+      for (i64 i = 0; i < rows.length; ++i) sum += exp(row.get(kX, i) - max);
+      for (i64 i = 0; i < rows.length; ++i) row.set(kOut, i, exp(row.get(kX, i) - max) / sum);
     } else {  // the gradient: dx = y (dy - sum(dy y))
-      for (i64 i = 0; i < rows.length; ++i) sum += row.get(1, i) * row.get(2, i);
-      for (i64 i = 0; i < rows.length; ++i) row.set(i, row.get(2, i) * (row.get(1, i) - sum));
+      for (i64 i = 0; i < rows.length; ++i) sum += row.get(kDy, i) * row.get(kY, i);
+      for (i64 i = 0; i < rows.length; ++i)
+        row.set(kOut, i, row.get(kY, i) * (row.get(kDy, i) - sum));
     }
   }
 }

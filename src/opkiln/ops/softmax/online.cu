@@ -1,29 +1,31 @@
 // Two passes instead of three: the maximum and the sum are found together.
 //
-// Whenever a larger element turns up, the sum so far is rescaled to the new maximum. That step is
-// `merge` in rules.cuh, and it is also the heart of FlashAttention.
-#include "rows.h"
+// Whenever a larger element turns up, the sum so far is rescaled to the new maximum. This "online
+// softmax" is `merge` in rules.cuh, and it is also the heart of FlashAttention.
 #include "rules.cuh"
 
 namespace ok {
 
 template <int kThreads, class Rows>
 __global__ void softmax_online(Rows rows) {
-  using Rule = RuleFor<Rows>;
+  using W = Wide<typename Rows::Stored>;
   using Index = typename Rows::Index;
+  constexpr Place<0> kY;
+  constexpr Place<1> kX;
   auto row = rows[blockIdx.x];
 
-  auto summary = Rule::empty();
+  auto s = Softmax<W>::empty();
 #pragma unroll 4
   for (Index i = threadIdx.x; i < rows.length; i += kThreads) {
-    auto x = row.get(1, i);
-    auto max = quick_max(summary.max, x);
-    summary = {max, summary.sum * quick_exp(summary.max - max) + quick_exp(x - max)};
+    W x = row.get(kX, i), max = quick_max(s.max, x);
+    s = {max, s.sum * quick_exp(s.max - max) + quick_exp(x - max)};
   }
-  auto map = Rule::map(group_reduce<kThreads, Rule>(summary));
+  s = group_reduce<kThreads, Softmax<W>>(s);
 
+  W scale = reciprocal(s.sum);
 #pragma unroll 4
-  for (Index i = threadIdx.x; i < rows.length; i += kThreads) row.set(i, map(row.get(1, i)));
+  for (Index i = threadIdx.x; i < rows.length; i += kThreads)
+    row.set(kY, i, quick_exp(row.get(kX, i) - s.max) * scale);
 }
 
 }  // namespace ok

@@ -1,15 +1,13 @@
-// Softmax and its gradient have one shape: summarise the row, then map each element with the
-// summary in hand. Summaries of parts merge into that of the whole, so a row can be cut up freely.
-// The kernels from online.cu on differ only in how they cut it, and each serves both rules.
+// Softmax and its gradient as rules for the row kernels; see rows/rule.cuh.
 #pragma once
-#include "collective.cuh"
 #include "elementary.h"
+#include "rows/rule.cuh"
 
 namespace ok {
 
 template <class W>
-struct SoftmaxRule {
-  // sum = the sum of e^(x - max). To move it to a larger maximum, scale it by e^(old - new).
+struct Softmax {
+  // `sum` adds up e^(x - max). To move it to a larger maximum, scale it by e^(old - new).
   struct Summary {
     W max, sum;
   };
@@ -17,18 +15,7 @@ struct SoftmaxRule {
   // A finite start keeps -inf - (-inf) from making NaN of a part that is all masked. A whole row
   // of -inf ends with sum = 0 and so gives NaN, as in PyTorch; a NaN input spoils the sum.
   static OK_INLINE Summary empty() { return {-kLargest<W>, 0}; }
-  static OK_INLINE W padding() { return -infinity<W>(); }
 
-  // each(f) calls f on every element of a part.
-  template <class Each>
-  static OK_INLINE Summary summarize(Each each) {
-    Summary s = empty();
-    each([&](W x) { s.max = quick_max(s.max, x); });
-    each([&](W x) { s.sum += quick_exp(x - s.max); });
-    return s;
-  }
-
-  // each(f) calls f on the summary of every part.
   template <class Each>
   static OK_INLINE Summary merge(Each each) {
     Summary s = empty();
@@ -44,53 +31,35 @@ struct SoftmaxRule {
     return {max, Combining<Plus>::across<kLanes>(own.sum * quick_exp(own.max - max))};
   }
 
-  struct Map {
-    W max, scale;
-    OK_INLINE W operator()(W x) const { return quick_exp(x - max) * scale; }
-  };
-  static OK_INLINE Map map(Summary s) { return {s.max, reciprocal(s.sum)}; }
+  template <class Each, class Row>
+  OK_INLINE Summary summarize(Each each, const Row&) const {
+    Summary s = empty();
+    each([&](W x) { s.max = quick_max(s.max, x); });
+    each([&](W x) { s.sum += quick_exp(x - s.max); });
+    return s;
+  }
+
+  template <class Row>
+  OK_INLINE auto map(Summary s, const Row&) const {
+    W max = s.max, scale = reciprocal(s.sum);
+    return [=](W& y, W x) { y = quick_exp(x - max) * scale; };
+  }
 };
 
 // dx = y (dy - sum(dy y)).
 template <class W>
-struct SoftmaxGradRule {
-  using Summary = W;
-
-  static OK_INLINE Summary empty() { return 0; }
-  static OK_INLINE W padding() { return 0; }
-
-  template <class Each>
-  static OK_INLINE Summary summarize(Each each) {
+struct SoftmaxGrad : SumRule<W> {
+  template <class Each, class Row>
+  OK_INLINE W summarize(Each each, const Row&) const {
     W dot = 0;
     each([&](W dy, W y) { dot += dy * y; });
     return dot;
   }
 
-  template <class Each>
-  static OK_INLINE Summary merge(Each each) {
-    W dot = 0;
-    each([&](W part) { dot += part; });
-    return dot;
+  template <class Row>
+  OK_INLINE auto map(W dot, const Row&) const {
+    return [=](W& dx, W dy, W y) { dx = y * (dy - dot); };
   }
-
-  template <int kLanes>
-  static OK_INLINE Summary across(W own) {
-    return Combining<Plus>::across<kLanes>(own);
-  }
-
-  struct Map {
-    W dot;
-    OK_INLINE W operator()(W dy, W y) const { return y * (dy - dot); }
-  };
-  static OK_INLINE Map map(W dot) { return {dot}; }
 };
-
-template <class Rows, class W = Wide<typename Rows::Stored>>
-using RuleFor = If<Rows::kInputs == 1, SoftmaxRule<W>, SoftmaxGradRule<W>>;
-
-template <class Rule, class Summary>
-OK_INLINE Summary merge_two(Summary a, Summary b) {
-  return Rule::merge([&](auto f) { f(a), f(b); });
-}
 
 }  // namespace ok

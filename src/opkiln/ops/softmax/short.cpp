@@ -4,7 +4,7 @@
 // batch before the next, and the exponentials are taken as one run, with no regard for rows.
 #include "elementary.h"
 #include "parallel.h"
-#include "rows.h"
+#include "places.h"
 #include "simd.h"
 
 namespace ok {
@@ -54,8 +54,8 @@ void softmax_short(Rows rows, i64 breadth, i64 together) {
     for (i64 position = begin; position < end; ++position) {
       auto batch = rows[position];
       i64 count = smaller(together, breadth - position % batches * together), n = count * length;
-      auto read = [&](W* to, int tensor) {
-        gather(to, batch.data[tensor], 1, n);
+      auto read = [&](W* to, auto tensor) {
+        gather(to, batch.start(tensor), 1, n);
         store_simd(to + n, V{});
       };
       auto fold_rows = [&](W identity, auto value, auto combine) {
@@ -66,7 +66,7 @@ void softmax_short(Rows rows, i64 breadth, i64 together) {
           row.write(to, r * length, [&, own = folded[r]](i64 i) { return value(i, own); });
       };
 
-      read(first, 1);
+      read(first, kX);
       if constexpr (Rows::kInputs == 1) {
         fold_rows(-infinity<W>(), a, [](auto p, auto q) { return quick_max(p, q); });
         write_rows(second, [&](i64 i, W max) { return a(i) - max; });
@@ -76,11 +76,11 @@ void softmax_short(Rows rows, i64 breadth, i64 together) {
         OK_SIMD for (i64 r = 0; r < count; ++r) folded[r] = 1 / folded[r];
         write_rows(results, [&](i64 i, W factor) { return b(i) * factor; });
       } else {
-        read(second, 2);
+        read(second, kY);
         fold_rows(0, [&](i64 i) { return a(i) * b(i); }, plus);
         write_rows(results, [&](i64 i, W sum) { return b(i) * (a(i) - sum); });
       }
-      scatter(batch.data[0], 1, results, n);
+      scatter(batch.start(kOut), 1, results, n);
     }
   });
 }

@@ -8,7 +8,7 @@
 #endif
 #include "elementary.h"
 #include "parallel.h"
-#include "rows.h"
+#include "places.h"
 
 namespace ok {
 
@@ -32,8 +32,10 @@ OK_INLINE W exponentiate(W* to, const W* x, i64 n, W max, const T* next) {
       return exp_without_overflow<W>(load_simd<Simd<W>>(x + i + j * kLanes) - max);
     };
     Simd<W> a = exp_at(0), b = exp_at(1), c = exp_at(2), d = exp_at(3);
-    store_simd(to + i, a), store_simd(to + i + kLanes, b);
-    store_simd(to + i + 2 * kLanes, c), store_simd(to + i + 3 * kLanes, d);
+    store_simd(to + i, a);
+    store_simd(to + i + kLanes, b);
+    store_simd(to + i + 2 * kLanes, c);
+    store_simd(to + i + 3 * kLanes, d);
     sums += (a + b) + (c + d);
   }
   W sum = 0;
@@ -66,9 +68,9 @@ struct Piece {
   }
 
   OK_INLINE void read() {
-    for (int t = 1; t <= Rows::kInputs; ++t) {
-      inputs[t - 1] = read_run(row.at(t, begin), row.steps[t], n, buffers[t]);
-    }
+    auto run_of = [&](auto t) { return read_run(row.at(t, begin), row.steps[t], n, buffers[t]); };
+    inputs[0] = run_of(kX);
+    if constexpr (!kForward) inputs[1] = run_of(kY);
   }
 
   // The exponentials go to `kept`.
@@ -79,7 +81,7 @@ struct Piece {
       auto x = [=](i64 i, auto like) { return load_like(like, a + i); };
       W max = fold(n, -kLargest<W>, x, [](auto p, auto q) { return quick_max(p, q); });
       inputs[0] = kept;
-      return {max, exponentiate(kept, a, n, max, row.at(1, begin) + n)};
+      return {max, exponentiate(kept, a, n, max, row.at(kX, begin) + n)};
     } else {
       auto product = [=](i64 i, auto like) {
         return load_like(like, a + i) * load_like(like, b + i);
@@ -91,7 +93,7 @@ struct Piece {
   // `factor` is the forward pass's scale, or the gradient's sum(dy y).
   __attribute__((noinline)) void finish(W factor) {
     const W *a = inputs[0], *b = inputs[1];
-    write_run(row.at(0, begin), row.steps[0], n, buffers[0],
+    write_run(row.at(kOut, begin), row.steps[0], n, buffers[0],
               [=](i64 i) { return kForward ? a[i] * factor : b[i] * (a[i] - factor); });
   }
 };
@@ -121,7 +123,7 @@ void softmax_simd(Rows rows, Summary<Wide<typename Rows::Stored>>* parts) {
 
   auto summarize = [&](Piece<Rows>& piece, i64 position, i64 index) {
     piece.open(rows, position, index);
-    W* in_output = reinterpret_cast<W*>(piece.row.at(0, piece.begin));
+    W* in_output = reinterpret_cast<W*>(piece.row.at(kOut, piece.begin));
     parts[position * pieces + index] = piece.summarize(kept ? in_output : piece.buffers[1]);
   };
   auto merge = [&](i64 position) {
@@ -134,7 +136,7 @@ void softmax_simd(Rows rows, Summary<Wide<typename Rows::Stored>>* parts) {
   auto finish = [&](Piece<Rows>& piece, i64 position, i64 index) {
     piece.open(rows, position, index);
     if (kept) {
-      piece.inputs[0] = reinterpret_cast<W*>(piece.row.at(0, piece.begin));
+      piece.inputs[0] = reinterpret_cast<W*>(piece.row.at(kOut, piece.begin));
     } else if (kForward) {
       piece.summarize(piece.buffers[1]);
     } else {

@@ -3,20 +3,21 @@
 from typing import Any
 
 from opkiln.backends.indexing import power_of_two_from
-from opkiln.backends.triton.steps import Steps, functions_beside, variant
+from opkiln.backends.rows import TRITON_SPACE, Rows
+from opkiln.backends.triton.steps import TritonSteps, functions_beside, variant
+from opkiln.core.call import Call
 from opkiln.core.dtypes import widened
-from opkiln.core.registry import Call, register_named
-from opkiln.ops.rows import TRITON_SPACE, Rows
+from opkiln.dispatch import register
+from opkiln.ops.softmax import SOFTMAX, SOFTMAX_GRAD
 
 _kernel = functions_beside(__file__)
-_HELD_BYTES = 128 << 10  # half of a processor's registers
+_HELD_BYTES = 128 << 10  # half of an SM's registers
 _SIDE_BY_SIDE = 16  # rows, the fewest that make a load worth its sectors
 
 
-def _tensors(steps: Steps, rows: Rows) -> dict[str, Any]:
-    slots = (len(rows.tensors) - 1, *range(len(rows.tensors) - 1))
+def _tensors(steps: TritonSteps, rows: Rows) -> dict[str, Any]:
     y, *inputs = (
-        steps.tensor(s, rows.space, at, step=rows.steps[at]) for at, s in enumerate(slots)
+        steps.tensor(s, rows.space, at, step=rows.steps[at]) for at, s in enumerate(rows.slots)
     )
     return {"y": y, "inputs": tuple(inputs)}
 
@@ -35,7 +36,7 @@ def _suits_block(call: Call) -> bool:
     return not rows.lie_side_by_side or rows.length * _SIDE_BY_SIDE <= _most_held(call)
 
 
-def _block(steps: Steps) -> None:
+def _block(steps: TritonSteps) -> None:
     rows = Rows.of(steps.call)
     block = power_of_two_from(rows.length)
     wanted = max(
@@ -56,27 +57,31 @@ def _block(steps: Steps) -> None:
     )
 
 
-def _online(steps: Steps) -> None:
+def _online(steps: TritonSteps) -> None:
     rows = Rows.of(steps.call)
-    cut = rows.cut_for_triton(steps.call, steps.choice("block", 8192))
+    tiling = rows.triton_tiling(steps.call, steps.choice("block", 8192))
     wide = widened(rows.tensors[0].dtype)
-    summaries = steps.scratch(2 * rows.space.count * cut.room, wide) if cut.parts > 1 else 0
-    for summarizes, finishes in [(True, False), (False, True)] if cut.parts > 1 else [(True, True)]:
+    summaries = (
+        steps.scratch(2 * rows.space.count * tiling.padded_parts, wide) if tiling.parts > 1 else 0
+    )
+    for summarizes, finishes in (
+        [(True, False), (False, True)] if tiling.parts > 1 else [(True, True)]
+    ):
         steps.launch(
             _kernel("online"),
-            (cut.programs, cut.parts),
+            (tiling.programs, tiling.parts),
             steps.choice("warps", 8),
             **_tensors(steps, rows),
             summaries=summaries,
             count=rows.space.count,
             length=rows.length,
-            part=cut.part,
+            part=tiling.part,
             SUMMARIZES=summarizes,
             FINISHES=finishes,
             WIDE=wide,
-            PARTS=cut.room,
-            ROWS=cut.rows,
-            BLOCK=cut.block,
+            PARTS=tiling.padded_parts,
+            ROWS=tiling.rows,
+            BLOCK=tiling.block,
         )
 
 
@@ -84,5 +89,4 @@ _VARIANTS = [
     variant("block", _block, needs=_fits, suits=_suits_block, space=TRITON_SPACE),
     variant("online", _online, space=TRITON_SPACE),
 ]
-register_named("softmax", triton=_VARIANTS)
-register_named("softmax_grad", triton=_VARIANTS)
+register(SOFTMAX, SOFTMAX_GRAD, triton=_VARIANTS)

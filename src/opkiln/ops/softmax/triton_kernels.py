@@ -32,7 +32,7 @@ def block(
     BLOCK: constexpr,
     INDEX: constexpr,
 ) -> None:
-    """The twin of block.cu: whole rows sit in registers, and are read once."""
+    """As in rows/block.cuh, whole rows sit in registers and are read once."""
     row, at = own_block(ROWS, INDEX)[:, None], tl.arange(0, BLOCK)[None, :].to(INDEX)
     inside = (row < count) & (at < length)
     values = _load(inputs, row, at, inside)
@@ -68,7 +68,7 @@ def online(
     BLOCK: constexpr,
     INDEX: constexpr,
 ) -> None:
-    """The twin of online.cu, and in two launches over parts of rows, of split.cu."""
+    """This is online.cu in one launch, and rows/split.cuh in two launches over parts of rows."""
     row, own = own_block(ROWS, INDEX)[:, None], tl.program_id(1).to(INDEX)
     begin, end = own * part, tl.minimum((own + 1) * part, length)
     top, total = tl.full((ROWS, 1), -float("inf"), WIDE), tl.zeros((ROWS, 1), WIDE)

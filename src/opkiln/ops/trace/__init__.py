@@ -11,10 +11,9 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.arguments import check_alike, checked_dim
-from opkiln.ops.pointwise import one_tensor
+from opkiln.ops.common.arguments import check_alike, checked_dim
+from opkiln.ops.common.pointwise import one_tensor
 from opkiln.ops.reduce.reduction import sum_dtype
-from opkiln.ops.trace import launches
 
 
 def trace(
@@ -96,7 +95,7 @@ TRACE = declare(
             Workload("cpu", (512, 64, 64), torch.float32, one_tensor(0, -2, -1), "last axes"),
         ),
     ),
-    **launches.FORWARD,
+    __name__,
 )
 TRACE_GRAD: Operator = declare(
     Operator(
@@ -105,5 +104,5 @@ TRACE_GRAD: Operator = declare(
         _infer_grad,
         dtypes=(*FLOATS, *COMPLEX),
     ),
-    **launches.BACKWARD,
+    __name__,
 )

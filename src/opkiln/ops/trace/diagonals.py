@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from opkiln.backends.indexing import Space
+from opkiln.backends.indexing import Axis, Space
 from opkiln.backends.pointwise import Loop, moving, operands
-from opkiln.core.registry import Call
+from opkiln.core.call import Call
 
 
 class Diagonals(NamedTuple):
@@ -18,9 +18,9 @@ class Diagonals(NamedTuple):
 
     @staticmethod
     def of(call: Call) -> "Diagonals":
-        slots = (0, 1) if len(call.options) == 4 else (1, 0)  # the gradient is also told a shape
+        slots = tuple(map(call.slot, ("grad", "out") if call.op.is_gradient else ("out", "x")))
         sums, matrices = (call.tensors[slot] for slot in slots)
-        offset, *axes = call.options[-3:]
+        offset, *axes = map(call.option, ("offset", "axis1", "axis2"))
         down, across = (axis % matrices.rank for axis in axes)
         row, column = max(-offset, 0), max(offset, 0)
         length = max(0, min(matrices.shape[down] - row, matrices.shape[across] - column))
@@ -28,10 +28,15 @@ class Diagonals(NamedTuple):
         step = matrices.strides[down] + matrices.strides[across] if length > 1 else 0
         others = [step for dim, step in enumerate(matrices.strides) if dim not in (down, across)]
         batch = Space.of(sums.shape, sums.strides, others, by=1)
-        return Diagonals(*slots, batch, length, start, step)
+        return Diagonals(slots[0], slots[1], batch, length, start, step)
+
+    @property
+    def along(self) -> Space:
+        """The elements of one diagonal."""
+        return Space((Axis(self.length, (self.step,)),))
 
     def spreading(self, call: Call) -> Loop:
-        """For the gradient: the copy of each sum to all of its diagonal."""
+        """Return the gradient's loop, which copies each sum to all of its diagonal."""
         matrices, sums = operands(call, bits=True)
         sizes, strides = zip(*self.batch.axes, strict=True)
         in_sums, in_matrices = zip(*strides, strict=True)

@@ -1,13 +1,13 @@
 """The launches of the CUDA transposes."""
 
-from pathlib import Path
-
 from opkiln.backends.indexing import Index, common_power_of_two, power_of_two_from
 from opkiln.backends.pointwise import Loop
-from opkiln.core.plan import Launch, Source, instance
+from opkiln.core.builder import sources_beside
+from opkiln.core.plan import Launch
 from opkiln.core.tensors import ALIGNMENT
 from opkiln.ops.transpose.matrices import Matrices
 
+_source = sources_beside(__file__)
 _THREADS = 256
 # Element size -> a tile's rows and columns: for vectors, and for single elements.
 _TILES = {1: (128, 128), 2: (128, 128), 4: (64, 64), 8: (32, 64), 16: (32, 32)}
@@ -38,7 +38,7 @@ def swizzled(loop: Loop) -> Launch:
 
 
 def _vector_width(matrices: Matrices, size: int) -> int:
-    """At most 8 elements, so that a square of them fits in a thread's registers."""
+    """A vector has at most 8 elements, so that a square of them fits in a thread's registers."""
     rows, columns = matrices.rows, matrices.columns
     if rows.strides[0] != 1 or columns.strides[1] != 1:
         return 1
@@ -60,6 +60,5 @@ def _launch(
 ) -> Launch:
     index = Index.covering([matrices.x.info, matrices.y.info])
     batch_type, argument = matrices.encode(index, height, breadth)
-    entry = instance(f"transpose_{name}", *parameters, matrices.x.cpp, batch_type)
-    source = Source((Path(__file__).with_name(f"{name}.cu"),), entry)
+    source = _source(f"{name}.cu", f"transpose_{name}", *parameters, matrices.x.cpp, batch_type)
     return Launch(source, (argument,), (matrices.num_tiles(height, breadth), 1, 1), block)

@@ -30,7 +30,7 @@ class Matrices:
         return self.batch.count * tiles
 
     def encode(self, index: Index, height: int, width: int) -> tuple[str, Struct]:
-        """The batch's C++ type, and the argument, for tiles of this size."""
+        """Return the batch's C++ type and the argument, for tiles of this size."""
         batch_type, batch = self.batch.encode(index)
         rows, columns = self.rows, self.columns
         return batch_type, struct(
@@ -45,7 +45,7 @@ class Matrices:
 
 
 def is_worth_tiling(loop: Loop) -> bool:
-    """Whether x and y run along different dimensions, in matrices too large to share lines."""
+    """Tell whether x and y run along different dimensions, in matrices of many cache lines."""
     matrices = Matrices.of(loop)
     rows, columns = matrices.rows, matrices.columns
     return 0 < columns.strides[1] < rows.strides[1] and rows.size * columns.size >= 1024

@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from opkiln.backends.pointwise import Loop
 from opkiln.backends.triton import pointwise
-from opkiln.backends.triton.steps import Pointer, Steps, bits_of, functions_beside, variant
-from opkiln.core.registry import Call, Variant, register_named
-from opkiln.ops.transpose import loop_of
+from opkiln.backends.triton.steps import Pointer, TritonSteps, bits_of, functions_beside, variant
+from opkiln.core.call import Call
+from opkiln.core.registry import Variant
 from opkiln.ops.transpose.matrices import Matrices, is_worth_tiling
 
 
-def copy_in_tiles(steps: Steps, loop: Loop) -> None:
+def copy_in_tiles(steps: TritonSteps, loop: Loop) -> None:
     m = Matrices.of(loop)
     tile = steps.choice("tile", 128 if m.x.info.dtype.itemsize <= 2 else 64)
     bits = bits_of(m.x.info.dtype)
@@ -36,6 +36,3 @@ def copy_variants(describe: Callable[[Call], Loop]) -> list[Variant]:
         space={"tile": (16, 32, 64, 128), "warps": (2, 4, 8, 16)},
     )
     return [tiles, *pointwise.over(describe, pointwise.IDENTITY, bits=True)]
-
-
-register_named("transpose", triton=copy_variants(loop_of))

@@ -17,11 +17,11 @@ from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
 from opkiln.backends.cpu.runtime import HUGE_PAGES_FROM, small_pages
 from opkiln.core import registry
+from opkiln.core.call import Target
 from opkiln.core.contract import Operator, Workload
 from opkiln.core.dtypes import dtype_name, dtype_names
 from opkiln.core.errors import CompileError, NoKernelError, OpkilnError
 from opkiln.core.plan import Launch, Plan
-from opkiln.core.registry import Target
 from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.sources import code_lines

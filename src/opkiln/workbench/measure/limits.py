@@ -20,11 +20,11 @@ def cost(
 ) -> tuple[int, int]:
     """Return the bytes that a call must move, which is each tensor once, and its flops."""
     inputs: list[Tensor] = oracle.tensors_of(op, arguments)
-    read = tuple(x.nbytes for x in inputs)
+    read = tuple(0 if x is None else x.nbytes for x in op.signature.split(arguments)[0])
     written = tuple(each.value.numel() * each.dtype.itemsize for each in outputs)
     nbytes = sum(read + written)
-    if backward and op.gradient:
-        nbytes += sum(op.gradient.saved(read, written))
+    if backward:
+        nbytes += sum(op.saved(read, written))
     largest = max(x.numel() for x in (*inputs, *(each.value for each in outputs)))
     usual = nbytes, op.flops_per_element * largest
     return op.cost(backward, *arguments) or usual if op.cost else usual
@@ -35,7 +35,7 @@ def rates(
 ) -> tuple[float, float]:
     # A CPU workload is timed warm, so its limit is a copy that fits the same caches.
     copied = nbytes if device.type == "cpu" else _GPU_COPY_BYTES
-    arithmetic = dtype if op.autocast == "lower" else torch.float32  # 16 bits on tensor cores only
+    arithmetic = dtype if op.uses_tensor_cores else torch.float32
     return copy_rate(device, copied), flop_rate(device, arithmetic)
 
 

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
+from opkiln.core.call import Target
 from opkiln.core.contract import Backward, Operator
 from opkiln.core.plan import Plan
-from opkiln.core.registry import Target, preferably
+from opkiln.core.registry import preferably
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch.planning import make_plan
@@ -37,6 +38,6 @@ def plans_of(
             for x in tensors
         ]
         shapes, dtypes, needed = zip(*facts, strict=True)
-        saved = op.gradient.saved(tensors, outputs)
+        saved = op.saved(tensors, outputs)
         op.gradient.rule(Backward(run, outputs, saved, shapes, dtypes, needed, scalars + options))
     return plans

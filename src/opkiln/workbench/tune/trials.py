@@ -11,9 +11,9 @@ import torch
 
 from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
+from opkiln.core.call import Target
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
-from opkiln.core.registry import Target
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
 from opkiln.core.tensors import Shape

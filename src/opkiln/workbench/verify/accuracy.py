@@ -1,13 +1,8 @@
 """The accuracy rule: each element must lie within its own bound of a float64 reference.
 
-    |result - reference| <= 2 eps (|reference| + stored) + (8 + n / 4) wide_eps size + floor
-
-`eps` belongs to the tensor's dtype and `wide_eps` to the dtype of the arithmetic. `size` is the
-sum of the magnitudes of the `n` terms behind the element, and `stored` is the part of it that
-passed through the tensor's dtype on the way. n / 4 is the worst that a plain loop can do with
-terms of one size; past LONGEST_LINEAR terms it grows with the square root. `floor` is the
-underflow level. NaN and infinity must sit where the reference has them. Integers and moved data
-must be exact.
+`Expected.bound` is the formula, and docs/architecture.md explains its symbols. Its n / 4 is the
+worst that a plain loop can do with n terms of one size. NaN and infinity must sit where the
+reference has them. Integers and moved data must be exact.
 """
 
 import math

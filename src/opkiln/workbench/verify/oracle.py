@@ -30,13 +30,14 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
     dtypes = [info.dtype for info in describe(op, infos(tensors), scalars, options)]
     wide = map_tensors(op, arguments, as_bits if op.terms is None else in_float64)
     expected = []
-    for value, dtype in zip(as_tuple(op.reference(*wide)), dtypes, strict=True):
+    values, all_terms = as_tuple(op.reference(*wide)), op.terms_of(wide, len(dtypes))
+    for value, dtype, terms in zip(values, dtypes, all_terms, strict=True):
         if op.terms is None or not is_inexact(dtype):
             expected.append(Expected(value, dtype, None))
-        elif exact:
+        elif exact or terms is None:
             expected.append(Expected(value.to(dtype), dtype, None))
         else:
-            expected.append(Expected(in_float64(value), dtype, op.terms(*wide)))
+            expected.append(Expected(in_float64(value), dtype, terms))
     return expected
 
 

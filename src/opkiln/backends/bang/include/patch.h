@@ -45,14 +45,20 @@ struct Runs {
     const i64 down = larger(p.row_step, -p.row_step),
               across = larger(p.column_step, -p.column_step);
     const bool by_columns = rows > 1 && (columns == 1 || down < across);
-    count = by_columns ? columns : rows, run_step = by_columns ? across : down;
-    length = by_columns ? rows : columns, step = by_columns ? down : across;
+    count = by_columns ? columns : rows;
+    run_step = by_columns ? across : down;
+    length = by_columns ? rows : columns;
+    step = by_columns ? down : across;
     row_at = !down ? 0 : by_columns ? size : length * size;
     column_at = !across ? 0 : by_columns ? length * size : size;
-    first = p.data, origin = 0;
+    first = p.data;
+    origin = 0;
     if (p.row_step < 0) first -= (rows - 1) * down, origin += (rows - 1) * row_at, row_at *= -1;
-    if (p.column_step < 0)
-      first -= (columns - 1) * across, origin += (columns - 1) * column_at, column_at *= -1;
+    if (p.column_step < 0) {
+      first -= (columns - 1) * across;
+      origin += (columns - 1) * column_at;
+      column_at *= -1;
+    }
     is_dense = (p.rows == 1 || row_at == p.columns * size) && (p.columns == 1 || column_at == size);
     is_transposed = row_at == size && column_at == p.rows * size && (size == 2 || size == 4);
   }

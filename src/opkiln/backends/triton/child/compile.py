@@ -38,7 +38,7 @@ if triton.__version__.startswith(("3.6.", "3.7.")):
 
 
 def serve(text: str, arch: int) -> tuple[dict[str, Any], bytes]:
-    """The fields of a `Binary`, and its cubin."""
+    """Compile a kernel, and return the fields of a `Binary` and its cubin."""
     request = json.loads(text)
     constants, attributes = {}, {}
 

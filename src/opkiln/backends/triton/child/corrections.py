@@ -99,7 +99,7 @@ def _tf32(x: Any, rounded: bool = False) -> Any:
 
 
 def _check(pointers: Any, mask: Any, writes: bool) -> None:
-    """One access stays within one buffer."""
+    """Raise unless the whole access stays within one buffer."""
     used = pointers.data[numpy.asarray(getattr(mask, "data", mask), bool)]
     if not used.size or not buffers:
         return

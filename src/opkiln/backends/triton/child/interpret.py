@@ -23,7 +23,7 @@ corrections.install()
 
 
 def serve(buffers: list[Buffer], contents: list[bytes], steps: list[Any]) -> list[bytes | None]:
-    """The new contents of the buffers that a plan may write."""
+    """Interpret a plan, and return the new contents of the buffers that it may write."""
     offsets, size = _placed(buffers)
     memory = numpy.zeros(size + _MARGIN, numpy.uint8)
     addresses = [memory.ctypes.data + -memory.ctypes.data % 256 + offset for offset in offsets]
@@ -42,7 +42,7 @@ def serve(buffers: list[Buffer], contents: list[bytes], steps: list[Any]) -> lis
 
 
 def _placed(buffers: Sequence[Buffer]) -> tuple[list[int], int]:
-    """Where each buffer goes, and the room for all. Alignment and overlaps are kept."""
+    """Return each buffer's offset and the total size, keeping alignment and overlaps."""
     offsets, shift, end = [0] * len(buffers), 0, -1
     for slot, (address, nbytes, _, _) in sorted(enumerate(buffers), key=lambda each: each[1][0]):
         if address >= end:
@@ -75,7 +75,7 @@ def _value(leaf: Node, values: Iterator[Any], addresses: list[int]) -> Any:
 
 
 def _whereabouts(error: Exception) -> str:
-    """The innermost line of the kernel."""
+    """Find the innermost line of the kernel in a traceback."""
     not_kernels = (str(Path(triton.__file__).parent), str(Path(__file__).parent))
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not frame.filename.startswith(not_kernels)] or frames

@@ -42,7 +42,7 @@ def constant_of(leaf: Node) -> Any:
 
 
 def rebuilt(node: Node, leaf: Callable[[Node, Position], Any], at: Position = ()) -> Any:
-    """The tuples and named tuples of `node`, with `leaf` applied in order to what they hold."""
+    """Rebuild the tuples and named tuples of `node`, applying `leaf` to their items in order."""
     if "items" not in node:
         return leaf(node, at)
     items = [rebuilt(item, leaf, (*at, i)) for i, item in enumerate(node["items"])]

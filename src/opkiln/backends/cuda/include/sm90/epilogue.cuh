@@ -1,0 +1,80 @@
+// The ways out for a 16-bit result. A thread's values are scattered over its rows, so they are
+// first staged in a Box in shared memory, and then leave in whole cache lines.
+#pragma once
+#include "sm90/product.cuh"
+
+namespace ok {
+
+// Writes a warp's 16 x kColumns results to a Box, from `first_row` on. tile(i) returns this
+// thread's part of the ith 16 columns.
+template <int kColumns, class T, int kRows, class Tile>
+OK_INLINE void stage_rows(Box<T, kRows>& box, int first_row, Tile tile) {
+  static_assert(kColumns % 16 == 0 && kColumns <= kBoxColumns<T>, "the columns must fit one box");
+  int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int i = 0; i < kColumns / 16; ++i)
+    stmatrix(box.at(first_row + lane % 16, 16 * i + lane / 16 * 8), tile(i).words.at);
+}
+
+// Stages the jth 64 columns of a RegisterTile. Warp w of the block takes rows 16 w and on.
+template <class T, int kRows, int kColumns>
+OK_INLINE void stage_rows(Box<T, kRows>& box, const RegisterTile<T, kColumns>& results, int j) {
+  stage_rows<64>(box, threadIdx.x / kWarp * 16, [&](int i) { return results.at[4 * j + i]; });
+}
+
+// A warpgroup stores a Box by TMA, which goes on while the threads do. stage() fills the Box. The
+// caller alternates between two Boxes, so only the store before the last must have ended.
+template <class T, class Stage>
+OK_INLINE void store_by_tma(const TensorMap& map, Box<T, 64>& box, int group, int row, int column,
+                            int matrix, Stage stage) {
+  bool is_leader = threadIdx.x % kWarpgroup == 0;
+  if (is_leader) tma_store_wait<1>();
+  named_barrier_sync<kWarpgroup>(1 + group);
+  stage();
+  fence_async_proxy();
+  named_barrier_sync<kWarpgroup>(1 + group);
+  if (is_leader) map.store(&box, column, row, matrix);
+}
+
+// Each warp stores its own rows in 16-byte vectors, with no barrier across warps. The block's rows
+// start at `first_row` of `to`, whose rows must start and end on 16 bytes.
+template <class T, int kRows, int kColumns>
+OK_INLINE void store_by_vectors(const RegisterTile<T, kColumns>& results, Box<T, kRows>& staging,
+                                Matrix<T> to, int first_row, int rows, int columns) {
+  int own = threadIdx.x / kWarp * 16, lane = threadIdx.x % kWarp, left = lane % 8 * 8;
+#pragma unroll
+  for (int j = 0; j < kColumns / 64; ++j) {
+    __syncwarp();
+    stage_rows(staging, results, j);
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      int row = own + 4 * i + lane / 8;
+      if (first_row + row < rows && 64 * j + left < columns)
+        Vector<T, 8>::load(staging.at(row, left)).store(to.row(first_row + row) + 64 * j + left);
+    }
+  }
+}
+
+// For an output with any strides, a warp stores its 16 staged rows one element at a time. `corner`
+// is where the Box's first element goes, and `rows` x `columns` of the output lie beyond it.
+template <int kColumns, class T, class Index>
+OK_INLINE void store_by_elements(Box<T, 64>& box, T* corner, Index row_step, Index column_step,
+                                 Index rows, Index columns) {
+  int first = threadIdx.x / kWarp % 4 * 16;
+#pragma unroll
+  for (int half = 0; half < kColumns; half += kWarp) {
+    int column = half + threadIdx.x % kWarp;
+    T elements[16];
+#pragma unroll
+    for (int i = 0; i < 16; ++i) elements[i] = *box.at(first + i, column);
+    Index own_rows = column < kColumns && column < columns ? rows - first : 0;
+    T* to = corner + (i64(first) * row_step + i64(column) * column_step);
+#pragma unroll
+    for (int i = 0; i < 16; ++i, to += row_step) {
+      if (i < own_rows) *to = elements[i];
+    }
+  }
+}
+
+}  // namespace ok

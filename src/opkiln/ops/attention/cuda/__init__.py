@@ -1,0 +1,56 @@
+"""The CUDA variants of attention and its gradients, best first."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from opkiln.core.builder import PlanBuilder
+from opkiln.core.call import Call
+from opkiln.core.registry import Variant
+from opkiln.dispatch import register
+from opkiln.ops.attention import ATTENTION, GRAD, MASK_GRAD, WITH_STATS
+from opkiln.ops.attention.cuda import flash, hopper
+from opkiln.ops.attention.naive import NAIVE
+from opkiln.ops.attention.problem import Problem
+
+_16_BITS, _FLOAT32 = (torch.float16, torch.bfloat16), (torch.float32,)
+
+
+def _needs_boxes(call: Call) -> str | None:
+    problem = Problem.of(call)
+    fits = problem.head_size <= 128 and problem.is_aligned
+    return None if fits else "head sizes up to 128, in rows that start and end on 16 bytes"
+
+
+def _ladder(
+    build: Callable[[str, PlanBuilder], None], on_hopper: Variant, **space: tuple[int, ...]
+) -> list[Variant]:
+    def rung(engine: str, name: str, dtypes: tuple[torch.dtype, ...]) -> Variant:
+        return Variant(name, PlanBuilder.planner(partial(build, engine)), dtypes=dtypes)
+
+    warps = {name: values for name, values in space.items() if name == "warps"}
+    bf16x3 = rung("Bf16x3", "bf16x3", _FLOAT32)
+    return [
+        replace(on_hopper, dtypes=_16_BITS, min_arch=90, max_arch=90),
+        replace(bf16x3, needs=_needs_boxes, min_arch=90, max_arch=90, space=warps),
+        replace(rung("Mma", "mma", _16_BITS), min_arch=80, space=space),
+        replace(rung("Tf32x3", "tf32x3", _FLOAT32), min_arch=80, space=space),
+        replace(rung("Fma", "tiled", _FLOAT32 + _16_BITS), needs=flash.needs_room),
+        NAIVE,
+    ]
+
+
+_DECODE = Variant(
+    "decode",
+    PlanBuilder.planner(flash.decode),
+    suits=lambda call: call.tensor("q").shape[-2] <= flash.FEW_QUERIES,
+    dtypes=_16_BITS + _FLOAT32,
+)
+_HOPPER = Variant("hopper", hopper.forward, hopper.needs, space=hopper.SPACE)
+_HOPPER_GRAD = Variant("hopper", PlanBuilder.planner(hopper.backward), hopper.needs_backward)
+_FORWARD = _ladder(flash.forward, _HOPPER, warps=(4, 8), rows=(16, 32), step=(32, 64, 128))
+register(ATTENTION, WITH_STATS, cuda=[_DECODE, *_FORWARD])
+register(GRAD, cuda=_ladder(flash.backward, _HOPPER_GRAD))
+register(MASK_GRAD, cuda=[NAIVE])

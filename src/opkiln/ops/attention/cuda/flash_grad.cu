@@ -1,0 +1,112 @@
+// The gradients of FlashAttention, with P computed again tile by tile. problem.h has the formulas.
+//
+// dQ sums over keys, and dK and dV over queries. So there are two passes, in which a block keeps
+// rows of one side while the other side streams past. That repeats two of the five products, but
+// needs no atomics, and the bits are the same on every run.
+#include "shared_memory.cuh"
+#include "softmax.cuh"
+#include "tiles.cuh"
+
+namespace ok {
+
+// What a pass computes. Large heads leave no registers for dK and dV at once.
+enum class Pass { kDq, kDkAndDv, kDk, kDv };
+
+// One kernel serves both sides. A pass that keeps keys works on the transposes of S, P and dS.
+template <u32 kSharedBytes, Pass kPass, class Config, class Params>
+__global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params params) {
+  using Engine = typename Config::Engine;
+  constexpr int kHeight = Config::kHeight, kStep = Config::kStep;
+  constexpr bool kKeepsKeys = kPass != Pass::kDq;
+  constexpr bool kNeedsDs = kPass != Pass::kDv, kNeedsDv = kKeepsKeys && kPass != Pass::kDk;
+  struct Shared {
+    // S is the product of the two `for_s` tiles, and dP that of the two `for_dp` tiles.
+    TileOf<Config, kHeight, Params> kept_for_s, kept_for_dp;  // Q and dO, or K and V
+    TileOf<Config, kStep, Params> for_s, for_dp;              // the other two, which stream
+  };
+  auto& shared = dynamic_shared<Shared, kSharedBytes>();
+
+  // Find the tile. Under a causal mask, the tiles with the most work start first.
+  int rows = kKeepsKeys ? params.keys : params.queries;
+  int warp_row = threadIdx.x / kWarp * Config::kRows;
+  u32 tiles = ceil_div(rows, kHeight), head = blockIdx.x / tiles;
+  int first_row = (kKeepsKeys ? blockIdx.x % tiles : tiles - 1 - blockIdx.x % tiles) * kHeight;
+  int begin = kKeepsKeys ? params.first_query(first_row) / kStep * kStep : 0;
+  int end = kKeepsKeys ? params.queries : params.keys_seen(first_row + kHeight - 1);
+  int members = begin >= end ? 0 : kKeepsKeys ? params.inner.count : 1;
+  auto h = kKeepsKeys ? params.head(head, 0) : params.head(head);
+
+  // Prologue: load the rows that stay.
+  if (members) {
+    shared.kept_for_s.template load<Config>(kKeepsKeys ? h.k : h.q, first_row, rows,
+                                            params.qk_size);
+    shared.kept_for_dp.template load<Config>(kKeepsKeys ? h.v : h.dout, first_row, rows,
+                                             params.v_size);
+    wait_for<Config>(shared.kept_for_s, shared.kept_for_dp);
+  }
+
+  // Mainloop. dK and dV also sum over the query heads that share these keys.
+  Accumulator<Config::kRows, Params::kHead> dq_or_dk, dv;
+  for (int member = 0; member < members; ++member) {
+    if (kKeepsKeys) h = params.head(head, member);
+    auto load_for_dp = [&](int at) {
+      shared.for_dp.template load<Config>(kKeepsKeys ? h.dout : h.v, at, end, params.v_size);
+    };
+    auto load_for_s = [&](int at) {
+      shared.for_s.template load<Config>(kKeepsKeys ? h.q : h.k, at, end, params.qk_size);
+    };
+    load_for_dp(begin);
+    load_for_s(begin);
+    for (int at = begin; at < end; at += kStep) {
+      // dP = dO V^T and S = Q K^T. They become dS and P in place.
+      Accumulator<Config::kRows, kStep> p, ds;
+      wait_for<Config, 1>(shared.for_dp);
+      if constexpr (kNeedsDs) Engine::gemm_ss(ds, shared.kept_for_dp, warp_row, shared.for_dp);
+      wait_for<Config>(shared.for_s);
+      Engine::gemm_ss(p, shared.kept_for_s, warp_row, shared.for_s);
+
+      auto query = [&](int r, int c) {
+        return kKeepsKeys ? at + p.column(c) : first_row + warp_row + p.row(r);
+      };
+      auto key = [&](int r, int c) {
+        return kKeepsKeys ? first_row + warp_row + p.row(r) : at + p.column(c);
+      };
+      // All of a warp's queries lie in one BackwardStats.
+      int first_query = kKeepsKeys ? at : first_row + warp_row, first_place = first_query % 64;
+      const BackwardStats<float>& stats = *h.backward_stats_of(first_query);
+      auto place = [&](int r, int c) {
+        return first_place + (kKeepsKeys ? p.column(c) : p.row(r));
+      };
+
+      // P, and dS = P (dP - D).
+      p.each([&](float& x, int r, int c) {
+        x = recompute_p(params, stats, place(r, c), score(params, h, x, query(r, c), key(r, c)));
+      });
+      if ((kKeepsKeys ? first_row + kHeight : at + kStep) > params.keys_seen(first_query)) {
+        p.each(
+            [&](float& x, int r, int c) { x = key(r, c) < params.keys_seen(query(r, c)) ? x : 0; });
+      }
+      ds.each([&](float& x, int r, int c) { x = p(r, c) * (x - stats.delta[place(r, c)]); });
+
+      // dV += P^T dO, and dQ += dS K or dK += dS^T Q. Each tile is refilled as soon as it is free.
+      if constexpr (kNeedsDv) Engine::gemm_rs(dv, p, shared.for_dp);
+      __syncthreads();
+      if (at + kStep < end) load_for_dp(at + kStep);
+      if constexpr (kNeedsDs) Engine::gemm_rs(dq_or_dk, ds, shared.for_s);
+      __syncthreads();
+      if (at + kStep < end) load_for_s(at + kStep);
+    }
+  }
+
+  // Epilogue. The head is looked up again, so that no registers had to hold it meanwhile.
+  if (kKeepsKeys) h = params.head(head, 0);
+  dq_or_dk.each([&](float& x, int, int) { x *= params.scale; });
+  if constexpr (kNeedsDs) {
+    dq_or_dk.template store<Config::kAligned>(kKeepsKeys ? h.dk : h.dq, first_row + warp_row, rows,
+                                              params.qk_size);
+  }
+  if constexpr (kNeedsDv)
+    dv.template store<Config::kAligned>(h.dv, first_row + warp_row, rows, params.v_size);
+}
+
+}  // namespace ok

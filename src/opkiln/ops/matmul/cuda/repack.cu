@@ -1,0 +1,47 @@
+// Copies 16-bit matrices with any strides into rows that start on 16 bytes, as tensor cores need.
+#include "indexing.h"
+#include "ptx/dependent_launch.cuh"
+#include "vector.cuh"
+
+namespace ok {
+
+using Eight = Vector<u16, 8>;
+
+// Eight of the sixteen elements at `aligned`, after the first `skipped`. Registers cannot be
+// indexed, so the words move down by two, then by one, and then by a half.
+OK_INLINE Eight realigned(const u16* aligned, int skipped) {
+  auto words = bit_cast<Array<u32, 8>>(Vector<u16, 16>::load(aligned));
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = skipped & 4 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = skipped & 2 ? words[i + 1] : words[i];
+  Eight result;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    result.words[i] = (u64(words[i + 1]) << 32 | words[i]) >> skipped % 2 * 16;
+  return result;
+}
+
+// `vectors` gives each vector's offset in both tensors, and its place along its row.
+template <class Vectors, class Index = typename Vectors::Index>
+__global__ void matmul_repack(u16* to, const u16* from, Vectors vectors, Index length, Index step) {
+  Index position = Index(blockIdx.x) * blockDim.x + threadIdx.x;
+  auto offsets = vectors.offsets(position);
+  wait_for_previous_grid();
+  launch_dependents();
+  if (position >= vectors.count) return;
+  to += offsets[0];
+  from += offsets[1];
+  int skipped = u64(from) / 2 % 8;
+  Index start = offsets[2] - skipped;
+  if (step == 1 && start >= 0 && start + 16 <= length) {
+    realigned(from - skipped, skipped).store(to);
+  } else {
+    Eight::Values elements;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) elements[i] = offsets[2] + i < length ? from[i * step] : 0;
+    Eight::pack(elements).store(to);
+  }
+}
+
+}  // namespace ok

@@ -1,0 +1,31 @@
+// The second launch of split-K: it adds up the partial sums in a fixed order, and applies the bias
+// and the activation.
+#include "../product.h"
+#include "ptx/dependent_launch.cuh"
+#include "vector.cuh"
+
+namespace ok {
+
+// A thread takes kWidth neighbours; n is a multiple of that.
+template <int kWidth, class P>
+__global__ void matmul_add_splits(P p, int splits) {
+  using Index = typename P::Index;
+  Index position = (Index(blockIdx.x) * blockDim.x + threadIdx.x) * kWidth, line = position / p.n;
+  auto one = p[line / p.m];
+  Index row = line % p.m, column = position % p.n;
+  wait_for_previous_grid();
+  launch_dependents();
+  if (line >= p.batch.count * p.m) return;
+
+  Array<typename P::W, kWidth> sums = {};
+#pragma unroll 8
+  for (int split = 0; split < splits; ++split) {
+    auto part = Vector<typename P::W, kWidth>::load(p.partial_of(one, split, row, column)).unpack();
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) sums[i] += part[i];
+  }
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) p.finish(one, row, column + i, sums[i]);
+}
+
+}  // namespace ok
