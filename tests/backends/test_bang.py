@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 import opkiln as ok
 from opkiln.backends.checking import checking
 from opkiln.core import registry
+from opkiln.core.call import Target
 from opkiln.core.samples import Samples
 from opkiln.core.tuning import Key
 from opkiln.dispatch.direct import forget_plans
 from opkiln.dispatch.planning import recording, trying
 from opkiln.dispatch.routes import run
 from opkiln.workbench import check
+from opkiln.workbench.warm import plans_of
 
 CPU = torch.device("cpu")
 COVERED = [op for op in OPERATORS if registry.variants(op, "bang")]
@@ -120,6 +122,13 @@ def test_long_rows_over_a_union(shape, dim, union):
     assert_right_in_small_tiles(BY_NAME["softmax"], (random(*shape), dim), tile=1024, union=union)
 
 
+@pytest.mark.parametrize("clusters, widest", [(12, 8), (8, 8), (6, 4), (2, 2), (1, 1)])
+def test_a_union_is_no_wider_than_the_device(clusters, widest):
+    x, device = torch.empty(1, 1_000_000, device="meta"), Target("bang", 592, 4 * clusters)
+    (plan,) = plans_of(BY_NAME["softmax"], (x, -1), device, None, False)
+    assert plan.steps[0].cluster == 4 * widest
+
+
 def test_a_window_that_misses_the_input():
     x = random(1, 1, 2, 2).requires_grad_()
     for variant in ("tiled", "simple"):
@@ -133,7 +142,7 @@ def test_a_window_that_misses_the_input():
 def test_other_dtypes_are_refused_and_mixed_ones_work():
     with pytest.raises(ok.OpkilnError, match="one of float32, float16"):
         ok.relu(random(4, dtype=torch.float64), backend="bang")
-    with pytest.raises(ok.OpkilnError, match="every tensor in float32 or float16"):
+    with pytest.raises(ok.OpkilnError, match="every tensor in float32, float16 or bfloat16"):
         ok.add(random(4), random(4, dtype=torch.int32), backend="bang")
     a, b = random(300), random(300, dtype=torch.float16)
     assert torch.equal(ok.add(b, a, backend="bang"), a + b)

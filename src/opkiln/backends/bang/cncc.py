@@ -27,7 +27,9 @@ class Cncc:
 
     def build(self, source: Path, output: Path, arch: int, flags: Sequence[str] = ()) -> None:
         usual = [f"--bang-mlu-arch=mtp_{arch}", "-O3", "-std=c++17", *flags]
-        linked = [f"-L{self.libraries}", f"-Wl,-rpath,{self.libraries}", "-lcnrt", "-lm"]
+        linked = [f"-L{self.libraries}", f"-Wl,-rpath,{self.libraries}", "-lcnrt"]
+        linked += [f"-l{n}" for n in ("cndrv", "cndev") if (self.libraries / f"lib{n}.so").exists()]
+        linked += ["-lstdc++", "-lm"]  # cncc does not link the C++ library by itself.
         try:
             HostCompiler((str(self.path),)).run([str(source), "-o", str(output), *usual, *linked])
         except CompileError as error:

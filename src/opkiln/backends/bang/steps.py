@@ -24,7 +24,7 @@ from opkiln.core.registry import Variant
 from opkiln.core.sources import joined
 
 INCLUDE = Path(__file__).with_name("include")
-FLOATS = (torch.float32, torch.float16)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 # The NRAM of an mtp_592 in floats, less the 128 KiB that are left to cncc.
 NRAM_FLOATS = 393216 // 4
 # What every kernel can be tuned in. A tile counts floats, and a union clusters (0 is Block).
@@ -57,16 +57,17 @@ class View(NamedTuple):
 
     @property
     def element(self) -> Argument:
-        return constant("i", self.channels * self.dtype.itemsize, self.halves)
+        return constant("i", self.channels * self.dtype.itemsize, self.narrow)
 
     @property
-    def halves(self) -> bool:
-        return self.dtype == torch.float16 and not self.bits
+    def narrow(self) -> int:
+        """A `Narrow`: 0, unless the elements are widened to be computed on."""
+        return FLOATS.index(self.dtype) if self.dtype in FLOATS and not self.bits else 0
 
     @property
     def floats(self) -> int:
         """The room that an element takes in a tile."""
-        return ceil_div(self.channels * self.dtype.itemsize * (1 + self.halves), 4)
+        return ceil_div(self.channels * self.dtype.itemsize * (2 if self.narrow else 1), 4)
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,11 @@ class BangSteps(PlanBuilder):
     def cores(self) -> int:
         return self.call.target.processors
 
+    @property
+    def widest_union(self) -> int:
+        """Return the most clusters that one task can span: a power of two, and at most 8."""
+        return min(8, 1 << (self.cores // 4).bit_length() >> 1)
+
     def view(self, slot: int) -> View:
         return View(slot, self.slots[slot].dtype)
 
@@ -145,6 +151,8 @@ class BangSteps(PlanBuilder):
     def launch(self, source: Source, argument: Struct, jobs: int, union: int | None = None) -> None:
         """`jobs` is how many tasks would have work. With `union`, the kernel needs that type."""
         union = self.choice("union", 0) if union is None else union
+        if union > self.widest_union:
+            raise _Misfit(f"a device with {union} clusters for Union{union}, not {self.cores // 4}")
         together = max(1, 4 * union)
         rounds = max(1, min(ceil_div(jobs, together), self.cores // together))
         tasks = self.choice("tasks", rounds * together)
@@ -160,13 +168,13 @@ def variant(
     also: Sequence[torch.dtype] = (),
     **rest: Any,
 ) -> Variant:
-    """Make a variant for float32 and float16, tunable in `SPACE`. Other tensors may be `also`."""
+    """Make a variant for `FLOATS`, tunable in `SPACE`. Other tensors may be `also`."""
     work = BangSteps.planner(plan)
 
     def lack(call: Call) -> str | None:
         dtypes = {info.dtype for info in call.tensors if info is not None}
         if rest["dtypes"] and dtypes - {*FLOATS, *also}:
-            return "every tensor in float32 or float16"
+            return "every tensor in float32, float16 or bfloat16"
         try:
             if (reason := needs(call)) is None and call.tuned:
                 work(call)

@@ -68,12 +68,12 @@ def _over_a_union(steps: BangSteps, rows: Rows) -> None:
     # The narrowest Union that holds the row and fills the device. Union8 leaves four of twelve
     # clusters idle, so a row that it cannot hold either goes to Union4, if there are rows enough.
     union = 1
-    while union < 8 and (
+    while union < steps.widest_union and (
         4 * union * tile < rows.length
         or (8 * union * count <= steps.cores and rows.length >= 8 * union * _SHORTEST_SLICE)
     ):
         union *= 2
-    union = 4 if 32 * tile < rows.length and count > 2 else union
+    union = min(union, 4) if 32 * tile < rows.length and count > 2 else union
     union = max(1, steps.call.tuned.get("union", union))
     cores = 4 * union
     tiles = _tiles(steps, ceil_div(rows.length, cores * ceil_div(rows.length, cores * tile)))

@@ -24,7 +24,7 @@ __mlu_func__ void sigmoid(float* y, const float* x, int n) {
 __mlu_func__ void keep_where(float* y, const float* x, float* mask, int n) {
   __bang_float2int32((int32_t*)mask, mask, n, 0);
   __bang_mul_scalar((int32_t*)mask, (int32_t*)mask, -1, n);
-  __bang_band((char*)y, (const char*)x, (char*)mask, 4 * n);
+  __bang_band((int8_t*)y, (const int8_t*)x, (int8_t*)mask, 4 * n);
 }
 
 // y = max(x, bound), where a NaN on either side wins.

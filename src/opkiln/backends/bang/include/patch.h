@@ -1,7 +1,7 @@
 // Move a rectangle of a tensor between GDRAM and NRAM, whatever its strides and dtype.
 //
 // GDRAM is read in the order in which it lies, and each byte once. Transposing, reversing,
-// broadcasting and widening half to float all happen on the chip, where small pieces are cheap. So
+// broadcasting and widening 16-bit floats all happen on the chip, where small pieces are cheap. So
 // a kernel only ever computes on dense rows of float.
 #pragma once
 #include <bang.h>
@@ -15,11 +15,13 @@ template <class T> __mlu_func__ T smaller(T a, T b) { return b < a ? b : a; }
 template <class T> __mlu_func__ T larger(T a, T b) { return b > a ? b : a; }
 template <class T> __mlu_func__ T ceil_div(T a, T b) { return (a + b - 1) / b; }
 
-struct Element {
-  int size;    // in bytes, with all of its channels
-  int halves;  // whether it holds half, to be computed on as float
+enum Narrow { kNotNarrow, kHalf, kBfloat16 };
 
-  __mlu_func__ int wide_size() const { return halves ? 2 * size : size; }
+struct Element {
+  int size;       // in bytes, with all of its channels
+  Narrow narrow;  // the 16-bit type that it holds, to be computed on as float
+
+  __mlu_func__ int wide_size() const { return narrow ? 2 * size : size; }
 };
 
 struct Patch {
@@ -28,7 +30,7 @@ struct Patch {
   int rows, columns;
   i64 row_step, column_step;  // in bytes; negative and zero too
 
-  __mlu_func__ int numbers() const { return rows * columns * element.size / 2; }  // of half
+  __mlu_func__ int numbers() const { return rows * columns * element.size / 2; }  // of 16 bits
 };
 
 // A patch as a copy sees it: `count` runs of `length` elements, and how those then lie in NRAM.
@@ -110,21 +112,24 @@ __mlu_func__ float* unpack(const Patch& p, float* raw, float* spare) {
   const Runs r(p);
   float *data = r.is_dense ? raw : spare, *other = r.is_dense ? spare : raw;
   if (!r.is_dense) rearrange<false>(p, r, (char*)raw, (char*)data);
-  if (p.element.halves) __bang_half2float(other, (half*)data, p.numbers());
-  return p.element.halves ? other : data;
+  if (p.element.narrow == kHalf) __bang_half2float(other, (half*)data, p.numbers());
+  if (p.element.narrow == kBfloat16) __bang_bfloat162float(other, (bfloat16_t*)data, p.numbers());
+  return p.element.narrow ? other : data;
 }
 
 // Before the store: its bytes, which are in one of the two buffers.
 __mlu_func__ float* pack(const Patch& p, float* values, float* spare) {
   const Runs r(p);
-  if (p.element.halves) __bang_float2half_rn((half*)values, values, p.numbers());
+  if (p.element.narrow == kHalf) __bang_float2half_rn((half*)values, values, p.numbers());
+  if (p.element.narrow == kBfloat16)
+    __bang_float2bfloat16_rn((bfloat16_t*)values, values, p.numbers());
   if (!r.is_dense) rearrange<true>(p, r, (char*)spare, (char*)values);
   return r.is_dense ? values : spare;
 }
 
 // The same for a kernel that waits. A store spoils `values`.
 __mlu_func__ void load(float* values, const Patch& p, float* spare) {
-  const bool moves_once = Runs(p).is_dense == bool(p.element.halves);
+  const bool moves_once = Runs(p).is_dense == bool(p.element.narrow);
   float *raw = moves_once ? spare : values, *other = moves_once ? values : spare;
   __sync();
   start_load(raw, p);
