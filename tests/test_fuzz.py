@@ -79,7 +79,7 @@ def test_code(mutants, reader):
 
 @pytest.mark.parametrize(
     "reader, piece",
-    [("cuda", "__global__ "), ("cuda", "asm "), ("bang", "__mlu_entry__ "), ("loops", "for (a) ")],
+    [("cuda", "__global__ "), ("cuda", "asm "), ("bang", "__nram__ "), ("loops", "for (a) ")],
 )
 def test_code_that_would_take_quadratic_time_is_refused(reader, piece):
     with pytest.raises(OpkilnError, match=r"fuzz.cu:1: error: .* statements never end"):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from opkiln.core.errors import CompileError
+from opkiln.sim.lines import Line
 
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
 _TOKEN = re.compile(
@@ -104,6 +105,9 @@ class Code:
             pieces.append(("" if touches else " ") + self._edits.get(at, self[at]))
         self.replace(first, "", last + 1 - first)
         return "".join(pieces)
+
+    def place(self, at: int) -> Line:
+        return Line(self._tokens[at].file, self._tokens[at].line)
 
     def error(self, at: int, message: str) -> CompileError:
         token = self._tokens[min(at, len(self._tokens) - 1)]

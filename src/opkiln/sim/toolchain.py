@@ -20,7 +20,11 @@ _SHARED_INCLUDE = Path(__file__).resolve().with_name("include")
 
 # Accelerators wrap integers and let any pointer alias any other, and users' code counts on both.
 _LANGUAGE = "-std=c++17 -fPIC -fvisibility=hidden -fwrapv -fno-strict-aliasing -fsigned-char"
-_CODE = "-g1 -w -Wno-narrowing -fno-plt -fno-math-errno -fno-stack-protector -fno-builtin-printf"
+# With DWARF 5, addr2line 2.40 gives some lines of a header to the main file.
+_CODE = (
+    "-gdwarf-4 -g1 -w -Wno-narrowing -fno-plt -fno-math-errno -fno-stack-protector "
+    "-fno-builtin-printf"
+)
 _TRACED = "-fsanitize=thread,alignment -fno-builtin-memset -fno-builtin-memmove"
 _FLAGS = {
     # The key is (is clang, is traced). Traced code is optimised only in ways that do not split,

@@ -71,22 +71,50 @@ def test_the_estimate_ranks_the_usual_experiments():
     assert (add.vector_calls, add.vector_elements) == (256, 2**21)
 
 
+def test_the_intrinsics_of_production_kernels():
+    outcome = simulate("production.mlu")
+    assert outcome.ok and not outcome.report.findings and outcome.stdout == "done\n", outcome
+
+
+def problem_of(tmp_path, kernel, before=""):
+    """The kernel's code is on line 3."""
+    source = tmp_path / "k.mlu"
+    head = f"{before} __mlu_entry__ void k() {{\n__nram__ float a[64];"
+    source.write_text(f"{head}\n{kernel}\n}}\nint main() {{}}")
+    return run_simulated(Program(source), Settings()).problem
+
+
+def slow(*row):
+    return pytest.param(*row, marks=pytest.mark.full)
+
+
 @pytest.mark.parametrize(
-    "code, words",
+    "before, code, words",
     [
-        ("__bang_maxpool(a, a, 1, 3, 8, 8, 2, 2, 2, 2, 0, 0);", "no batch and no padding"),
-        ("__bang_pow2((half*)a, (half*)a, 4);", "takes no half"),
-        ("__bang_frobnicate(a);", "the simulator does not provide it"),
-        ('asm volatile("mv.nram %0;");', "no inline assembly but sync"),
+        ("", "__bang_maxpool(a, a, 1, 3, 8, 8, 2, 2, 2, 2, 0, 0);", "no batch and no padding"),
+        ("", "__bang_frobnicate(a);", "the simulator does not provide it"),
+        ("", "float (*const f)(float) = nullptr;", "function pointer"),
+        ("using F = int (*)();", "F f;", "function pointer"),
+        ("", "static int calls;", "static variable"),
+        ("float one() { return 1; }", "a[0] = one();", "calls the host function one"),
+        slow("int n, m = 2;", "a[0] = m;", "uses the host variable m"),
+        slow("struct S { int f() { return 1; } };", "a[0] = S().f();", "host function f"),
+        slow("", "__bang_pow2((half*)a, (half*)a, 4);", "takes no half"),
+        slow("", "__bang_active_tanh((int*)a, (int*)a, 4);", "takes only float and half"),
+        slow("", "__bang_nan_maxpool(a, a + 8, 1, 2, 2, 2, 2);", "only the form that ends"),
+        slow("", "__bang_float2half_rn((half*)a, a, 4, 0);", "with no position"),
     ],
 )
-def test_what_does_not_compile_says_why(tmp_path, code, words):
-    source = tmp_path / "k.mlu"
-    source.write_text(
-        f"__mlu_entry__ void k() {{\n__nram__ float a[64];\n{code}\n}}\nint main() {{}}"
-    )
-    problem = run_simulated(Program(source), Settings()).problem
-    assert words in problem and f"{source}:3" in problem
+def test_what_cncc_would_refuse_does_not_compile_and_says_why(tmp_path, before, code, words):
+    problem = problem_of(tmp_path, code, before)
+    assert words in problem and f"{tmp_path / 'k.mlu'}:3" in problem
+
+
+@pytest.mark.full
+def test_device_code_may_use_constants_and_shadow_the_hosts_names(tmp_path):
+    host = "int n; const int m = 2; constexpr int f() { return 1; } int g() { return n; }"
+    kernel = "int n = 1; auto g = [] { return 1; }; static const int c = 1;"
+    assert problem_of(tmp_path, f"{kernel} a[0] = n + m + f() + g() + c;", host) is None
 
 
 def test_a_sweep_overrides_macros_and_the_task_type():
@@ -172,7 +200,7 @@ def test_the_backend_goes_through_cncc_and_cnrt_which_doctor_does_not_take_for_h
         """
         from opkiln.backends import runtime_for
         from opkiln.backends.checking import checking
-        from opkiln.workbench.run import why_no_mlu
+        from opkiln.workbench.support.toolchains import why_no_mlu
 
         assert type(runtime_for("bang", torch.device("cpu"))).__name__ == "CnrtRuntime"
         x, wide = torch.randn(50, 70), torch.zeros(50, 80)

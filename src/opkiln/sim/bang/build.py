@@ -6,6 +6,8 @@ from pathlib import Path
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError, OpkilnError, unknown_name
 from opkiln.sim import toolchain
+from opkiln.sim.bang.declarations import declarations
+from opkiln.sim.bang.restrictions import refuse_host_names
 from opkiln.sim.bang.rewrite import rewrite
 from opkiln.sim.device import Device
 from opkiln.sim.staging import Program, stage
@@ -24,8 +26,9 @@ RUNTIME = toolchain.RuntimeLibrary(
 DEVICE = Device(RUNTIME)
 
 _TYPE_NAME = re.compile(r"(?:cnrt_?func_?type_?)?(block|union(?:1|2|4|8|16))", re.IGNORECASE)
+_WRAM_BANKS = re.compile(r"^#pragma bang walign *\( *(16|64) *\)", re.MULTILINE)
 _MISSING_NAME = re.compile(
-    r"undeclared identifier .((?:__|cnrt)\w+)|[\u2018']((?:__|cnrt)\w+)[\u2019'] was not declared"
+    r"undeclared identifier .((?:__|cn)\w+)|[\u2018']((?:__|cn)\w+)[\u2019'] was not declared"
 )
 
 
@@ -86,14 +89,17 @@ def _preprocess(main: Path, arch: int, flags: list[str]) -> str:
 
 
 def _build(text: str, arch: int, library: bool, home: str = "$ORIGIN") -> bytes:
-    rewritten = rewrite(Code(text), arch)
-    return toolchain.build(rewritten, RUNTIME, traced=True, library=library, home=home)
+    code, banks = Code(text), _WRAM_BANKS.findall(text)
+    rewritten = rewrite(code, arch, int(banks[-1]) if banks else 16)
+    image = toolchain.build(rewritten, RUNTIME, traced=True, library=library, home=home)
+    refuse_host_names(code, list(declarations(code)))
+    return image
 
 
 def _substitute(header: str) -> str | None:
     if re.fullmatch(r"bang_\w+\.h", header):
         return "#include <bang.h>"
-    if re.fullmatch(r"(cnnl|cncl|cn_api|cndev|mlu_op)\w*\.h", header):
+    if re.fullmatch(r"(cnnl_\w+|cncl\w*|mlu_op\w*)\.h", header):
         return f"#error the simulator provides BANG C and CNRT, and not {header}"
     return None
 

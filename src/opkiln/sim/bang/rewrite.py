@@ -3,50 +3,50 @@
 include/opkiln_sim/kernel.h defines what the rewritten code calls.
 """
 
-import re
+from collections.abc import Sequence
 
-from opkiln.sim.launches import assembly_in, move_body, rewrite_launches, start_of_callee
+from opkiln.sim.bang import assembly
+from opkiln.sim.bang.conversions import rewrite_conversions
+from opkiln.sim.bang.declarations import KERNEL_KEYWORDS, Declaration, declarations
+from opkiln.sim.bang.restrictions import refuse_forbidden_syntax
+from opkiln.sim.bang.variables import rewrite_variables
+from opkiln.sim.launches import move_body, rewrite_launches, start_of_callee
 from opkiln.sim.tokens import Code
 
-_SPACES = {
-    "__nram__": "kNram",
-    "__wram__": "kWram",
-    "__ldram__": "kLdram",
-    "__mlu_shared__": "kSram",
-}
-_SYNC = re.compile(r'(?:"(?:\s|\\[nt])*sync(?:\s|\\[nt]|;)*" ?)+')
+_MEAN_NOTHING_HERE = ("__mlu_host__", "__mlu_device__", "__mlu_const__")
+_INLINED = ("__mlu_func__", "__mlu_vector__")
 
 
-def rewrite(code: Code, arch: int) -> str:
-    for at, text in assembly_in(code):
-        if not _SYNC.fullmatch(text):
-            raise code.error(at, f"the simulator runs no inline assembly but sync: {text}")
-        code.cut(at, code.partner(next(p for p in code.walk(at) if code[p] == "(")))
-        code.replace(at, "__sync()")
-    kernels = set()
-    for at, word in enumerate(code.words):
-        if word in _SPACES:
-            _rewrite_variable(code, at)
-        elif word in ("__mlu_entry__", "__mlu_global__"):
-            kernels.add(_rewrite_kernel(code, at, arch))
+def rewrite(code: Code, arch: int, banks: int = 16) -> str:
+    """`banks` is the number of WRAM's banks."""
+    declared = list(declarations(code))
+    refuse_forbidden_syntax(code, declared)
+    _rewrite_qualifiers(code, declared)
+    rewrite_conversions(code, {code[at] for each in declared for at in each.names})
+    for function in declared:
+        for at in function.body if function.is_on_device else ():
+            if code[at] in assembly.KEYWORDS:
+                assembly.rewrite_assembly(code, at)
+    rewrite_variables(code, {at for each in declared for at in each.body}, arch, banks)
+    kernels = [each for each in declared if each.words & KERNEL_KEYWORDS]
+    for kernel in kernels:
+        if kernel.body:
+            move_body(code, kernel.body[0], str(arch))
     if "cnrtInvokeKernel" in code.words:
-        _make_invocable(code, kernels - {""})
+        _make_invocable(code, {code[at] for kernel in kernels for at in kernel.names})
     rewrite_launches(code, "oksim::configure")
     return code.edited()
 
 
-def _rewrite_kernel(code: Code, keyword: int, arch: int) -> str:
-    """Move a kernel's body into a lambda for the simulator, and return the kernel's name."""
-    code.replace(keyword, "__attribute__((noinline))")
-    name = ""
-    for at in code.walk(keyword):
-        if code[at] == "(" and code[at - 1] != "__attribute__":
-            name = name or code[at - 1]
-        elif code[at] == "{":
-            move_body(code, at, str(arch))
-        if code[at] in (";", "{"):
-            break
-    return name
+def _rewrite_qualifiers(code: Code, declared: Sequence[Declaration]) -> None:
+    for at, word in enumerate(code.words):
+        if word in KERNEL_KEYWORDS:
+            code.replace(at, "__attribute__((noinline))")
+        elif word in (*_MEAN_NOTHING_HERE, *_INLINED):
+            code.replace(at, "")
+    for each in declared:
+        if each.words.intersection(_INLINED) and not each.words & {"inline", "__inline__"}:
+            code.surround(each.first, before="inline ")
 
 
 def _make_invocable(code: Code, kernels: set[str]) -> None:
@@ -62,64 +62,3 @@ def _make_invocable(code: Code, kernels: set[str]) -> None:
         if code[last + 1] in (",", ")", ";", "}"):
             code.surround(start_of_callee(code, last + 1), before="oksim::invocable(")
             code.surround(last, after=")")
-
-
-def _rewrite_variable(code: Code, keyword: int) -> None:
-    """Turn an on-chip variable into a typedef of its type, and a reference with its name.
-
-    `__nram__ float a[8];` becomes `typedef float t[8]; t& a = oksim::on_chip<t>(...);`.
-    """
-    space, start = _SPACES[code[keyword]], code.start_of_declaration(keyword)
-    code.replace(keyword, "")
-    parts = []
-    for at in code.walk(start):
-        parts.append(at)
-        if code[at] in (";", ")", "}") or (code[at] == "{" and code[at - 1] == ")"):
-            break
-    if keyword not in parts or code[parts[-1]] != ";" or code[start] in ("typedef", "using"):
-        return  # The keyword only says where a pointer points.
-    for at in parts:
-        if code[at] == "extern":
-            raise code.error(at, "the simulator takes one file, so nothing on the chip is extern")
-        if code[at] in ("__attribute__", "alignas"):  # Every variable starts on a page anyway.
-            code.cut(at, code.partner(at + 1))
-        if code[at] == "static":
-            code.replace(at, "")
-    code.replace(keyword, "typedef")
-    references = [_reference(code, each, space) for each in _declarators(code, parts)]
-    code.surround(parts[-1], after=" ".join(references))
-
-
-def _declarators(code: Code, parts: list[int]) -> list[list[int]]:
-    """Split a declaration's tokens into declarators, each ending with its comma or semicolon."""
-    found: list[list[int]] = [[]]
-    depth, has_value = 0, False
-    for at in parts:
-        found[-1].append(at)
-        has_value = has_value or code[at] == "="
-        depth += 0 if has_value else (code[at] == "<") - (code[at] == ">")
-        if code[at] == "," and depth <= 0:
-            found.append([])
-            has_value = False
-    return found
-
-
-def _reference(code: Code, declarator: list[int], space: str) -> str:
-    end = next(at for at in declarator if code[at] in ("=", "{") or at == declarator[-1])
-    names = [
-        at
-        for at in declarator
-        if at < end and code[at].isidentifier() and code[at] not in ("__attribute__", "alignas")
-    ]
-    if not names:
-        raise code.error(end, "cannot find the name of this on-chip variable")
-    at = names[-1]
-    name, kind = code[at], f"oksim_type_{at}"
-    code.replace(at, kind)
-    place = f'oksim::{space}, "{name}", {at}'
-    if end == declarator[-1]:
-        return f"{kind}& {name} = oksim::on_chip<{kind}>({place});"
-    if space == "kSram":
-        raise code.error(end, "a __mlu_shared__ variable cannot have an initializer")
-    value = f"{kind} oksim_value_{at} {code.cut(end, declarator[-1] - 1)};"
-    return f"{value} auto& {name} = oksim::on_chip({place}, &oksim_value_{at});"

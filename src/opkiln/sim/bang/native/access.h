@@ -2,6 +2,7 @@
 #pragma once
 #include <deque>
 
+#include "banks.h"
 #include "counts.h"
 #include "races.h"
 #include "tracing.h"
@@ -53,6 +54,9 @@ inline void locate(Span& span, Space space, const char* action, uintptr_t site) 
                 kSpaceNames[space]),
          "vector calls work on NRAM alone, and a copy's direction must name both of its sides");
   enter(*(span.region = region), site);
+  if (space != kWram) return;
+  notice_banks(span);
+  check_share_of_banks(span, action, site);
 }
 
 // An access against what the core's pipes still have to do. `own` is the pipe that it queues in.
@@ -109,11 +113,12 @@ inline void tell_of_unwritten(const Region& region, const char* use, uintptr_t s
   if (!checking || (running->is_memory_core() && region.space == kNram)) return;
   uintptr_t origin = region.first_bad_read;
   const char* hint =
-      region.space == kGdram
+      origin && origin == short_of_weights ? kBanksHint
+      : region.space == kGdram
           ? "new device memory is undefined: fill it with cnrtMemset or cnrtMemcpy"
       : region.space == kSram
           ? "copies between GDRAM and SRAM run on the memory core only; follow them with __sync_cluster()"
-          : "on-chip memory starts undefined in every task: fill it first, as __bang_write_zero "
+          : "on-chip memory starts undefined in every task: fill it first, as __bang_write_value "
             "does, and mind the tail of the last tile";
   tell({"uninitialized", kError, origin ? origin : site, origin ? site : 0}, [&] {
     return origin
@@ -180,6 +185,33 @@ inline void require_kernel(const char* name, uintptr_t site) {
   if (!in_kernel())
     fail({"bad-launch", kError, site}, format("calls %s, which only a kernel can", name),
          "launch a __mlu_entry__ function with <<<dim, type, queue>>>");
+}
+
+inline void require_arch(Intrinsic intrinsic, uintptr_t site) {
+  require_kernel(intrinsic.name, site);
+  if (launch.call.arch < intrinsic.since)
+    fail({"unsupported", kError, site},
+         format("calls %s, which for these types mtp_%d lacks", intrinsic.name, launch.call.arch),
+         "it came with mtp_592. On mtp_372 sum with __bang_sumpool or __bang_reduce_sum, divide "
+         "with __bang_recip and __bang_mul, and compute in float");
+}
+
+void refuse_assembly(const char* text) {
+  fail(
+      {"unsupported", kError, OKSIM_CALLER}, format("reaches the inline assembly `%s`", text),
+      "the simulator runs sync, fuse, div.scalar, findlast1, index.vvr and gather.vector; write any "
+      "other with intrinsics");
+}
+
+void require_space(const char* name, Space space, const void* address, size_t size) {
+  require_kernel(name, OKSIM_CALLER);
+  Span span{uintptr_t(address), size};
+  locate(span, space, "accesses", OKSIM_CALLER);
+}
+
+bool is_off_chip(const void* address) {
+  const Region* region = memory.near(uintptr_t(address));
+  return region ? region->space <= kLdram : is_in_a_module(uintptr_t(address));
 }
 
 inline bool is_positive(u64 count, const char* name, uintptr_t site) {

@@ -1,5 +1,6 @@
 // CNRT. All work runs when it is issued, so a queue holds nothing.
 #pragma once
+#include "elementwise.h"
 #include "launches.h"
 
 struct cnrtQueue {};
@@ -25,6 +26,12 @@ inline cnrtRet_t refuse(uintptr_t site, const std::string& what, const char* hin
   return result(cnrtErrorArgsInvalid);
 }
 
+inline bool is_on_device(const void* pointer) {
+  const uintptr_t address = uintptr_t(pointer);
+  const Region* region = memory.near(address);
+  return memory.is_device(address) || (region && region->holds(address, address + 1));
+}
+
 // Check one side of a copy or a fill. `region` is set for device memory.
 inline cnrtRet_t check_side(const char* action, const void* pointer, size_t bytes, bool on_device,
                             Region*& region, uintptr_t site) {
@@ -44,6 +51,10 @@ inline cnrtRet_t check_side(const char* action, const void* pointer, size_t byte
 inline cnrtRet_t copy_for_host(void* to, void* from, size_t bytes, cnrtMemTransDir_t direction,
                                uintptr_t site) {
   std::lock_guard lock(device_lock);
+  if (direction == cnrtMemcpyNoDirection)
+    direction = is_on_device(to)     ? is_on_device(from) ? cnrtMemcpyDevToDev : cnrtMemcpyHostToDev
+                : is_on_device(from) ? cnrtMemcpyDevToHost
+                                     : cnrtMemcpyHostToHost;
   if (unsigned(direction) > cnrtMemcpyHostToHost) return result(cnrtErrorMemcpyDirectionInvalid);
   if (sticky_error || !bytes) return result(sticky_error);
   Region *out, *in;
@@ -64,11 +75,35 @@ inline cnrtRet_t copy_for_host(void* to, void* from, size_t bytes, cnrtMemTransD
   return cnrtSuccess;
 }
 
+inline cnrtRet_t fill_for_host(void* pointer, int value, size_t bytes, uintptr_t site) {
+  std::lock_guard lock(device_lock);
+  Region* region;
+  if (auto error = check_side("fills", pointer, bytes, true, region, site)) return error;
+  memset(pointer, value, bytes);
+  if (region) region->written.add(uintptr_t(pointer), uintptr_t(pointer) + bytes);
+  return result(sticky_error);
+}
+
 cnrtRet_t device_attribute(int* value, cnrtDeviceAttr_t attribute, int device, int arch) {
   const Device& d = device_for(arch);
-  const size_t values[] = {
-      size_t(d.clusters), kCoresPerCluster, kWidestUnion, kLargestDim, kLargestDim,
-      kLargestDim,        size_t(d.arch),   d.nram,       d.wram,      d.sram};
+  // Memory moves twice in a cycle, and the model has no L2 cache.
+  const size_t memory_khz = llround(d.dram_bytes_per_ns * 1e6 * 8 / assumed::kBusBits / 2);
+  const size_t values[] = {size_t(d.clusters),
+                           kCoresPerCluster,
+                           kWidestUnion,
+                           kLargestDim,
+                           kLargestDim,
+                           kLargestDim,
+                           size_t(d.arch),
+                           d.nram,
+                           d.wram,
+                           d.sram,
+                           kWidestUnion,
+                           assumed::kCoreKhz,
+                           memory_khz,
+                           assumed::kBusBits,
+                           0,
+                           0};
   if (device) return result(cnrtErrorDeviceInvalid);
   return size_t(attribute) < std::size(values) ? answer(value, int(values[attribute]))
                                                : unless_invalid(false);
@@ -112,6 +147,9 @@ cnrtRet_t cnrtSetDevice(int device) {
 cnrtRet_t cnrtGetDevice(int* device) { return answer(device, 0); }
 cnrtRet_t cnrtGetDeviceCount(unsigned* count) { return answer(count, 1u); }
 cnrtRet_t cnrtSyncDevice() { return cnrtQueueSync(nullptr); }
+cnrtRet_t cnrtGetLibVersion(int* major, int* minor, int* patch) {
+  return *major = 7, *minor = *patch = 0, cnrtSuccess;
+}
 
 cnrtRet_t cnrtMalloc(void** pointer, size_t bytes) {
   std::lock_guard lock(device_lock);
@@ -134,13 +172,27 @@ cnrtRet_t cnrtFree(void* pointer) {
   return cnrtSuccess;
 }
 
-cnrtRet_t cnrtMemset(void* pointer, int value, size_t bytes) {
+cnrtRet_t cnrtHostMalloc(void** pointer, size_t bytes) {
+  if (!pointer || !bytes) return unless_invalid(false);
+  return (*pointer = malloc(bytes)) ? cnrtSuccess : result(cnrtErrorNoMem);
+}
+cnrtRet_t cnrtFreeHost(void* pointer) {
+  if (!is_on_device(pointer)) return free(pointer), cnrtSuccess;
+  return refuse(OKSIM_CALLER, "gives device memory to cnrtFreeHost", "use cnrtFree");
+}
+
+cnrtRet_t cnrtPointerGetAttributes(cnrtPointerAttributes_t* attributes, const void* pointer) {
   std::lock_guard lock(device_lock);
-  Region* region;
-  if (auto error = check_side("fills", pointer, bytes, true, region, OKSIM_CALLER)) return error;
-  memset(pointer, value, bytes);
-  if (region) region->written.add(uintptr_t(pointer), uintptr_t(pointer) + bytes);
-  return result(sticky_error);
+  const Region* region = is_on_device(pointer) ? memory.near(uintptr_t(pointer)) : nullptr;
+  if (!region) return answer(attributes, {cnrtMemTypeUnregistered});
+  return answer(attributes, {cnrtMemTypeDevice, 0, region->size, (void*)region->start});
+}
+
+cnrtRet_t cnrtMemset(void* pointer, int value, size_t bytes) {
+  return fill_for_host(pointer, value, bytes, OKSIM_CALLER);
+}
+cnrtRet_t cnrtMemsetAsync(void* pointer, int value, size_t bytes, cnrtQueue_t) {
+  return fill_for_host(pointer, value, bytes, OKSIM_CALLER);
 }
 
 cnrtRet_t cnrtMemcpy(void* to, void* from, size_t bytes, cnrtMemTransDir_t direction) {
@@ -149,6 +201,39 @@ cnrtRet_t cnrtMemcpy(void* to, void* from, size_t bytes, cnrtMemTransDir_t direc
 cnrtRet_t cnrtMemcpyAsync(void* to, void* from, size_t bytes, cnrtQueue_t,
                           cnrtMemTransDir_t direction) {
   return copy_for_host(to, from, bytes, direction, OKSIM_CALLER);
+}
+cnrtRet_t cnrtMemcpyAsync_V2(void* to, void* from, size_t bytes, cnrtQueue_t,
+                             cnrtMemTransDir_t direction) {
+  return copy_for_host(to, from, bytes, direction, OKSIM_CALLER);
+}
+cnrtRet_t cnrtMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset,
+                             cnrtMemTransDir_t direction) {
+  if (direction == cnrtMemcpyNoDirection)
+    direction = is_on_device(from) ? cnrtMemcpyDevToDev : cnrtMemcpyHostToDev;
+  return copy_for_host((char*)symbol + offset, (void*)from, bytes, direction, OKSIM_CALLER);
+}
+cnrtRet_t cnrtMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset,
+                               cnrtMemTransDir_t direction) {
+  if (direction == cnrtMemcpyNoDirection)
+    direction = is_on_device(to) ? cnrtMemcpyDevToDev : cnrtMemcpyDevToHost;
+  return copy_for_host(to, (char*)symbol + offset, bytes, direction, OKSIM_CALLER);
+}
+
+cnrtRet_t cnrtCastDataType_V2(const void* from, cnrtDataType_V2_t from_type, void* to,
+                              cnrtDataType_V2_t to_type, int count, cnrtQuantizedParam_t scale,
+                              cnrtRoundingMode_t how) {
+  // CNRT's names are not BANG C's: its rd is down, and its rm sends ties away from zero.
+  const Round ways[] = {Round::rn, Round::tz, Round::dn, Round::up, Round::oz, Round::rd};
+  if (!from || !to || scale || size_t(how) >= std::size(ways)) return unless_invalid(false);
+  with_type(Type(from_type), [&](auto in) {
+    with_type(Type(to_type), [&](auto out) {
+      for (int i = 0; i < count; ++i) {
+        const double value = static_cast<const decltype(in)*>(from)[i];
+        static_cast<decltype(out)*>(to)[i] = rounded(value, Type(to_type), ways[how]);
+      }
+    });
+  });
+  return cnrtSuccess;
 }
 
 cnrtRet_t cnrtQueueCreate(cnrtQueue_t* queue) { return answer(queue, new cnrtQueue); }
@@ -171,6 +256,9 @@ cnrtRet_t cnrtNotifierCreate(cnrtNotifier_t* notifier) {
 }
 cnrtRet_t cnrtNotifierDestroy(cnrtNotifier_t notifier) { return delete notifier, cnrtSuccess; }
 cnrtRet_t cnrtWaitNotifier(cnrtNotifier_t notifier) { return unless_invalid(notifier); }
+cnrtRet_t cnrtQueueWaitNotifier(cnrtNotifier_t notifier, cnrtQueue_t, unsigned) {
+  return unless_invalid(notifier);
+}
 cnrtRet_t cnrtPlaceNotifier(cnrtNotifier_t notifier, cnrtQueue_t) {
   return answer(notifier, {kernel_clock_ns, kernel_clock_ns + host_copy_ns});
 }

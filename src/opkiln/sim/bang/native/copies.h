@@ -58,6 +58,46 @@ inline void check_form(const char* name, const Copy& c, int dimensions, bool use
           name, "with WRAM, addresses are multiples of 8 and the size is one of 16", c.site);
 }
 
+// Make a plain copy to or from WRAM into the strided one that it stands for.
+inline void share_among_banks(const char* name, Span& wram, Span& other, uintptr_t site) {
+  const Banks banks = banks_at(wram.start);
+  require(wram.size % banks.count == 0, "misaligned", name,
+          "a plain copy gives each of WRAM's banks the same number of bytes", site);
+  other.size = wram.size /= banks.count;
+  wram.walk = {(long long)banks.stride, (long long)banks.count};
+  other.walk = {(long long)other.size, (long long)banks.count};
+}
+
+// Check a copy's two sides, and carry it out or leave it in its pipe until a sync.
+inline void start(Copy c, Space out, Space in, Pipe pipe, bool async) {
+  locate(c.from, in, "copies from", c.site);
+  locate(c.to, out, "copies to", c.site);
+  touch(c.from, false, {async ? pipe : kPipes}, c.site);
+  touch(c.to, true, {async ? pipe : kPipes}, c.site);
+  if (async && pipe != kCompute)
+    running->pipes[pipe].copies.push_back(c);
+  else
+    carry_out(c);
+}
+
+inline void charge_copy(Pipe pipe, bool async, size_t bytes, size_t pieces, uintptr_t site) {
+  if (!async) catch_up_with(kCompute);
+  issue(pipe,
+        pipe == kIo ? io_ns(launch.device(), bytes, pieces, running->is_memory_core())
+                    : move_ns(bytes, pieces),
+        site);
+  LineCounts& line = counts.line(site);
+  line.copies += 1, line.copied += bytes, line.pieces += pieces;
+  if (!async && pipe == kIo) line.busy_ns += assumed::kIoLatencyNs;
+  if (!async) catch_up_with(pipe);
+}
+
+inline size_t runs_in(const Span& span) {
+  size_t runs = 0;
+  span.for_each_run([&](uintptr_t, uintptr_t) { ++runs; });
+  return runs;
+}
+
 void copy(void* to, const void* from, unsigned size, int direction, bool async, int dimensions,
           Walk destination, Walk source) {
   const uintptr_t site = OKSIM_CALLER;
@@ -70,25 +110,12 @@ void copy(void* to, const void* from, unsigned size, int direction, bool async, 
 
   Copy c{{uintptr_t(to), size, destination}, {uintptr_t(from), size, source}, site};
   check_form(name, c, dimensions, out == kWram || in == kWram);
-  locate(c.from, in, "copies from", site);
-  locate(c.to, out, "copies to", site);
+  const size_t bytes = c.to.bytes(), pieces = std::max(runs_in(c.to), runs_in(c.from));
+  if (dimensions == 1 && out == kWram) share_among_banks(name, c.to, c.from, site);
+  if (dimensions == 1 && in == kWram) share_among_banks(name, c.from, c.to, site);
   const Pipe pipe = far ? kIo : direction == NRAM2NRAM && dimensions == 1 ? kCompute : kMove;
-  touch(c.from, false, {async ? pipe : kPipes}, site);
-  touch(c.to, true, {async ? pipe : kPipes}, site);
-
-  size_t runs[2] = {}, bytes = c.to.bytes();
-  c.to.for_each_run([&](uintptr_t, uintptr_t) { ++runs[0]; });
-  c.from.for_each_run([&](uintptr_t, uintptr_t) { ++runs[1]; });
-  size_t pieces = std::max(runs[0], runs[1]);
-  if (!async) catch_up_with(kCompute);
-  issue(pipe, far ? io_ns(launch.device(), bytes, pieces, for_memory_core) : move_ns(bytes, pieces),
-        site);
-  LineCounts& line = counts.line(site);
-  line.copies += 1, line.copied += bytes, line.pieces += pieces;
-
-  if (!async && far) line.busy_ns += assumed::kIoLatencyNs;
-  if (!async) catch_up_with(pipe);
-  async&& pipe != kCompute ? running->pipes[pipe].copies.push_back(c) : carry_out(c);
+  start(c, out, in, pipe, async);
+  charge_copy(pipe, async, bytes, pieces, site);
 }
 
 void wait_for(unsigned pipes) {
@@ -102,35 +129,38 @@ void wait_for(unsigned pipes) {
   }
 }
 
-void fill(const char* name, Space space, void* to, unsigned count, const void* value, size_t size) {
+void fill(const char* name, Space space, Pipe pipe, void* to, unsigned count, const void* value,
+          size_t size, Walk walk) {
   const uintptr_t site = OKSIM_CALLER;
   require_kernel(name, site);
-  if (running->is_memory_core() || !is_positive(count, name, site)) return;
-  Span span{uintptr_t(to), count * size};
+  if (running->is_memory_core() || !is_positive(count * size, name, site)) return;
+  Span span{uintptr_t(to), count * size, walk};
   locate(span, space, "fills", site);
-  touch(span, true, {space == kNram ? kCompute : kPipes}, site);
-  char* bytes = static_cast<char*>(memcpy(to, value, size));
-  for (size_t done = size; done < span.size; done *= 2)
-    memcpy(bytes + done, bytes, std::min(done, span.size - done));
+  touch(span, true, {pipe}, site);
+  span.for_each_run([&](uintptr_t begin, uintptr_t end) {
+    char* bytes = static_cast<char*>(memcpy((void*)begin, value, size));
+    for (size_t done = size; done < end - begin; done *= 2)
+      memcpy(bytes + done, bytes, std::min(done, end - begin - done));
+  });
   if (span.region) span.add_to(span.region->written);
   if (space == kGdram) {
-    issue(kIo, io_ns(launch.device(), span.size, 1, false), site);
-    return catch_up_with(kIo);
+    issue(kIo, io_ns(launch.device(), span.bytes(), runs_in(span), false), site);
+    if (pipe == kPipes) catch_up_with(kIo);
+    return;
   }
-  issue(kCompute, assumed::kVectorCallNs + vector_ns(span.size), site);
-  counts.line(site).vector_calls += 1, counts.line(site).vector_elements += count;
+  issue(pipe, assumed::kVectorCallNs + vector_ns(span.bytes()), site);
+  counts.line(site).vector_calls += 1, counts.line(site).vector_elements += count * span.pieces();
 }
 
-void move(void* to, const void* from, unsigned bytes) {
+void move(void* to, const void* from, unsigned size, Walk destination, Walk source) {
   const uintptr_t site = OKSIM_CALLER;
   require_kernel("__bang_move", site);
-  if (running->is_memory_core() || !is_positive(bytes, "__bang_move", site)) return;
-  Copy c{{uintptr_t(to), bytes}, {uintptr_t(from), bytes}, site};
-  locate(c.from, kNram, "reads", site), locate(c.to, kNram, "writes", site);
-  touch(c.from, false, {kCompute}, site), touch(c.to, true, {kCompute}, site);
-  issue(kCompute, assumed::kVectorCallNs + vector_ns(bytes), site);
+  if (running->is_memory_core() || !is_positive(size, "__bang_move", site)) return;
+  const Copy c{{uintptr_t(to), size, destination}, {uintptr_t(from), size, source}, site};
+  check_form("__bang_move", c, 3, false);
+  start(c, kNram, kNram, kCompute, true);
+  issue(kCompute, assumed::kVectorCallNs + vector_ns(c.to.bytes()), site);
   counts.line(site).vector_calls += 1;
-  carry_out(c);
 }
 
 }  // namespace oksim

@@ -27,11 +27,17 @@ int add_module(const void* address_inside, int) {
   return 0;
 }
 
-void* declare(Space space, const char* name, int id, size_t bytes, const void* initial) {
+void* declare(Declaration d, size_t bytes, const void* initial) {
   static std::map<std::tuple<const char*, int, size_t>, Region*> known;
   std::lock_guard lock(device_lock);
-  Region*& region = known[{name, id, bytes}];
-  if (!region) (region = &memory.add_variable(space, name, bytes))->declared_at = OKSIM_CALLER;
+  const Space space = d.space;
+  // Arrays with no size are all the same memory, which is the whole of their space.
+  Region*& region = bytes ? known[{d.name, d.id, bytes}] : known[{nullptr, space, 0}];
+  if (!region) {
+    const size_t whole = device_for(d.arch).capacity(space);
+    region = &memory.add_variable(space, d.name, bytes, bytes && space != kWram ? bytes : whole);
+    region->declared_at = OKSIM_CALLER, region->banks = space == kWram ? d.banks : 0;
+  }
   if (!in_kernel()) {
     auto* first = static_cast<const char*>(initial);
     if (initial) region->initial.assign(first, first + region->size);

@@ -28,6 +28,7 @@ struct Region : Contents {
   // The rest is for on-chip variables.
   size_t declared_size = 0;
   uintptr_t declared_at = 0;
+  int banks = 0;  // of WRAM; see banks.h
   std::vector<char> initial;
   int owner = -1;
   std::map<int, Contents> others;
@@ -107,12 +108,13 @@ struct Memory {
     return &add(start, size, "allocation");
   }
 
-  Region& add_variable(Space space, const char* name, size_t size) {
+  // `extent` is how far its addresses reach, which for WRAM is further than its size.
+  Region& add_variable(Space space, const char* name, size_t size, size_t extent) {
     if (variables.size() == kSlots) must_have(nullptr);
     Region& region = *variables.emplace_back(new Region);
     region.start = chip + (variables.size() - 1) * kSlot + kSlot / 4;
     region.space = space, region.name = name;
-    region.declared_size = size, region.size = std::min(size, kLargestVariable);
+    region.declared_size = size, region.size = std::min(extent, kLargestVariable);
     memset(region.at(region.start), kPoison, region.size);
     return region;
   }
@@ -126,7 +128,8 @@ inline std::string place(uintptr_t begin, uintptr_t end, const Region& region) {
                          ? region.name
                          : kSpaceNames[region.space] + (" variable " + region.name);
   return format("%zu byte%s at offset %zd of the %zu-byte %s", end - begin,
-                end - begin == 1 ? "" : "s", begin - region.start, region.size, what.c_str());
+                end - begin == 1 ? "" : "s", begin - region.start,
+                region.space == kWram ? region.declared_size : region.size, what.c_str());
 }
 
 }  // namespace oksim

@@ -37,7 +37,8 @@ constexpr double kVectorCallNs = 20, kVectorBytesPerNs = 512, kTranscendentalSlo
 constexpr size_t kPoolLaneBytes = 32;  // a pool takes whole multiples of so many bytes of channels
 constexpr double kProductsPerNs = 1024;  // in the matrix unit
 constexpr double kScalarOnChipNs = 5, kScalarGdramNs = 200;
-constexpr double kHostBytesPerNs = 16;  // cnrtMemcpy
+constexpr size_t kCoreKhz = 1000000, kBusBits = 1024;  // Only queries of the device see these.
+constexpr double kHostBytesPerNs = 16;                 // cnrtMemcpy
 
 }  // namespace assumed
 

@@ -1,4 +1,4 @@
-// Reductions and rearrangements. Sums are taken in double and rounded once.
+// Reductions, and atomic updates. Sums are taken in double and rounded once.
 #pragma once
 #include "vectors.h"
 
@@ -18,9 +18,10 @@ double fold(Intrinsic intrinsic, Fold how, Operand a, unsigned n) {
   call.charge(n, a.type);
   catch_up_with(kCompute);
   auto is_set = [](Number number) { return number.value != 0; };
-  if (how == Fold::kFindFirst) {
-    size_t first = std::find_if(x, x + n, is_set) - x;
-    return first == n ? 0xffffffff : (call.used(x[first]), first);
+  if (how == Fold::kFindFirst || how == Fold::kFindLast) {
+    for (size_t step = 0; step < n; ++step)
+      if (size_t i = how == Fold::kFindFirst ? step : n - 1 - step; call.used(x[i]) != 0) return i;
+    return 0xffffffff;
   }
   double sum = call.used(sum_of(x, n));
   return how == Fold::kSum ? sum : std::count_if(x, x + n, is_set);
@@ -78,50 +79,8 @@ void arg_extreme(Intrinsic intrinsic, bool largest, Operand to, size_t room, Ope
   if (rest) call.write({advanced(to, 1).at, Type::kU8}, position, rest);
 }
 
-unsigned filter(Operand to, Operand a, Operand mask, unsigned n) {
-  VectorCall call({"__bang_filter"}, OKSIM_CALLER);
-  if (!call.runs(n)) return 0;
-  Number *x = call.read(a, n), *keeps = call.read(mask, n);
-  unsigned kept = 0;
-  for (size_t i = 0; i < n; ++i)
-    if (call.used(keeps[i]) != 0) x[kept++] = x[i];
-  if (kept) call.write(to, x, kept);
-  call.charge(n, a.type);
-  catch_up_with(kCompute);
-  return kept;
-}
-
-void look_up(Operand to, Operand indices, Operand table, unsigned n, unsigned table_length) {
-  VectorCall call({"__bang_lut"}, OKSIM_CALLER);
-  if (!call.runs(n)) return;
-  call.require(table_length && table_length % 64 == 0, "the table's length is a multiple of 64",
-               "misaligned");
-  Number *y = call.read(to, n), *at = call.read(indices, n),
-         *entries = call.read(table, table_length);
-  for (size_t i = 0; i < n; ++i) {
-    if (at[i].value < table_length) y[i] = entries[size_t(at[i].value)];
-    y[i].unwritten |= at[i].unwritten;
-  }
-  call.write(to, y, n);
-  call.charge(n, to.type);
-}
-
-void transpose(Operand to, Operand a, unsigned height, unsigned width) {
-  VectorCall call({"__bang_transpose"}, OKSIM_CALLER);
-  const size_t n = size_t(height) * width;
-  if (!call.runs(n)) return;
-  Number *x = call.read(a, n), *y = call.room(n);
-  call.checked(to, n, true);
-  call.require_apart(to, n, a, n);
-  for (size_t row = 0; row < height; ++row)
-    for (size_t column = 0; column < width; ++column)
-      y[column * height + row] = x[row * width + column];
-  call.write(to, y, n);
-  call.charge(n, a.type);
-}
-
-void atomic_add(Operand to, Operand a, unsigned n) {
-  VectorCall call({"__bang_atomic_reduce_add"}, OKSIM_CALLER);
+void atomic(Intrinsic intrinsic, Formula formula, Operand old, Operand to, Operand a, unsigned n) {
+  VectorCall call(intrinsic, OKSIM_CALLER);
   if (!call.runs(n)) return;
   call.require(uintptr_t(to.at) % size_of(to.type) == 0, "dst is aligned to its type",
                "misaligned");
@@ -129,7 +88,9 @@ void atomic_add(Operand to, Operand a, unsigned n) {
   Number* y = call.numbers_in(span, to.type);
   call.used(sum_of(y, n));
   const Number* x = a.is_number ? nullptr : call.read(a, n);
-  for (size_t i = 0; i < n; ++i) y[i] = {y[i].value + (x ? call.used(x[i]) : a.number), false};
+  if (!old.is_number) call.write(old, y, n);
+  for (size_t i = 0; i < n; ++i)
+    y[i] = {formula.one(y[i].value, x ? call.used(x[i]) : a.number, 0), false};
   call.store(span, to.type, y);
   issue(kIo, io_ns(launch.device(), span.size, 1, false), call.site);
   catch_up_with(kIo);

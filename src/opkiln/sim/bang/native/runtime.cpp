@@ -4,6 +4,8 @@
 #include <sys/wait.h>
 
 #include "api.h"
+#include "elementwise.h"
+#include "rearrangements.h"
 #include "reductions.h"
 #include "signals.h"
 #include "windows.h"

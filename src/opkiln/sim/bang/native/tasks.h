@@ -37,7 +37,8 @@ void barrier(const char* name, bool compute_cores, bool memory_cores, bool whole
   require_kernel(name, site);
   wait_for(7);
   if (launch.type == cnrtFuncTypeBlock) {
-    if (strcmp(name, "__sync_cluster"))
+    // Public programs end a pipeline's step with __sync_all_ipu(), whatever their task type.
+    if (memory_cores && whole_union)
       tell({"barrier", kError, site}, [&] { return format("calls %s in a Block task", name); },
            "Block tasks cannot wait for each other; launch a Union");
     return;

@@ -39,6 +39,12 @@ inline size_t size_of(Type type) {
   return with_type(type, [](auto zero) { return sizeof zero; });
 }
 
+// An integer that does not fit wraps.
+template <class T>
+T narrowed(double value) {
+  return std::is_integral_v<T> ? T((long long)value) : T(value);
+}
+
 inline Operand advanced(Operand operand, size_t elements) {
   operand.at = static_cast<const char*>(operand.at) + elements * size_of(operand.type);
   return operand;
@@ -50,12 +56,7 @@ class VectorCall {
   const char* const name;
 
   VectorCall(Intrinsic intrinsic, uintptr_t site) : site(site), name(intrinsic.name) {
-    require_kernel(name, site);
-    if (launch.call.arch < intrinsic.since)
-      fail({"unsupported", kError, site},
-           format("calls %s, which for these types mtp_%d lacks", name, launch.call.arch),
-           "it came with mtp_592. On mtp_372 sum with __bang_sumpool or __bang_reduce_sum, divide "
-           "with __bang_recip and __bang_mul, and compute in float");
+    require_arch(intrinsic, site);
   }
 
   // The memory core has no vector unit.
@@ -74,7 +75,8 @@ class VectorCall {
 
   // Room for numbers, which lasts until the next vector call.
   Number* room(size_t count) {
-    static std::vector<Number> buffers[6];
+    static std::deque<std::vector<Number>> buffers;
+    if (buffers_used_ == buffers.size()) buffers.emplace_back();
     std::vector<Number>& buffer = buffers[buffers_used_++];
     if (buffer.size() < count) buffer.resize(count);
     return buffer.data();
@@ -92,10 +94,21 @@ class VectorCall {
     return numbers_in(checked(operand, count, false, space), operand.type);
   }
 
-  Number* numbers_in(const Span& span, Type type) {
+  // A bit for each of `count` elements, the lowest first.
+  Number* read_bits(const void* mask, size_t count, Manner manner = {kCompute}) {
+    const Operand bytes{mask, Type::kU8};
+    const Number* packed =
+        numbers_in(checked(bytes, (count + 7) / 8, false, kNram, manner), Type::kU8);
+    Number* bits = room(count);
+    for (size_t i = 0; i < count; ++i)
+      bits[i] = {double(int(packed[i / 8].value) >> i % 8 & 1), packed[i / 8].unwritten};
+    return bits;
+  }
+
+  Number* numbers_in(const Span& span, Type type, Number* numbers = nullptr) {
     const size_t size = size_of(type), count = span.size / size;
     const bool doubtful = checking && !is_written(span);
-    Number* numbers = room(count);
+    if (!numbers) numbers = room(count);
     with_type(type, [&](auto element) {
       for (size_t i = 0; i < count; ++i) {
         memcpy(&element, (const char*)span.start + i * sizeof element, sizeof element);
@@ -124,7 +137,7 @@ class VectorCall {
     with_type(type, [&](auto element) {
       using T = decltype(element);
       for (size_t i = 0; i < count; ++i) {
-        element = std::is_integral_v<T> ? T((long long)numbers[i].value) : T(numbers[i].value);
+        element = narrowed<T>(numbers[i].value);
         memcpy((char*)span.start + i * sizeof element, &element, sizeof element);
       }
     });
@@ -155,73 +168,8 @@ class VectorCall {
   }
 
  private:
-  int buffers_used_ = 0;
+  size_t buffers_used_ = 0;
   Region* source_ = nullptr;  // of unwritten numbers
 };
-
-// For floats that have all been written, and are all allowed. Checking twice does no harm.
-inline bool map_quickly(const VectorCall& call, Formula formula, Limits limits, Operand to,
-                        unsigned n, Operand a, Operand b) {
-  if (!formula.floats || limits.allows || b.period >= 0) return false;
-  for (Operand x : {to, a, b})
-    if (x.type != Type::kFloat) return false;
-  for (Operand x : {a, b})
-    if (!x.is_number &&
-        (!is_written(call.checked(x, n, false)) || (x.at < to.at && to.at < advanced(x, n).at)))
-      return false;
-  const Span result = call.checked(to, n, true);
-  formula.floats((float*)to.at, (const float*)a.at, (const float*)b.at, b.number, n);
-  result.add_to(result.region->written);
-  return true;
-}
-
-void map(Intrinsic intrinsic, Formula formula, Limits limits, Operand to, unsigned n, Operand a,
-         Operand b, Operand c) {
-  VectorCall call(intrinsic, OKSIM_CALLER);
-  if (!call.runs(n)) return;
-  launch.hidden_nram = std::max<size_t>(launch.hidden_nram, limits.hidden_nram);
-  double slowdown = limits.transcendental ? assumed::kTranscendentalSlowdown : 1;
-  call.charge(n, slowdown * vector_ns(n * std::max(size_of(to.type), size_of(a.type))));
-  if (map_quickly(call, formula, limits, to, n, a, b)) return;
-  struct Cycle {
-    const Number* numbers;
-    size_t period, at = 0;
-    Number next() {
-      if (at == period) at = 0;
-      return numbers[at++];
-    }
-  };
-  auto cycle = [&](const Operand& x) -> Cycle {
-    if (x.is_number) return {&(*call.room(1) = {x.number, false}), 1};
-    size_t period = x.period < 0 ? n : x.period;
-    call.require(period && n % period == 0, "the segment's length must divide the count");
-    return {call.read(x, period), period};
-  };
-  Cycle first = cycle(a), second = cycle(b), third = cycle(c);
-  Number* results = const_cast<Number*>(first.numbers);
-  for (size_t i = 0; i < n; ++i) {
-    Number x = results[i], y = second.next(), z = third.next();
-    results[i] = {formula.one(x.value, y.value, z.value),
-                  x.unwritten || y.unwritten || z.unwritten};
-    if (limits.allows && !limits.allows(x.value, y.value) && !results[i].unwritten) {
-      limits.allows = nullptr;
-      tell(
-          {"input-range", kWarning, call.site},
-          [&] {
-        return format("gives %s a = %g%s at element %zu, and it is specified for %s", call.name,
-                      x.value,
-                      strchr(limits.allowed, 'b') ? format(", b = %g", y.value).c_str() : "", i,
-                      limits.allowed);
-      },
-          strstr(call.name, "exp")
-              ? "the table clamps or overflows there. Subtract the maximum first; for any input, "
-                "multiply by log2(e) and use __bang_pow2"
-          : strstr(call.name, "active")
-              ? "outside its table the result is unspecified; the forms without active_ take any input"
-              : "");
-    }
-  }
-  call.write(to, results, n);
-}
 
 }  // namespace oksim

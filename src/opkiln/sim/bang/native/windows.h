@@ -44,7 +44,7 @@ void pool(Intrinsic intrinsic, Pooling how, Operand values, Operand indices, Ope
   const Number* x = call.read(image, s.cells());
   Number *y = call.room(count), *winners = call.room(count);
   // On mtp_372 a NaN that starts a window stays; on mtp_592 it is lost.
-  const bool drops_nan = launch.call.arch >= 592 && how == Pooling::kMax;
+  const bool drops_nan = launch.call.arch >= 592 && (how == Pooling::kMax || how == Pooling::kMin);
   for (size_t result = 0; result < s.rows * s.columns; ++result)
     for (size_t tap = 0; tap < s.taps(); ++tap) {
       const Number* cell = x + s.at(result, tap);
@@ -52,15 +52,17 @@ void pool(Intrinsic intrinsic, Pooling how, Operand values, Operand indices, Ope
         double next = cell[c].value, best = y[i].value;
         if (!tap) {
           y[i] = cell[c], winners[i].value = 0;
-        } else if (how == Pooling::kSum) {
+        } else if (how == Pooling::kSum || how == Pooling::kAverage) {
           y[i].value += next;
-        } else if (next > best || (how == Pooling::kNanMax && next != next) ||
+        } else if ((how == Pooling::kMin ? next < best : next > best) ||
+                   (how == Pooling::kNanMax && next != next) ||
                    (drops_nan && best != best && next == next)) {
           y[i].value = next, winners[i].value = tap;
         }
         winners[i].unwritten = y[i].unwritten |= cell[c].unwritten;
       }
     }
+  for (size_t i = 0; how == Pooling::kAverage && i < count; ++i) y[i].value /= s.taps();
   for (auto [to, numbers] : {std::pair(values, y), std::pair(indices, winners)}) {
     if (to.is_number) continue;
     call.require_apart(to, count, image, s.cells());
@@ -71,12 +73,7 @@ void pool(Intrinsic intrinsic, Pooling how, Operand values, Operand indices, Ope
               vector_ns(s.rows * s.columns * s.taps() * ((cell + lanes - 1) / lanes * lanes)));
 }
 
-// Where the matrix unit expects a filter, among `rows` of them. With 64 nothing moves.
-inline size_t stored_row(size_t row, size_t rows) {
-  size_t blocks = (rows + 63) / 64;
-  return (row % 64 / 4 * blocks + row / 64) * 4 + row % 4;
-}
-
+// It orders the filters so that a plain copy to WRAM puts each where the matrix unit expects it.
 void reshape_filter(Operand to, Operand a, unsigned rows, unsigned long long length) {
   VectorCall call({"__bang_reshape_filter"}, OKSIM_CALLER);
   if (!call.runs(rows * length)) return;
@@ -84,10 +81,38 @@ void reshape_filter(Operand to, Operand a, unsigned rows, unsigned long long len
                "n is a multiple of 64, and a filter's size one of 32 bytes", "misaligned");
   Number *x = call.read(a, rows * length), *y = call.room(rows * length);
   call.require_apart(to, rows * length, a, rows * length);
+  Banks order(16);
+  order.stride = rows * length / order.count;
   for (size_t row = 0; row < rows; ++row)
-    std::copy_n(x + row * length, length, y + stored_row(row, rows) * length);
+    std::copy_n(x + row * length, length, y + order.offset_of(row, length));
   call.write(to, y, rows * length);
   call.charge(rows * length, a.type);
+}
+
+inline Number dot(const Number* x, const Number* y, size_t count) {
+  // Four sums, since each addition would otherwise wait for the one before.
+  double sums[4] = {};
+  bool unwritten = false;
+  for (size_t i = 0; i < count; i += 4)
+    for (size_t j = 0; j < 4; ++j) {
+      sums[j] += x[i + j].value * y[i + j].value;
+      unwritten |= x[i + j].unwritten | y[i + j].unwritten;
+    }
+  return {sums[0] + sums[1] + sums[2] + sums[3], unwritten};
+}
+
+inline const Number* read_filters(VectorCall& call, Operand weights, size_t filters,
+                                  size_t length) {
+  const Banks banks = banks_at(uintptr_t(weights.at));
+  Number* numbers = call.room(filters * length);
+  for (size_t filter = 0; filter < filters; ++filter) {
+    Operand one = weights;
+    one.at = (const char*)weights.at + banks.offset_of(filter, length * size_of(weights.type));
+    const Span span = call.checked(one, length, false, kWram);
+    if (!is_written(span)) short_of_weights = call.site;
+    call.numbers_in(span, weights.type, numbers + filter * length);
+  }
+  return numbers;
 }
 
 void convolve(Intrinsic intrinsic, Operand to, Operand image, Operand weights, Window window,
@@ -100,22 +125,19 @@ void convolve(Intrinsic intrinsic, Operand to, Operand image, Operand weights, W
                "misaligned");
   const size_t length = s.taps() * s.channels, results = s.rows * s.columns;
   const Number* x = call.read(image, s.cells());
-  const Number* w = call.read(weights, (filters + 63) / 64 * 64 * length, kWram);
+  const Number* w = read_filters(call, weights, filters, length);
   call.checked(to, results * filters, true);
   call.require_apart(to, results * filters, image, s.cells());
   Number* y = call.room(results * filters);
   for (size_t result = 0; result < results; ++result)
     for (size_t filter = 0; filter < filters; ++filter) {
       Number sum{0, false};
-      const Number* weight = w + stored_row(filter, filters) * length;
-      for (size_t tap = 0; tap < s.taps(); ++tap, weight += s.channels) {
-        const Number* cell = x + s.at(result, tap);
-        for (size_t c = 0; c < s.channels; ++c) {
-          sum.value += cell[c].value * weight[c].value;
-          sum.unwritten |= cell[c].unwritten | weight[c].unwritten;
-        }
+      for (size_t tap = 0; tap < s.taps(); ++tap) {
+        const Number part =
+            dot(x + s.at(result, tap), w + filter * length + tap * s.channels, s.channels);
+        sum = {sum.value + part.value, sum.unwritten || part.unwritten};
       }
-      y[result * filters + filter] = {ldexp(sum.value, shift), sum.unwritten};
+      y[result * filters + filter] = {shift ? ldexp(sum.value, shift) : sum.value, sum.unwritten};
     }
   call.write(to, y, results * filters);
   call.charge(results * filters * length, results * filters * length / assumed::kProductsPerNs);

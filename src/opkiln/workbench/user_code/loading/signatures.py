@@ -87,9 +87,6 @@ class PreprocessedSource(Code):
             cached("load", key, lambda: _preprocessed(program).encode()).decode()
         )
 
-    def place(self, at: int) -> Line:
-        return Line(self._tokens[at].file, self._tokens[at].line)
-
 
 def staged_text(program: Program) -> str:
     """Return all the text that a compiler will read of the user's files."""

@@ -34,8 +34,16 @@ struct KernelCall {
 void run_kernel(const KernelCall& call);
 void add_invoker(void* kernel, void (*invoke)(void* kernel, void** arguments));
 
-// The memory of an on-chip variable. `id` tells declarations of one name apart.
-void* declare(Space space, const char* name, int id, size_t bytes, const void* initial);
+struct Declaration {
+  Space space;
+  const char* name;
+  int id;     // It tells declarations of one name apart.
+  int banks;  // of WRAM
+  int arch;
+};
+// The memory of an on-chip variable. An array with no size has 0 bytes.
+void* declare(Declaration, size_t bytes, const void* initial);
+[[noreturn]] void refuse_assembly(const char* text);
 
 // One side of a copy: `outer` times over, `inner` pieces.
 struct Walk {
@@ -43,9 +51,13 @@ struct Walk {
 };
 void copy(void* to, const void* from, unsigned size, int direction, bool async, int dimensions,
           Walk destination, Walk source);
-void fill(const char* name, Space space, void* to, unsigned count, const void* value, size_t size);
 
 enum Pipe { kIo, kMove, kCompute, kPipes };
+// `pipe` is where it queues, or kPipes if the core waits for it.
+void fill(const char* name, Space space, Pipe pipe, void* to, unsigned count, const void* value,
+          size_t size, Walk walk);
+bool is_off_chip(const void* address);
+void require_space(const char* name, Space space, const void* address, size_t size);
 void wait_for(unsigned pipes);  // a bit for each
 void barrier(const char* name, bool cores, bool memory_cores, bool whole_union);
 
@@ -63,6 +75,7 @@ struct Operand {
   double number = 0;
   bool is_number = true;
   long long period = -1;  // its length, if it repeats
+  unsigned stretch = 1;   // how many results in a row use each of its elements
 };
 
 struct Formula {
@@ -80,21 +93,52 @@ struct Limits {
 };
 void map(Intrinsic, Formula, Limits, Operand to, unsigned n, Operand a, Operand b, Operand c);
 
-enum class Fold { kSum, kCount, kFindFirst };
+struct Step {
+  double (*formula)(double so_far, double operand);
+  Operand operand;
+};
+void chain(Intrinsic, Operand to, unsigned n, Operand first, const Step* steps, int count);
+
+// The suffixes of conversions: to the nearest even, toward zero, away from zero, up, down, and to
+// the nearest with ties away from zero or upward.
+enum class Round { rn, tz, oz, up, dn, rd, rm };
+double rounded(double value, Type to, Round how);
+void convert(Intrinsic, Operand to, Operand a, unsigned n, int shift, Round how);
+
+enum class Fold { kSum, kCount, kFindFirst, kFindLast };
 double fold(Intrinsic, Fold, Operand a, unsigned n);
 void sum_groups(Operand to, Operand a, unsigned n);
 void arg_extreme(Intrinsic, bool largest, Operand to, size_t room, Operand a, unsigned n);
-unsigned filter(Operand to, Operand a, Operand mask, unsigned n);
+// `old` may be absent.
+void atomic(Intrinsic, Formula, Operand old, Operand to, Operand a, unsigned n);
+
+// A mask holds a number for each element, or with `is_packed` a bit, the lowest first.
+unsigned filter(Intrinsic, Operand to, Operand a, Operand mask, bool is_packed, unsigned n);
+void compare_into_bits(Intrinsic, Formula, void* to, Operand a, Operand b, unsigned n);
 void look_up(Operand to, Operand indices, Operand table, unsigned n, unsigned table_length);
-void transpose(Operand to, Operand a, unsigned height, unsigned width);
-void move(void* to, const void* from, unsigned bytes);
-void atomic_add(Operand to, Operand a, unsigned n);
+void move(void* to, const void* from, unsigned size, Walk destination, Walk source);
+// The result, row by row, is what `walk` visits from element `first` on.
+void reorder(Intrinsic, Operand to, Operand a, long long first, Walk walk);
+struct Padding {
+  unsigned channels, height, width, top, bottom, left, right;
+};
+void pad(Intrinsic, Operand to, Operand a, Padding, double value);
+void repeat_each(Operand to, Operand a, Operand repeats, unsigned n);
+
+// Pieces of one size. On one side they are a stride apart, and on the other at given offsets.
+struct Pieces {
+  Operand offsets;
+  const void* mask;  // A piece whose bit is 0 is skipped. It may be null.
+  unsigned size, stride, count;
+  bool scatters = false, zeroes_skipped = false;
+};
+void copy_pieces(const char* name, void* to, const void* from, int direction, bool async, Pieces);
 
 struct Window {
   unsigned channels, height, width, kernel_h, kernel_w, stride_w, stride_h;
   unsigned dilation_h = 1, dilation_w = 1, out_dilation_h = 1, out_dilation_w = 1;
 };
-enum class Pooling { kSum, kMax, kNanMax };
+enum class Pooling { kSum, kAverage, kMin, kMax, kNanMax };
 // Either result may be absent.
 void pool(Intrinsic, Pooling, Operand values, Operand indices, Operand image, Window);
 

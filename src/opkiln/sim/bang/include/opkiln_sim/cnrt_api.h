@@ -20,6 +20,7 @@ typedef enum {
   cnrtFuncTypeUnion4 = 16,
   cnrtFuncTypeUnion8 = 32,
   cnrtFuncTypeUnion16 = 64,
+  cnrtFuncTypeMutable = -1,
   CNRT_FUNC_TYPE_BLOCK = 1,
   CNRT_FUNC_TYPE_UNION1 = 4,
   CNRT_FUNC_TYPE_UNION2 = 8,
@@ -33,6 +34,7 @@ typedef enum {
   cnrtMemcpyDevToDev,
   cnrtMemcpyDevToHost,
   cnrtMemcpyHostToHost,
+  cnrtMemcpyNoDirection = 5,  // The addresses tell.
   CNRT_MEM_TRANS_DIR_HOST2DEV = cnrtMemcpyHostToDev,
   CNRT_MEM_TRANS_DIR_DEV2DEV = cnrtMemcpyDevToDev,
   CNRT_MEM_TRANS_DIR_DEV2HOST = cnrtMemcpyDevToHost,
@@ -49,7 +51,32 @@ typedef enum {
   cnrtAttrNramSizePerMcore,
   cnrtAttrWramSizePerMcore,
   cnrtAttrSramSizePerMcore,
+  cnrtAttrMaxClusterPerUnionLimitTask,
+  cnrtAttrIpuClockRate,
+  cnrtAttrMemClockRate,
+  cnrtAttrGmemBusWidth,
+  cnrtAttrMaxL2CacheSize,
+  cnrtAttrMaxPersistingL2CacheSize,
 } cnrtDeviceAttr_t;
+
+typedef enum { cnrtMemTypeUnregistered, cnrtMemTypeHost, cnrtMemTypeDevice } cnrtMemType_t;
+typedef struct {
+  cnrtMemType_t type;
+  int device;
+  size_t size;
+  void *devicePointer, *hostPointer;
+} cnrtPointerAttributes_t;
+
+// clang-format off
+typedef enum {
+  cnrtFloat, cnrtHalf, cnrtBfloat, cnrtChar, cnrtUchar, cnrtShort, cnrtUshort, cnrtInt, cnrtUint,
+} cnrtDataType_V2_t;
+typedef enum {
+  cnrtRounding_rn, cnrtRounding_rz, cnrtRounding_rd, cnrtRounding_ru, cnrtRounding_ro,
+  cnrtRounding_rm,
+} cnrtRoundingMode_t;
+// clang-format on
+typedef struct cnrtQuantizedParam* cnrtQuantizedParam_t;
 
 typedef struct {
   unsigned x, y, z;
@@ -63,13 +90,27 @@ cnrtRet_t cnrtSetDevice(int device);
 cnrtRet_t cnrtGetDevice(int* device);
 cnrtRet_t cnrtGetDeviceCount(unsigned* count);
 cnrtRet_t cnrtSyncDevice();
+cnrtRet_t cnrtGetLibVersion(int* major, int* minor, int* patch);
 
 cnrtRet_t cnrtMalloc(void** pointer, size_t bytes);
 cnrtRet_t cnrtFree(void* pointer);
+cnrtRet_t cnrtHostMalloc(void** pointer, size_t bytes);
+cnrtRet_t cnrtFreeHost(void* pointer);
+cnrtRet_t cnrtPointerGetAttributes(cnrtPointerAttributes_t* attributes, const void* pointer);
+cnrtRet_t cnrtMemsetAsync(void* pointer, int value, size_t bytes, cnrtQueue_t queue);
 cnrtRet_t cnrtMemset(void* pointer, int value, size_t bytes);
 cnrtRet_t cnrtMemcpy(void* to, void* from, size_t bytes, cnrtMemTransDir_t direction);
 cnrtRet_t cnrtMemcpyAsync(void* to, void* from, size_t bytes, cnrtQueue_t queue,
                           cnrtMemTransDir_t direction);
+cnrtRet_t cnrtMemcpyAsync_V2(void* to, void* from, size_t bytes, cnrtQueue_t queue,
+                             cnrtMemTransDir_t direction);
+cnrtRet_t cnrtMemcpyToSymbol(const void* symbol, const void* from, size_t bytes, size_t offset,
+                             cnrtMemTransDir_t direction);
+cnrtRet_t cnrtMemcpyFromSymbol(void* to, const void* symbol, size_t bytes, size_t offset,
+                               cnrtMemTransDir_t direction);
+cnrtRet_t cnrtCastDataType_V2(const void* from, cnrtDataType_V2_t from_type, void* to,
+                              cnrtDataType_V2_t to_type, int count, cnrtQuantizedParam_t scale,
+                              cnrtRoundingMode_t how);
 
 cnrtRet_t cnrtQueueCreate(cnrtQueue_t* queue);
 cnrtRet_t cnrtQueueSync(cnrtQueue_t queue);
@@ -80,6 +121,7 @@ cnrtRet_t cnrtInvokeKernel(const void* kernel, cnrtDim3_t dim, cnrtFunctionType_
 cnrtRet_t cnrtNotifierCreate(cnrtNotifier_t* notifier);
 cnrtRet_t cnrtPlaceNotifier(cnrtNotifier_t notifier, cnrtQueue_t queue);
 cnrtRet_t cnrtWaitNotifier(cnrtNotifier_t notifier);
+cnrtRet_t cnrtQueueWaitNotifier(cnrtNotifier_t notifier, cnrtQueue_t queue, unsigned flags);
 cnrtRet_t cnrtNotifierDestroy(cnrtNotifier_t notifier);
 cnrtRet_t cnrtNotifierDuration(cnrtNotifier_t start, cnrtNotifier_t end, float* microseconds);
 cnrtRet_t cnrtNotifierElapsedTime(cnrtNotifier_t start, cnrtNotifier_t end, float* milliseconds);

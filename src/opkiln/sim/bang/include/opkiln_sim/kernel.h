@@ -1,6 +1,4 @@
 // BANG C's keywords and built-in variables, and what rewrite.py turns kernels into.
-//
-// __mlu_entry__, __mlu_global__ and the on-chip spaces are no macros: rewrite.py looks for them.
 #pragma once
 #include <string.h>
 
@@ -8,6 +6,7 @@
 #include <utility>
 
 #include "abi.h"
+#include "numbers.h"
 
 #define __BANG__ 1
 #define __BANG_ARCH__ OKSIM_ARCH
@@ -23,15 +22,17 @@
 #define OKSIM_FLATTEN
 #endif
 
-#define __mlu_func__ inline
-#define __mlu_host__
-#define __mlu_device__
-#define __mlu_const__
+// These keywords stay as they are, for rewrite.py to find. To cncc they are macros, which portable
+// headers test for.
+#define __mlu_entry__ __mlu_entry__
+#define __mlu_global__ __mlu_global__
+#define __mlu_func__ __mlu_func__
+#define __mlu_host__ __mlu_host__
+#define __mlu_device__ __mlu_device__
+
+#define __mlu_builtin__
 #define __restrict__
 #define __bang_printf printf
-
-using half = oksim::Narrow<5>;
-using bfloat16_t = oksim::Narrow<8>;
 
 namespace oksim::builtin {
 extern const int taskId, taskIdX, taskIdY, taskIdZ, taskDim, taskDimX, taskDimY, taskDimZ;
@@ -44,15 +45,7 @@ inline bool __is_ipu() { return coreId != 0x80; }
 
 namespace oksim {
 
-#define OKSIM_UPDATE(symbol)                                        \
-  template <int kBits>                                              \
-  Narrow<kBits>& operator symbol## = (Narrow<kBits> & a, float b) { \
-    return a = float(a) symbol b;                                   \
-  }
-OKSIM_UPDATE(+)
-OKSIM_UPDATE(-) OKSIM_UPDATE(*) OKSIM_UPDATE(/)
-
-    static const int module_added = add_module(&module_added, OKSIM_ARCH);
+static const int module_added = add_module(&module_added, OKSIM_ARCH);
 
 OKSIM_INLINE void configure(cnrtDim3_t dim, cnrtFunctionType_t type, cnrtQueue_t = nullptr) {
 #ifdef OKSIM_TASK_TYPE
@@ -76,8 +69,10 @@ OKSIM_INLINE void kernel(const char* name, int arch, const Body& body) {
 
 // An on-chip variable becomes a reference to this.
 template <class T>
-OKSIM_INLINE T& on_chip(Space space, const char* name, int id, T* initial = nullptr) {
-  return *static_cast<T*>(declare(space, name, id, sizeof(T), (const void*)initial));
+OKSIM_INLINE T& on_chip(Declaration declaration, T* initial = nullptr) {
+  constexpr bool kHasSize = !std::is_array_v<T> || std::extent_v<T>;
+  const size_t bytes = kHasSize * sizeof(std::conditional_t<kHasSize, T, char>);
+  return *static_cast<T*>(declare(declaration, bytes, (const void*)initial));
 }
 
 template <class... Parameters, size_t... kAt>
@@ -120,14 +115,27 @@ OKSIM_INLINE Operand vector(const T* at, long long period = -1) {
 
 // For intrinsics that move elements and keep every bit.
 template <class T>
-OKSIM_INLINE Operand bits(const T* at) {
+OKSIM_INLINE Operand bits(const T* at, long long period = -1) {
   static_assert(sizeof(T) <= 4, "an element has 1, 2 or 4 bytes");
-  return {at, Type(int(Type::kU8) + sizeof(T) / 2 * 2), 0, false};
+  return {at, Type(int(Type::kU8) + sizeof(T) / 2 * 2), 0, false, period};
 }
 
 template <class T>
 OKSIM_INLINE Operand number(T value) {
   return {nullptr, type_of<T>(), double(value)};
+}
+
+template <class T, class V>
+OKSIM_INLINE Operand vector_or_number(V value, long long period = -1) {
+  if constexpr (std::is_pointer_v<V>)
+    return vector<T>(value, period);
+  else
+    return number(T(value));
+}
+
+template <class T>
+OKSIM_INLINE Operand stretched(const T* at, unsigned n, unsigned times) {
+  return {at, type_of<T>(), 0, false, n, times};
 }
 
 // Arithmetic in bfloat16 came later than the rest.
