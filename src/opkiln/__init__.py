@@ -11,32 +11,16 @@ Every operator takes three keywords:
 The public interface is `__all__`, `opkiln.paddle` and `opkiln.authoring`; the rest is private.
 """
 
+# ruff: noqa: F405
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from opkiln.core.errors import OpkilnError
-from opkiln.core.registry import kernels
-from opkiln.ops.activation import clip, leaky_relu, relu, sigmoid, silu
-from opkiln.ops.add import add
-from opkiln.ops.attention import attention
-from opkiln.ops.copy import copy, reshape
-from opkiln.ops.correlate import correlate
-from opkiln.ops.cumsum import cumsum
-from opkiln.ops.fnv1a import fnv1a
-from opkiln.ops.glu import geglu, swiglu
-from opkiln.ops.image import invert_colors, rgb_to_grayscale
-from opkiln.ops.interleave import interleave
-from opkiln.ops.matmul import linear, matmul
-from opkiln.ops.max_pool2d import max_pool2d
-from opkiln.ops.reduce import amax, sum
-from opkiln.ops.reverse import reverse
-from opkiln.ops.rms_norm import rms_norm
-from opkiln.ops.softmax import softmax
-from opkiln.ops.trace import trace
-from opkiln.ops.transpose import transpose
+from opkiln.core.late_import import once_imported
 
 if TYPE_CHECKING:
     from opkiln import nn
+    from opkiln._operators import *  # noqa: F403
     from opkiln.integrations.accelerate import accelerate, acceleration_report, restore
     from opkiln.workbench.bench.api import bench
     from opkiln.workbench.user_code.loading import load
@@ -51,12 +35,24 @@ _LATER = {
 }
 
 
+def _export_operators() -> None:
+    operators = vars(importlib.import_module("opkiln._operators"))
+    globals().update({name: operators[name] for name in __all__ if name in operators})
+
+
 def __getattr__(name: str) -> Any:
     if name in ("nn", "paddle"):
         return importlib.import_module(f"opkiln.{name}")
-    if name not in _LATER:
+    if name in _LATER:
+        return getattr(importlib.import_module(_LATER[name]), name)
+    if name not in __all__:
         raise AttributeError(f"module 'opkiln' has no attribute {name!r}")
-    return getattr(importlib.import_module(_LATER[name]), name)
+    _export_operators()
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 __version__ = "0.1.0"
@@ -98,3 +94,6 @@ __all__ = [
     "trace",
     "transpose",
 ]
+
+# PyTorch takes seconds to import, and some commands need no tensor. So the operators wait for it.
+once_imported("torch", _export_operators)

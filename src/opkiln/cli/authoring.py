@@ -29,7 +29,6 @@ def new(
         ),
     ] = "opkiln",
 ) -> None:
-    """Start an operator of your own, in a new folder."""
     files = scaffolding.files_of(name, like and like.lower(), style.lower())
     scaffolding.write(Path(name), files)
     print(*(f"{name}/{path}" for path in files), sep="\n")
@@ -47,7 +46,6 @@ def export(
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
 ) -> None:
-    """Write a stand-alone PyTorch extension, which needs no opkiln."""
     name, files = exporting.files_of(program_of(file, defines, include_dirs))
     scaffolding.write(folder, files)
     print(*(folder / path for path in files), sep="\n")

@@ -51,7 +51,6 @@ def bench(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Verify each workload, then time it beside the peers and the hardware's limit."""
     if whole_models:
         if guests or variants or shapes or dtypes or backward or html or compare:
             raise OpkilnError("--models takes only models' names, --backend, --compile and --json")

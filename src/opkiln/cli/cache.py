@@ -21,7 +21,7 @@ from opkiln.workbench import warm as warming
 from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import workloads
 
-cache = typer.Typer(help="Show or clear the cache of compiled kernels.", no_args_is_help=True)
+cache = typer.Typer(no_args_is_help=True)
 
 
 def warm(
@@ -31,7 +31,6 @@ def warm(
     dtypes: Dtypes = None,
     as_json: Json = False,
 ) -> None:
-    """Compile the default kernels ahead of time, forward and backward, in parallel."""
     sizes = selection.shapes_named(shapes or [])
     types = [selection.dtype_named(name) for name in dtypes or []]
     if sizes and not ops:

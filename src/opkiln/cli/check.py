@@ -44,7 +44,6 @@ def check(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Check every variant, or your own, against the float64 reference, forward and backward."""
     wanted = [selection.dtype_named(name) for name in dtypes or []]
     records = []
     for what in guests or []:

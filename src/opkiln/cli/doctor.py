@@ -10,7 +10,6 @@ from opkiln.workbench.support.machine import versions
 
 
 def doctor(as_json: Json = False) -> None:
-    """Say what this machine can run, and how to get the rest."""
     items = diagnose()
     if as_json:
         print_json(versions=versions(), items=list(map(asdict, items)))

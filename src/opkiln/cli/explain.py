@@ -65,7 +65,6 @@ def explain(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Say why a kernel is wrong or slow, by source line."""
     program = None
     if guests:
         explanation = _explain_guest(name, guests, shape, timeout)

@@ -82,7 +82,6 @@ def judge(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Check a solution, on a GPU or in a simulator; on a GPU, time it too."""
     if sanitize:
         _enter_sanitizer()
     settings: Any = {"simulate": sim, "seconds": timeout, "compiled": compiled}
@@ -215,7 +214,6 @@ def problems(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the judge's problems, or print one's statement or starter."""
     languages = list(map(folders.language_named, starters or []))
     if init and name:
         raise OpkilnError("--init writes every problem; for one, use --starter and > FILE")

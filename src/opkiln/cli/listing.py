@@ -17,7 +17,6 @@ def list_kernels(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List the kernels, each operator's best variant first."""
     records = sorted(kernels(op and op.lower()), key=lambda record: record.op)
     if as_json:
         listed = [{**asdict(r), "dtypes": list(map(dtype_name, r.dtypes))} for r in records]

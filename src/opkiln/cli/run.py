@@ -59,7 +59,6 @@ def run(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Build and run a CUDA or BANG C program: on the hardware, or else in the simulator."""
     if counters and not check:
         raise OpkilnError("--counters needs the checker; drop --no-check")
     program = program_of(file, defines, include_dirs, arch)
@@ -158,7 +157,6 @@ def install_cncc(
         Path, typer.Argument(metavar="DIR", help="The folder that gets bin/cncc and lib64/.")
     ],
 ) -> None:
-    """Install a stand-in for cncc, so that build scripts make simulated programs."""
     script = stand_in.install(folder)
     print(f"Wrote {script}. To use it:", file=sys.stderr)
     print(f'export PATH={shlex.quote(str(script.parent))}:"$PATH"')

@@ -50,7 +50,6 @@ def tune(
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
-    """Search each kernel's parameters, and save the winners for later calls."""
     sizes = tuple(selection.shapes_named(shapes or []))
     types = tuple(selection.dtype_named(name) for name in dtypes or [])
     if (sizes or variant) and not ops:

@@ -11,6 +11,7 @@ from pathlib import Path
 from opkiln.core.errors import OpkilnError
 from opkiln.core.sources import line_directive
 from opkiln.core.text import read_text
+from opkiln.sim.toolchain import scratch_folder
 
 MOST_BYTES = 4 << 20
 
@@ -86,6 +87,13 @@ def stage(
     with main.open("a", encoding="utf-8") as file:
         file.writelines(f'#include "{copy(each).name}"\n' for each in program.companions)
     return main
+
+
+def staged_text(program: Program) -> str:
+    """Return all the text that a compiler will read of the user's files."""
+    with scratch_folder() as folder:
+        stage(program, folder)
+        return "".join(path.read_text("utf-8") for path in sorted(folder.iterdir()))
 
 
 def _overridden(text: str, program: Program) -> str:

@@ -19,7 +19,8 @@ from opkiln.workbench.judge.child import Answer, CallOptions
 from opkiln.workbench.judge.problem import Problem, ProblemCase
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.process import supervisor
-from opkiln.workbench.process.worker import Stopped, Worker
+from opkiln.workbench.process.supervisor import Stopped
+from opkiln.workbench.process.worker import Worker
 from opkiln.workbench.verify.accuracy import Expected, mismatch
 
 

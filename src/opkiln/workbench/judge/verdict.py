@@ -14,7 +14,8 @@ from opkiln.workbench.judge.problem import Problem, ProblemCase
 from opkiln.workbench.judge.runner import CaseResult, SolutionRunner, runner_for
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.judge.speed import Speed
-from opkiln.workbench.process.worker import Stopped, start_server
+from opkiln.workbench.process.supervisor import Stopped
+from opkiln.workbench.process.worker import start_server
 
 # A simulator stops at the first case past this many seconds, but never before the varied data.
 _SIMULATED_SECONDS = 2.5

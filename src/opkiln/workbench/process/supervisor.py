@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from opkiln.core.errors import OpkilnError
+
 MOST_OUTPUT = 16 << 20
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _GRACE_SECONDS = 1.0  # A program that is told to stop has this long to say where it was.
@@ -27,6 +29,24 @@ class Ending:
     limit: str | None  # This is "time", "memory" or "output" if that limit ended the child.
     stdout: str
     stderr: str
+
+
+class Stopped(OpkilnError):
+    """The child ended, or was ended, without an answer."""
+
+    def __init__(self, ending: Ending, seconds: float) -> None:
+        self.ending = ending
+        if ending.limit:
+            reason = {
+                "time": f"it ran past the time limit of {seconds:g} s (see --timeout)",
+                "memory": "it used over half of the machine's memory",
+                "output": f"it printed more than {MOST_OUTPUT >> 20} MiB",
+            }[ending.limit]
+        elif ending.status < 0:
+            reason = f"it crashed: {signal.strsignal(-ending.status)}"
+        else:
+            reason = f"it ended its process, with status {ending.status}"
+        super().__init__(reason)
 
 
 def most_memory() -> int:

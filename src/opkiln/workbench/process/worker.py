@@ -21,7 +21,7 @@ from typing import Any, Self, TypeVar
 
 from opkiln.backends import use_threads_again
 from opkiln.core.errors import OpkilnError
-from opkiln.workbench.process.supervisor import MOST_OUTPUT, Ending, Supervisor
+from opkiln.workbench.process.supervisor import Ending, Stopped, Supervisor
 
 T = TypeVar("T")
 _SECONDS_TO_START, _SECONDS_TO_BUILD = 300, 900
@@ -30,27 +30,9 @@ _BUILDING, _BUILT = b"building", b"built"
 _to_parent: list[Connection] = []  # This is empty outside a child.
 
 
-class Stopped(OpkilnError):
-    """The child ended, or was ended, without an answer."""
-
-    def __init__(self, ending: Ending, seconds: float) -> None:
-        self.ending = ending
-        if ending.limit:
-            reason = {
-                "time": f"it ran past the time limit of {seconds:g} s (see --timeout)",
-                "memory": "it used over half of the machine's memory",
-                "output": f"it printed more than {MOST_OUTPUT >> 20} MiB",
-            }[ending.limit]
-        elif ending.status < 0:
-            reason = f"it crashed: {signal.strsignal(-ending.status)}"
-        else:
-            reason = f"it ended its process, with status {ending.status}"
-        super().__init__(reason)
-
-
 def start_server() -> None:
     """Start the fork server without waiting, so that it imports PyTorch while we do other work."""
-    _CONTEXT.set_forkserver_preload(["opkiln"])
+    _CONTEXT.set_forkserver_preload(["torch", "opkiln"])
     previous = os.environ.get("PYTHONSAFEPATH", "")
     os.environ["PYTHONSAFEPATH"] = "1"  # A user's numpy.py in this folder must not be imported.
     try:

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
-
-from opkiln.backends.bang.cncc import real_compiler
 from opkiln.core.errors import CompileError
 from opkiln.core.host_compiler import HostCompiler
 from opkiln.sim.bang import build as bang_build
@@ -17,7 +14,7 @@ from opkiln.sim.report import Report, read_report
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process import supervisor
-from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, link_flags
+from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, gpu_arch, link_flags
 
 
 @dataclass(frozen=True)
@@ -78,18 +75,25 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
 def run_on_hardware(program: Program, settings: Settings) -> Outcome:
     with scratch_folder() as folder:
         try:
-            if program.is_bang and (cncc := real_compiler()):
-                executable = folder / "program"
-                cncc.build(stage(program, folder), executable, program.arch or bang_build.ARCH)
+            if program.is_bang:
+                executable = _build_with_cncc(program, folder)
             else:
-                major, minor = torch.cuda.get_device_capability()
-                executable = build_with_nvcc(program, 10 * major + minor, folder)
+                executable = build_with_nvcc(program, gpu_arch() or cuda_build.ARCH, folder)
         except CompileError as error:
             return Outcome(None, str(error))
         ending = supervisor.run_child(
             [executable, *settings.arguments], {}, settings.seconds, settings.echo
         )
     return _outcome(ending, settings, Report())
+
+
+def _build_with_cncc(program: Program, folder: Path) -> Path:
+    from opkiln.backends.bang.cncc import real_compiler  # The backends import PyTorch.
+
+    cncc, executable = real_compiler(), folder / "program"
+    assert cncc
+    cncc.build(stage(program, folder), executable, program.arch or bang_build.ARCH)
+    return executable
 
 
 def build_with_nvcc(program: Program, arch: int, folder: Path) -> Path:

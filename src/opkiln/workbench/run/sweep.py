@@ -10,9 +10,8 @@ from dataclasses import replace
 
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.bang.build import TASK_TYPE, task_type_named
-from opkiln.sim.staging import Program, definitions
+from opkiln.sim.staging import Program, definitions, staged_text
 from opkiln.workbench.run.program import Outcome, Settings, run_simulated
-from opkiln.workbench.user_code.loading.signatures import staged_text
 
 MOST_RUNS = 256
 _MOST_AT_ONCE = 2  # Each run may take half of the machine's memory.

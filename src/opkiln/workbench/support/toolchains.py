@@ -1,13 +1,10 @@
 """Find the vendors' compilers, and say why a program cannot run on real hardware."""
 
+import ctypes
 import os
 import re
 import shutil
 
-import torch
-
-from opkiln.backends.bang.cncc import real_compiler
-from opkiln.backends.bang.runtime import CnrtRuntime
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program
 
@@ -22,6 +19,18 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
+def gpu_arch() -> int | None:
+    """Ask the driver for the first GPU's compute capability, such as 90. None means no GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceComputeCapability(*map(ctypes.byref, (major, minor)), 0):
+        return None
+    return 10 * major.value + minor.value
+
+
 def arch_flag(arch: int) -> str:
     """Return nvcc's flag for an architecture. Hopper's wgmma needs the target sm_90a."""
     return "-arch=sm_90a" if arch == 90 else f"-arch=sm_{arch}"
@@ -34,6 +43,10 @@ def link_flags(source: str) -> list[str]:
 
 def why_no_mlu() -> str | None:
     """Say why BANG C cannot run on a real MLU here, or return None if it can."""
+    # The backends import PyTorch, which a CUDA program should not wait for.
+    from opkiln.backends.bang.cncc import real_compiler
+    from opkiln.backends.bang.runtime import CnrtRuntime
+
     if not (cncc := real_compiler()):
         return "there is no cncc in NEUWARE_HOME or on the PATH"
     try:
@@ -47,6 +60,6 @@ def why_not_hardware(program: Program) -> str | None:
     """Say why this program would have to be simulated, or return None if it need not be."""
     if program.is_bang:
         return why_no_mlu()
-    if not torch.cuda.is_available():
-        return "PyTorch sees no GPU"
+    if gpu_arch() is None:
+        return "there is no GPU"
     return None if find_nvcc() else "there is a GPU but no nvcc on the PATH"

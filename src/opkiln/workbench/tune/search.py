@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from opkiln.core import tuning
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tuning import Hardware
-from opkiln.workbench.process.worker import Stopped, Worker
+from opkiln.workbench.process.supervisor import Stopped
+from opkiln.workbench.process.worker import Worker
 from opkiln.workbench.tune import trials
 from opkiln.workbench.tune.journal import Journal
 from opkiln.workbench.tune.trials import Job, Trial, Tunable

@@ -22,11 +22,10 @@ from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.tensors import MAX_RANK
 from opkiln.sim import toolchain
 from opkiln.sim.cuda.build import DEVICE, RUNTIME, build_program
-from opkiln.sim.staging import Program, flattened
+from opkiln.sim.staging import Program, flattened, staged_text
 from opkiln.workbench.process.worker import off_the_clock
 from opkiln.workbench.user_code.loading.functions import allocation_of, default_device, simulating
 from opkiln.workbench.user_code.loading.library import load_checked
-from opkiln.workbench.user_code.loading.signatures import staged_text
 
 _DTYPES = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float16)
 _DTYPES += (torch.float32, torch.float64, torch.bool, torch.bfloat16)  # type: ignore[assignment]

@@ -177,7 +177,9 @@ def simulating(simulator: Device, image: bytes, tensors: dict[str, Tensor]) -> I
 
 def default_device(program: Program) -> int:
     """Return the number of the GPU on which the program can run, or -1 for the simulator."""
-    return -1 if program.is_bang or why_not_hardware(program) else torch.cuda.current_device()
+    if program.is_bang or not torch.cuda.is_available() or why_not_hardware(program):
+        return -1
+    return torch.cuda.current_device()
 
 
 def _range_of(parameter: Parameter) -> tuple[int, int]:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import HostCompiler
-from opkiln.sim.staging import Program, stage
+from opkiln.sim.staging import Program, stage, staged_text
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, link_flags
-from opkiln.workbench.user_code.loading.signatures import staged_text
 
 
 def build_library(program: Program, entries: str, arch: int) -> bytes:

@@ -11,7 +11,7 @@ from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.core.host_compiler import find_compiler
 from opkiln.sim.lines import Line
-from opkiln.sim.staging import Program, stage
+from opkiln.sim.staging import Program, stage, staged_text
 from opkiln.sim.tokens import Code
 from opkiln.sim.toolchain import scratch_folder
 
@@ -86,13 +86,6 @@ class PreprocessedSource(Code):
         return PreprocessedSource(
             cached("load", key, lambda: _preprocessed(program).encode()).decode()
         )
-
-
-def staged_text(program: Program) -> str:
-    """Return all the text that a compiler will read of the user's files."""
-    with scratch_folder() as folder:
-        stage(program, folder)
-        return "".join(path.read_text("utf-8") for path in sorted(folder.iterdir()))
 
 
 def _preprocessed(program: Program) -> str:

@@ -1,0 +1,87 @@
+"""The table of commands. Only the one that runs is imported, since most of them need PyTorch."""
+
+import functools
+import importlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+# For each command: its module in this package and its name there, and its summary.
+_COMMANDS = {
+    "list": ("listing:list_kernels", "List the kernels, each operator's best variant first."),
+    "doctor": ("doctor:doctor", "Say what this machine can run, and how to get the rest."),
+    "check": (
+        "check:check",
+        "Check every variant, or your own, against the float64 reference, forward and backward.",
+    ),
+    "bench": (
+        "bench:bench",
+        "Verify each workload, then time it beside the peers and the hardware's limit.",
+    ),
+    "tune": ("tune:tune", "Search each kernel's parameters, and save the winners for later calls."),
+    "warm": (
+        "cache:warm",
+        "Compile the default kernels ahead of time, forward and backward, in parallel.",
+    ),
+    "judge": (
+        "judge:judge",
+        "Check a solution, on a GPU or in a simulator; on a GPU, time it too.",
+    ),
+    "problems": (
+        "judge:problems",
+        "List the judge's problems, or print one's statement or starter.",
+    ),
+    "explain": ("explain:explain", "Say why a kernel is wrong or slow, by source line."),
+    "run": (
+        "run:run",
+        "Build and run a CUDA or BANG C program: on the hardware, or else in the simulator.",
+    ),
+    "new": ("authoring:new", "Start an operator of your own, in a new folder."),
+    "export": ("authoring:export", "Write a stand-alone PyTorch extension, which needs no opkiln."),
+    "cncc": (
+        "run:install_cncc",
+        "Install a stand-in for cncc, so that build scripts make simulated programs.",
+    ),
+    "cache": ("cache:cache", "Show or clear the cache of compiled kernels."),
+}
+
+
+@functools.cache
+def _command(name: str) -> Any:
+    where, summary = _COMMANDS[name]
+    module, _, attribute = where.partition(":")
+    found = getattr(importlib.import_module(f"opkiln.cli.{module}"), attribute)
+    parent = typer.Typer(rich_markup_mode=None)
+    if isinstance(found, typer.Typer):
+        parent.add_typer(found, name=name, help=summary)
+    else:
+        parent.command(name, help=summary)(found)
+    return typer.main.get_group(parent).commands[name]
+
+
+class _Commands(Mapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        return _command(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class LazyGroup(TyperGroup):
+    """A group that lists its commands without importing them."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands: Any = _Commands()
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
