@@ -1,5 +1,8 @@
 """The library's BANG C kernels, in the simulator."""
 
+import contextlib
+from functools import partial
+
 import pytest
 import torch
 from helpers import BY_NAME, OPERATORS, assert_right, random
@@ -22,8 +25,8 @@ CPU = torch.device("cpu")
 COVERED = [op for op in OPERATORS if registry.variants(op, "bang")]
 
 
-def test_only_hashing_and_attention_are_left_out():
-    assert {op.base for op in OPERATORS if op not in COVERED} == {"fnv1a", "attention"}
+def test_only_hashing_is_left_out():
+    assert {op.base for op in OPERATORS if op not in COVERED} == {"fnv1a"}
 
 
 @pytest.mark.parametrize("op", COVERED, ids=lambda op: op.name)
@@ -76,6 +79,24 @@ def test_the_softmax_ladder_moves_less_at_each_rung():
     assert list(map(ratio, ["three_pass", "online", "tuned"])) == [2, 1.5, 1]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "function, shapes, better",
+    [
+        (ok.matmul, [(512, 256), (256, 384)], "pipelined"),
+        (partial(ok.sum, dim=0), [(2048, 512)], "streamed"),
+        (ok.amax, [(2**21,)], "streamed"),
+    ],
+)
+def test_a_tuned_rung_has_a_lower_estimate_than_the_one_before(function, shapes, better):
+    def estimate(variant):
+        with checking() as reports:
+            function(*(random(*shape) for shape in shapes), backend="bang", variant=variant)
+        return sum(kernel.estimated_us for report in reports for kernel in report.kernels)
+
+    assert estimate(better) < 0.9 * estimate("tiled")
+
+
 def assert_right_in_small_tiles(op, arguments, **parameters):
     """Then small tensors reach the code for bands, spans, sections and long rows."""
     forget_plans()
@@ -83,7 +104,9 @@ def assert_right_in_small_tiles(op, arguments, **parameters):
         assert_right(op, arguments, backend="bang")
     keys = [Key.of(each.op, each.variant, each.call) for each in planned]
     forget_plans()
-    with trying(keys[0], parameters), trying(keys[-1], parameters), checking() as reports:
+    with contextlib.ExitStack() as stack, checking() as reports:
+        for key in {keys[0], keys[-1]}:
+            stack.enter_context(trying(key, parameters))
         assert_right(op, arguments, backend="bang")
     forget_plans()
     assert not [finding for report in reports for finding in report.findings]
@@ -120,6 +143,28 @@ def test_pools_in_bands_and_spans(shape, size, stride, padding, dilation, ceil, 
 @pytest.mark.parametrize("union", [1, 8])
 def test_long_rows_over_a_union(shape, dim, union):
     assert_right_in_small_tiles(BY_NAME["softmax"], (random(*shape), dim), tile=1024, union=union)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["sum", "amax"])
+@pytest.mark.parametrize("dims, union", [((0, 2), 8), ((1,), 1), ((2,), 0), ((), 2)])
+def test_reductions_of_many_tiles(name, dims, union):
+    x = random(30, 9, 260).round()
+    assert_right_in_small_tiles(BY_NAME[name], (x, dims, False), tile=1024, union=union)
+
+
+@pytest.mark.full
+def test_wide_tiles_of_a_product():
+    arguments = (random(150, 170), random(170, 200))
+    assert_right_in_small_tiles(BY_NAME["matmul"], arguments, columns=128, rows=128, tasks=1)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mask", [(70, 65), (2, 70, 1)])
+def test_attention_with_the_widest_heads(mask):
+    q, k, v = random(2, 70, 256), random(1, 65, 256), random(1, 65, 256)
+    arguments = (q, k, v, random(*mask), False, None, True)
+    assert_right_in_small_tiles(BY_NAME["attention"], arguments, tasks=1)
 
 
 @pytest.mark.parametrize("clusters, widest", [(12, 8), (8, 8), (6, 4), (2, 2), (1, 1)])

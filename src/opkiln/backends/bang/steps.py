@@ -34,7 +34,7 @@ SPACE = {
     "union": (0, 1, 2, 4, 8),
 }
 _RANK = 18
-_LONGEST_STEP = 2**31  # in bytes, of a strided copy
+LONGEST_STEP = 2**31  # in bytes, of a strided copy
 
 
 def library_text(source: Source) -> str:
@@ -85,7 +85,7 @@ class Tiles:
 
         def evened(axis: Axis, most: int) -> int:
             steps = zip(axis.strides, views, strict=True)
-            if any(abs(step) * view.dtype.itemsize >= _LONGEST_STEP for step, view in steps):
+            if any(abs(step) * view.dtype.itemsize >= LONGEST_STEP for step, view in steps):
                 return 1
             return ceil_div(axis.size, ceil_div(axis.size, max(most, 1))) if axis.size else 1
 

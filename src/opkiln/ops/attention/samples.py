@@ -81,4 +81,5 @@ WORKLOADS = (
     Workload("cuda", (4, 8, 32768, 128), torch.bfloat16, _one_token, "one token, groups of 4"),
     Workload("cuda", (8, 12, 1024, 64), torch.float32, _causal, "causal"),
     Workload("cpu", (1, 8, 1024, 64), torch.float32, _self_attention),
+    Workload("bang", (1, 6, 512, 64), torch.float16, _causal, "causal"),
 )

@@ -174,6 +174,8 @@ def _workloads() -> tuple[Workload, ...]:
         Workload("cuda", (32768, 8192), torch.bfloat16, down, "dim 0"),
         Workload("cpu", (2**24,), torch.float32, everything),
         Workload("cpu", (2048, 2048), torch.float32, down, "dim 0"),
+        Workload("bang", (2**22,), torch.float32, everything),
+        Workload("bang", (4096, 512), torch.float32, down, "dim 0"),
     )
 
 

@@ -31,6 +31,9 @@ struct Patch {
   i64 row_step, column_step;  // in bytes; negative and zero too
 
   __mlu_func__ int numbers() const { return rows * columns * element.size / 2; }  // of 16 bits
+  __mlu_func__ Patch transposed() const {
+    return {data, element, columns, rows, column_step, row_step};
+  }
 };
 
 // A patch as a copy sees it: `count` runs of `length` elements, and how those then lie in NRAM.
