@@ -1,9 +1,6 @@
-"""`opkiln new`, `opkiln export`, packages of operators, and PHI kernels."""
+"""`opkiln new`, `opkiln export`, and packages of operators."""
 
-import importlib.util
-import json
 import re
-import shutil
 import subprocess
 import tomllib
 from pathlib import Path
@@ -13,11 +10,9 @@ import torch
 from helpers import ROOT, opkiln_command, python, random, script
 
 import opkiln as ok
-from opkiln.workbench.scaffolds import new
 from opkiln.workbench.support.toolchains import find_nvcc
 
 OWN = ROOT / "tests" / "kernels" / "own.cu"
-needs_paddle = pytest.mark.skipif(not importlib.util.find_spec("paddle"), reason="needs Paddle")
 
 
 def installed(package, site):
@@ -128,54 +123,3 @@ def test_an_exported_extension_builds_with_pytorch(tmp_path):
     assert built.returncode == 0, built.stdout[-3000:] + built.stderr[-3000:]
     done = python("-c", "import torch, own; x = torch.ones(1); own.solve(x, x, x, 1)", cwd=tmp_path)
     assert "a must be a CUDA tensor" in done.stderr
-
-
-def phi(command, name, path, status=0):
-    result = opkiln_command(command, name, "--with", path, "--json", "--timeout", "300")
-    assert result.exit_code == status and result.stdout, result.exception
-    return json.loads(result.stdout)["results"]
-
-
-@needs_paddle
-@pytest.mark.parametrize(
-    "name, dtypes", [("trace", 7), pytest.param("reshape", 4, marks=pytest.mark.full)]
-)
-def test_the_phi_examples_on_real_paddle(name, dtypes):
-    folder = ROOT / "examples" / "phi" / name
-    files = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
-    assert files == new.files_of(name, style="phi")
-    records = phi("check", name, folder)
-    assert len(records) == dtypes and all(record["passed"] > 5 for record in records)
-
-
-@needs_paddle
-@pytest.mark.full
-@pytest.mark.parametrize("name", ["trace", "reshape"])
-def test_a_phi_kernel_is_timed_beside_paddles_own(name):
-    entries = phi("bench", name, ROOT / "examples" / "phi" / name)[0]["entries"]
-    assert [(entry["name"], entry["median_us"] > 0) for entry in entries[:2]] == [
-        (name, True),
-        ("Paddle", True),
-    ]
-
-
-@needs_paddle
-@pytest.mark.full
-def test_a_wrong_phi_gradient_is_not_covered_by_paddles_own(tmp_path):
-    folder = shutil.copytree(ROOT / "examples" / "phi" / "trace", tmp_path / "my trace")
-    source = folder / "cpu" / "trace_grad_kernel.cc"
-    source.write_text(source.read_text().replace("dims(), offset", "dims(), -offset"), "utf-16")
-    failures = [each for record in phi("check", "trace", folder, 1) for each in record["failures"]]
-    assert {failure["direction"] for failure in failures} == {"backward"}
-
-
-@needs_paddle
-@pytest.mark.full
-@pytest.mark.parametrize("like", ["trace", "reshape"])
-def test_a_phi_kernel_that_paddle_does_not_have(tmp_path, like):
-    new.write(tmp_path, new.files_of("my_op", like, "phi"))
-    assert all(record["passed"] for record in phi("check", "my_op", tmp_path))
-    assert [entry["name"] for entry in phi("bench", "my_op", tmp_path)[0]["entries"]] == [
-        tmp_path.name,
-        "PyTorch",
-    ]

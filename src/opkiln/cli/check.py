@@ -11,6 +11,7 @@ from opkiln.cli.common import (
     Backends,
     Dtypes,
     Guests,
+    IncludeDirs,
     Json,
     Ops,
     Sim,
@@ -40,6 +41,7 @@ def check(
     backends: Backends = None,
     guests: Guests = None,
     dtypes: Dtypes = None,
+    include_dirs: IncludeDirs = None,
     sim: Sim = False,
     timeout: Timeout = 60,
     as_json: Json = False,
@@ -49,7 +51,13 @@ def check(
     for what in guests or []:
         with Worker() as worker:
             records += worker.ask(
-                timeout, checking.check_guest, one_operator(ops), what, wanted, sim
+                timeout,
+                checking.check_guest,
+                one_operator(ops),
+                what,
+                wanted,
+                sim,
+                include_dirs or [],
             )
     if backends or not guests:
         records += _check_ours(ops or [], backends or (["cuda"] if sim else []), wanted, sim)
@@ -101,6 +109,13 @@ def _print(records: list[dict[str, Any]]) -> None:
                 f"compared with PyTorch's, since PyTorch raised; "
                 f"for example: {uncompared[0]['message']}"
             )
+        if excused := [(r["dtype"], each) for r in group for each in r["as_in_paddle"]]:
+            dtype, first = excused[0]
+            notes.append(
+                f"{' '.join(kernel)}: {len(excused)} result(s) miss the accuracy rule, and pass "
+                f"only because Paddle's own kernel gives the same; "
+                f"for example: {dtype}, {first['case']}: {first['message']}"
+            )
         report.add_row(*kernel, *map(str, (len(group), passed, skipped, failed)), result)
     failures = [
         f"{' '.join(_kernel(r))} {r['dtype']}, {f['case']}, {f['direction']}: {f['message']}"
@@ -108,10 +123,7 @@ def _print(records: list[dict[str, Any]]) -> None:
         for f in r["failures"]
     ]
     notes += dict.fromkeys(_SIMULATED[r["backend"]] for r in records if r["simulated"])
-    if any(record["backend"] == "phi" for record in records):
-        notes.append(
-            "Only the CPU kernels ran. Those in gpu/ are built only against a GPU build of Paddle."
-        )
+    notes += dict.fromkeys(note for record in records for note in record["notes"])
     out = console()
     out.print(report)
     for line in notes + failures[:_FAILURES_SHOWN]:

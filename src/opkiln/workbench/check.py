@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import (
     Expected,
     first_mismatch,
+    in_float64,
     is_inexact,
     mismatch,
     same_bits,
@@ -83,6 +85,8 @@ class CheckResult:
     skip_reason: str = ""
     # PyTorch raised on these cases, so they met the accuracy rule but not the RMS comparison.
     not_compared: tuple[Failure, ...] = ()
+    # These results miss the accuracy rule, and agree with the guest's standard, which does too.
+    as_standard: tuple[Failure, ...] = ()
 
     def record(self) -> dict[str, Any]:
         subject = self.subject
@@ -99,6 +103,8 @@ class CheckResult:
             "skip_reason": self.skip_reason,
             "failures": list(map(asdict, self.failures)),
             "not_compared": list(map(asdict, self.not_compared)),
+            "as_in_paddle": list(map(asdict, self.as_standard)),
+            "notes": list(subject.guest.notes if subject.guest else ()),
         }
 
 
@@ -131,13 +137,14 @@ def _check_subject(subject: Subject, guards: Guards) -> CheckResult:
     assert subject.op.cases is not None
     passed, skipped, reason, failures = 0, 0, "", []
     not_compared: list[Failure] = []
+    as_standard: list[Failure] = []
     for case in subject.op.cases(Samples.seeded(subject.dtype)):
         if subject.guest and subject.guest.small_integers and not is_inexact(subject.dtype):
             case = case._replace(arguments=oracle.map_tensors(subject.op, case.arguments, _small))
         try:
             # The guards belong to this thread, so the backward pass must stay on it.
             with torch.autograd.set_multithreading_enabled(False), checking():
-                failure = _check_case(subject, case, guards, not_compared)
+                failure = _check_case(subject, case, guards, not_compared, as_standard)
         except NoKernelError as error:
             skipped, reason = skipped + 1, str(error)
             continue
@@ -149,7 +156,8 @@ def _check_subject(subject: Subject, guards: Guards) -> CheckResult:
         if failure:
             failures.append(failure)
         passed += failure is None
-    return CheckResult(subject, passed, skipped, tuple(failures), reason, tuple(not_compared))
+    remarks = tuple(not_compared), tuple(as_standard)
+    return CheckResult(subject, passed, skipped, tuple(failures), reason, *remarks)
 
 
 def _small(x: Tensor) -> Tensor:
@@ -158,7 +166,11 @@ def _small(x: Tensor) -> Tensor:
 
 
 def _check_case(
-    subject: Subject, case: Case, guards: Guards, not_compared: list[Failure]
+    subject: Subject,
+    case: Case,
+    guards: Guards,
+    not_compared: list[Failure],
+    as_standard: list[Failure],
 ) -> Failure | None:
     """Return the case's first failure, and add to `not_compared` wherever PyTorch raises."""
     op = subject.op
@@ -181,8 +193,13 @@ def _check_case(
             got = compute(subject)
         except KernelFault as fault:
             return str(fault)
-        if problem := guards.damage() or first_mismatch(got, expected):
+        if problem := guards.damage():
             return problem
+        if problem := first_mismatch(got, expected):
+            standard = subject.guest and subject.guest.standard
+            if not standard or not _agree(got, lambda: compute(standard), expected):
+                return problem
+            as_standard.append(Failure(case.label, direction, problem))
         if repeats and subject.variant is None and not all(map(same_bits, got, compute(subject))):
             return "a second run gave different bits"
         if not subject.is_compared_with_pytorch or not any(each.terms for each in expected):
@@ -221,12 +238,31 @@ def _check_case(
     return None
 
 
+def _agree(
+    got: Sequence[Tensor], standard: Callable[[], Sequence[Tensor]], expected: list[Expected]
+) -> bool:
+    """Tell whether the standard misses the rule, and `got` meets it against the standard."""
+    try:
+        theirs = [each.detach() for each in standard()]
+    except OpkilnError:
+        return False
+    against_theirs = [
+        replace(each, value=in_float64(value) if each.terms else value)
+        for each, value in zip(expected, theirs, strict=True)
+    ]
+    return bool(first_mismatch(theirs, expected)) and not first_mismatch(got, against_theirs)
+
+
 def check_guest(
-    name: str, what: What, dtypes: Sequence[torch.dtype], simulate: bool
+    name: str,
+    what: What,
+    dtypes: Sequence[torch.dtype],
+    simulate: bool,
+    include_dirs: Sequence[Path] = (),
 ) -> list[dict[str, Any]]:
     """Check a user's function, and return its records. The command calls this in a child."""
     op, device = operator_for(name, [what]), device_for([what], simulate)
-    guest = attach(op, what, device)
+    guest = attach(op, what, device, include_dirs)
     chosen = [dtype for dtype in dtypes or guest.dtypes if dtype in op.dtypes]
     subjects = [Subject(op, guest.language, guest.name, d, device, guest) for d in chosen]
     results = list(check(subjects, workers=1))

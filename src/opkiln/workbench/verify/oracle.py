@@ -28,7 +28,7 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
     assert op.reference is not None
     tensors, scalars, options = op.signature.split(arguments)
     dtypes = [info.dtype for info in describe(op, infos(tensors), scalars, options)]
-    wide = map_tensors(op, arguments, as_bits if op.terms is None else in_float64)
+    wide = map_tensors(op, arguments, _for_exact_reference if op.terms is None else in_float64)
     expected = []
     values, all_terms = as_tuple(op.reference(*wide)), op.terms_of(wide, len(dtypes))
     for value, dtype, terms in zip(values, dtypes, all_terms, strict=True):
@@ -39,6 +39,11 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
         else:
             expected.append(Expected(in_float64(value), dtype, terms))
     return expected
+
+
+def _for_exact_reference(x: Tensor) -> Tensor:
+    """Keep floats, which the reference may compute on. PyTorch cannot even move some others."""
+    return x if x.dtype in FLOATS else as_bits(x)
 
 
 def is_differentiable(op: Operator, arguments: Arguments) -> bool:

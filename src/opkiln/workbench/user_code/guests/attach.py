@@ -38,17 +38,22 @@ def is_phi(paths: Sequence[Path]) -> bool:
     return first.is_dir() or (len(paths) == 1 and first.suffix.lower() in (".cc", ".cpp"))
 
 
-def attach(op: Operator, what: str | Callable[..., Any], device: torch.device) -> Guest:
+def attach(
+    op: Operator,
+    what: str | Callable[..., Any],
+    device: torch.device,
+    include_dirs: Sequence[Path] = (),
+) -> Guest:
     if callable(what):
         return _guest(op, what, getattr(what, "__name__", repr(what)), device)
     paths, name = parse(what)
     if is_phi(paths):
         from opkiln.workbench.user_code.guests import phi
 
-        return phi.attach(op, paths[0])
+        return phi.attach(op, paths[0], include_dirs)
     if paths[0].suffix.lower() == ".py":
         return _from_python(op, paths[0], name, device)
-    functions = load(*paths)._functions
+    functions = load(*paths, include_dirs=include_dirs)._functions
     hosts = {
         n: f
         for n, f in functions.items()

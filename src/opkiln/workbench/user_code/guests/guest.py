@@ -32,6 +32,9 @@ class Guest:
     program: Program | None = None
     lines: int | None = None
     small_integers: bool = False  # It sums integers in their own dtype, so large ones overflow.
+    notes: tuple[str, ...] = ()  # what a check of it assumes or leaves out
+    # This is Paddle's own kernel. Where that misses the accuracy rule, the guest may do the same.
+    standard: Callable[..., Any] | None = None
 
 
 class GuestParameter(NamedTuple):
