@@ -124,7 +124,9 @@ def _print_sweep(program: Program, rows: list[tuple[dict[str, str], Outcome]]) -
     for defines, outcome in rows:
         findings = outcome.report.findings
         status = "no build" if outcome.status is None else str(outcome.status)
-        kinds = ", ".join(dict.fromkeys(finding.kind for finding in findings)) or "none"
+        # A program may exit with 0 after an error, so the row has to show which kinds are errors.
+        marked = (f"{f.kind} (error)" if f.severity == "error" else f.kind for f in findings)
+        kinds = ", ".join(dict.fromkeys(marked)) or "none"
         listing.add_row(*defines.values(), status, kinds, *_figures(outcome))
         for finding in findings:
             notes.setdefault((finding.kind, finding.line), f"{_spelled(defines)}: {finding}")

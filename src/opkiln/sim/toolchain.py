@@ -6,9 +6,10 @@ import hashlib
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError, OpkilnError
@@ -124,23 +125,51 @@ def build(
     home: str = "$ORIGIN",
 ) -> bytes:
     """Compile a shared library or a program. It finds the runtime in `home`, or already loaded."""
-    is_clang = _is_clang(_compiler())
-    flags = (
-        f"{_LANGUAGE} {_CODE} {_FLAGS[is_clang, traced]} {'' if is_clang else _GCC_ONLY}".split()
-    )
+    # The user's other programs will link with a library that has a home.
+    flags = ["-fvisibility=default"] * (library and home != "$ORIGIN")
+    unit = compile_unit(preprocessed, traced, ["-c", *flags])
+    return link({"unit.o": unit}, runtime, "library" if library else "program", home)
+
+
+def compile_unit(preprocessed: str, traced: bool, more_flags: Sequence[str]) -> bytes:
+    """Compile to an object file with `-c` among the flags, or to assembly with `-S`."""
+    flags = f"{_LANGUAGE} {_CODE} {_FLAGS[is_clang(), traced]} {'' if is_clang() else _GCC_ONLY}"
     with scratch_folder() as folder:
-        source, unit, output = (folder / name for name in ("unit.ii", "unit.o", "out"))
-        source.write_text(preprocessed, "utf-8")
-        if library and home != "$ORIGIN":  # The user's other programs will link with it.
-            flags.append("-fvisibility=default")
-        _run(["-c", *flags, str(source), "-o", str(unit)])
-        (folder / runtime.name).write_bytes(runtime.image())
-        (folder / "exports").write_text(_EXPORTS)
-        wraps = ["-Xlinker", f"--version-script={folder / 'exports'}"]
-        wraps += [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
-        kind = ["-shared" if library else "-pthread", "-Xlinker", "-rpath", "-Xlinker", home]
-        _run([str(unit), str(folder / runtime.name), "-g", *kind, *wraps, "-o", str(output)])
-        return output.read_bytes()
+        (source := folder / "unit.ii").write_text(preprocessed, "utf-8")
+        _run([*flags.split(), *more_flags, str(source), "-o", str(folder / "out")])
+        return (folder / "out").read_bytes()
+
+
+def link(
+    files: Mapping[str, bytes],
+    runtime: RuntimeLibrary,
+    kind: Literal["program", "library", "object"],
+    home: str = "$ORIGIN",
+    more_flags: Sequence[str] = (),
+) -> bytes:
+    """Link object or assembly files, which are given by name. An object is linked again later."""
+    flags = [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
+    with scratch_folder() as folder:
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        if kind == "object":
+            flags += ["-r", "-nostdlib"]
+        else:
+            (folder / runtime.name).write_bytes(runtime.image())
+            (folder / "exports").write_text(_EXPORTS)
+            flags += [
+                str(folder / runtime.name),
+                "-g",
+                "-shared" if kind == "library" else "-pthread",
+            ]
+            for option in (f"--version-script={folder / 'exports'}", "-rpath", home):
+                flags += ["-Xlinker", option]
+        _run([*(str(folder / name) for name in files), *more_flags, *flags, "-o", f"{folder}/out"])
+        return (folder / "out").read_bytes()
+
+
+def is_clang() -> bool:
+    return _is_clang(_compiler())
 
 
 def warnings(preprocessed: str, name: str) -> list[tuple[str, int]]:

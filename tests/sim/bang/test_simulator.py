@@ -9,6 +9,7 @@ import pytest
 from helpers import ROOT, marked_findings, opkiln_command, script
 
 from opkiln import OpkilnError
+from opkiln.core.host_compiler import find_compiler
 from opkiln.sim.bang import stand_in
 from opkiln.sim.staging import Program
 from opkiln.workbench.run.program import Settings, run_simulated
@@ -127,6 +128,19 @@ def test_a_sweep_overrides_macros_and_the_task_type():
     assert result.exit_code == 1
 
 
+@pytest.mark.full
+def test_a_sweeps_row_says_when_its_finding_is_an_error():
+    sweep = ("--sweep", "TILE=(1 << 18)", "--", "fused")
+    assert "(error)" in opkiln_command("run", PROGRAMS / "model.mlu", *sweep).stdout
+
+
+def test_host_code_is_constructed_once_and_cannot_touch_device_memory():
+    outcome = simulate("host.mlu")
+    (finding,) = outcome.report.findings
+    assert outcome.stdout == "constructed\n7\n" and outcome.status == 1
+    assert (finding.kind, finding.line) == ("out-of-bounds", 23) and "host code" in finding.message
+
+
 @pytest.mark.parametrize(
     "arguments, words",
     [
@@ -184,6 +198,43 @@ def test_the_stand_in_builds_a_program_that_reports_its_findings(home, tmp_path)
     assert (right.returncode, right.stdout, right.stderr) == (0, "0 0\n", "")
     line = CASES["overlapping_stores"][0][2]
     assert wrong.returncode == 1 and f"findings.mlu:{line}: error: race" in wrong.stderr
+
+
+@pytest.mark.full
+def test_the_stand_in_compiles_files_one_by_one_and_any_compiler_links_them(home, tmp_path):
+    # Both files of kernels have a `buffer` and a `fill` of their own.
+    for name, value in (("first", 1), ("second", 20)):
+        (tmp_path / f"{name}.mlu").write_text(
+            f"""__nram__ int buffer[{value}];
+            __mlu_func__ void fill() {{ buffer[{value} - 1] = {value}; }}
+            __mlu_entry__ void {name}_kernel(int* x) {{ fill(); *x += buffer[{value} - 1]; }}
+            void {name}(int* x) {{ {name}_kernel<<<{{1, 1, 1}}, cnrtFuncTypeBlock, 0>>>(x); }}"""
+        )
+    (tmp_path / "main.cpp").write_text(
+        """#include <cnrt.h>
+        typedef unsigned short half;
+        void first(int*), second(int*);
+        int main() {
+          int *x, sum;
+          cnrtMalloc((void**)&x, 4), cnrtMemset(x, 0, 4), first(x), second(x);
+          cnrtMemcpy(&sum, x, 4, cnrtMemcpyDevToHost), printf("%d", sum);
+        }"""
+    )
+    cncc, archs = home / "bin" / "cncc", ("--bang-mlu-arch=mtp_592", "--bang-mlu-arch=mtp_613")
+    vendors = (f"-I{home}/include", f"-L{home}/lib64", "-lcnrt", f"-Wl,-rpath,{home}/lib64")
+    for command in (
+        [cncc, "-c", "first.mlu", "second.mlu", *archs],
+        [cncc, "first.o", "second.mlu", "main.cpp", "-o", "by_cncc", "-lstdc++"],
+        [*find_compiler().command, "main.cpp", "first.o", "second.o", *vendors, "-o", "by_cxx"],
+    ):
+        subprocess.run(command, cwd=tmp_path, check=True)
+    for program in ("by_cncc", "by_cxx"):
+        assert subprocess.check_output([tmp_path / program]) == b"21"
+
+
+def test_the_line_for_the_path_holds_after_a_change_of_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert f"export PATH={tmp_path}/sim/bin:" in opkiln_command("cncc", "sim").stdout
 
 
 def test_the_stand_in_never_replaces_a_real_compiler(tmp_path):

@@ -1,19 +1,19 @@
 """Build BANG C for the simulator: a whole program, or a library."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError, OpkilnError, unknown_name
 from opkiln.sim import toolchain
-from opkiln.sim.bang.declarations import declarations
-from opkiln.sim.bang.restrictions import refuse_host_names
-from opkiln.sim.bang.rewrite import rewrite
+from opkiln.sim.bang.passes import compile_file
 from opkiln.sim.device import Device
 from opkiln.sim.staging import Program, stage
-from opkiln.sim.tokens import Code
 
 ARCHS = {"mtp_592": 592, "mtp_372": 372}
+ALIASES = {"compute_50": "mtp_592", "compute_30": "mtp_372"}
 ARCH, CORES = 592, 48  # These defaults must match native/model.h.
 # A definition of this name also sets the type of every launch.
 TASK_TYPE = "TASK_TYPE"
@@ -26,15 +26,13 @@ RUNTIME = toolchain.RuntimeLibrary(
 DEVICE = Device(RUNTIME)
 
 _TYPE_NAME = re.compile(r"(?:cnrt_?func_?type_?)?(block|union(?:1|2|4|8|16))", re.IGNORECASE)
-_WRAM_BANKS = re.compile(r"^#pragma bang walign *\( *(16|64) *\)", re.MULTILINE)
 _MISSING_NAME = re.compile(
     r"undeclared identifier .((?:__|cn)\w+)|[\u2018']((?:__|cn)\w+)[\u2019'] was not declared"
 )
 
 
 def arch_named(name: str) -> int:
-    aliases = {"compute_50": "mtp_592", "compute_30": "mtp_372"}
-    if (arch := ARCHS.get(aliases.get(name.lower(), name.lower()))) is None:
+    if (arch := ARCHS.get(ALIASES.get(name.lower(), name.lower()))) is None:
         raise unknown_name("architecture", name, ARCHS)
     return arch
 
@@ -45,29 +43,30 @@ def task_type_named(name: str) -> str | None:
     return match and f"cnrtFuncType{match[1].title()}"
 
 
-def build_program(
-    program: Program, checked: bool = True, entries: str | None = None, home: str = "$ORIGIN"
-) -> bytes:
+def build_program(program: Program, checked: bool = True, entries: str | None = None) -> bytes:
     """Build a program or, with `entries` (C++ code to append to the file), a library.
 
     `checked` changes nothing, since the counts need every scalar access to be traced anyway.
     """
     arch, library = program.arch or ARCH, entries is not None
+    with explaining(program.path):
+        text = preprocessed(program, entries or "")
+        key = [text, str(library), *toolchain.identity(RUNTIME)]
+        return cached("sim", key, lambda: _build(text, arch, library))
+
+
+def preprocessed(program: Program, entries: str = "") -> str:
+    """Preprocess a file of BANG C, or one of plain C++ that may use the host's API."""
     flags = [*program.include_flags(), "-DOKSIM_USERS_CODE"]
     if "NDEBUG" in program.defines:
         flags.append("-DNDEBUG")
     if task_type := task_type_named(program.defines.get(TASK_TYPE, "")):
         program = program.defining({TASK_TYPE: task_type})
         flags.append(f"-DOKSIM_TASK_TYPE={task_type}")
-    try:
-        with toolchain.scratch_folder() as folder:
-            main = stage(program, folder, _substitute)
-            main.write_text(main.read_text("utf-8") + (entries or ""), "utf-8")
-            text = _preprocess(main, arch, flags)
-        key = [text, str(library), home, *toolchain.identity(RUNTIME)]
-        return cached("sim", key, lambda: _build(text, arch, library, home))
-    except CompileError as error:
-        raise CompileError(_explained(str(error), program)) from None
+    with toolchain.scratch_folder() as folder:
+        main = stage(program, folder, _substitute)
+        main.write_text(main.read_text("utf-8") + entries, "utf-8")
+        return _preprocess(main, program.arch or ARCH, flags)
 
 
 def build_library(text: str) -> bytes:
@@ -84,16 +83,14 @@ def build_library(text: str) -> bytes:
 def _preprocess(main: Path, arch: int, flags: list[str]) -> str:
     if arch not in ARCHS.values():
         raise OpkilnError(f"the simulator has no mtp_{arch}; choose from {', '.join(ARCHS)}")
-    flags = [f"-DOKSIM_ARCH={arch}", "-include", "bang.h", *flags]
-    return toolchain.preprocess(main, RUNTIME, flags)
+    prelude = ["-include", "bang.h"] if main.suffix == ".mlu" else []
+    return toolchain.preprocess(main, RUNTIME, [f"-DOKSIM_ARCH={arch}", *prelude, *flags])
 
 
-def _build(text: str, arch: int, library: bool, home: str = "$ORIGIN") -> bytes:
-    code, banks = Code(text), _WRAM_BANKS.findall(text)
-    rewritten = rewrite(code, arch, int(banks[-1]) if banks else 16)
-    image = toolchain.build(rewritten, RUNTIME, traced=True, library=library, home=home)
-    refuse_host_names(code, list(declarations(code)))
-    return image
+def _build(text: str, arch: int, library: bool) -> bytes:
+    # Python lends a library ordinary memory, so only tracing shows when its host code touches that.
+    files = compile_file(text, arch, traces_host=library)
+    return toolchain.link(files, RUNTIME, "library" if library else "program")
 
 
 def _substitute(header: str) -> str | None:
@@ -104,9 +101,18 @@ def _substitute(header: str) -> str | None:
     return None
 
 
-def _explained(log: str, program: Program) -> str:
-    if re.search(r"undefined (reference to .|symbol: )main\b", log):
-        return f"{program.path}: error: there is no main(), so there is nothing to run"
-    if names := sorted({first or second for first, second in _MISSING_NAME.findall(log)}):
-        return f"{log}\nnote: if BANG C has {', '.join(names)}, the simulator does not provide it"
-    return log
+@contextlib.contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    """Add the likely cause to a compiler's error about this file."""
+    try:
+        yield
+    except CompileError as error:
+        log = str(error)
+        names = sorted({first or second for first, second in _MISSING_NAME.findall(log)})
+        if re.search(r"undefined (reference to .|symbol: )main\b", log):
+            log = f"{path}: error: there is no main(), so there is nothing to run"
+        elif any(name.startswith("cnnl") for name in names):
+            log += "\nnote: CNNL, the vendor's operator library, is not simulated"
+        elif names:
+            log += f"\nnote: if BANG C has {', '.join(names)}, the simulator does not provide it"
+        raise CompileError(log) from None

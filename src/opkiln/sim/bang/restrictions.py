@@ -52,8 +52,8 @@ def _is_allowed_static(code: Code, keyword: int) -> bool:
     return False
 
 
-def refuse_host_names(code: Code, declared: Sequence[Declaration]) -> None:
-    """Refuse a host's function or variable in device code. `code` must be C++ by now.
+def refuse_host_names(code: Code, declared: Sequence[Declaration], heading: str) -> None:
+    """Refuse a host's function or variable in device code. After `heading`, `code` is C++ by now.
 
     A name alone proves nothing, since a local variable or an overload may have it too. So the
     suspects are marked as deprecated, and the compiler says which uses are really theirs.
@@ -74,7 +74,7 @@ def refuse_host_names(code: Code, declared: Sequence[Declaration]) -> None:
     for each in on_host:
         if any(code[at] in suspects for at in each.names):
             code.surround(each.first, before="__attribute__((deprecated)) ")
-    lines = set(toolchain.warnings(code.edited(), "deprecated-declarations"))
+    lines = set(toolchain.warnings(heading + code.edited(), "deprecated-declarations"))
     errors = {
         str(code.error(at, _complaint(code[at], by_name[code[at]]))): None
         for at in uses

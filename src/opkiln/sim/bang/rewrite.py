@@ -45,7 +45,11 @@ def _rewrite_qualifiers(code: Code, declared: Sequence[Declaration]) -> None:
         elif word in (*_MEAN_NOTHING_HERE, *_INLINED):
             code.replace(at, "")
     for each in declared:
-        if each.words.intersection(_INLINED) and not each.words & {"inline", "__inline__"}:
+        # Each file has its own device functions, so a header's must not clash when files link.
+        is_helper = each.words.intersection(_INLINED) or (
+            each.body and "__mlu_device__" in each.words
+        )
+        if is_helper and not each.words & {"inline", "__inline__"}:
             code.surround(each.first, before="inline ")
 
 

@@ -1,6 +1,6 @@
 """Turn each on-chip variable into a typedef of its type, and a reference with its name.
 
-`__nram__ float a[8];` becomes `typedef float t[8]; t& a = oksim::on_chip<t>(...);`.
+`__nram__ float a[8];` becomes `typedef float t[8]; auto& a = oksim::OnChip<t>(...).variable;`.
 """
 
 from collections.abc import Container
@@ -80,12 +80,17 @@ def _reference(
     at = names[-1]
     name, kind = code[at], f"oksim_type_{at}"
     code.replace(at, kind)
-    place = f'{{oksim::{SPACES[keyword]}, "{name}", {at}, {device}}}'
-    # Each file has its own variables, since on a device each file is a module of its own.
-    storage = "" if is_local else "static"
-    if end == declarator[-1]:
-        return name, f"{storage} {kind}& {name} = oksim::on_chip<{kind}>({place});"
-    if keyword == "__mlu_shared__":
-        raise code.error(end, "a __mlu_shared__ variable cannot have an initializer")
-    value = f"{storage} {kind} oksim_value_{at} {code.cut(end, declarator[-1] - 1)};"
-    return name, f"{value} {storage} auto& {name} = oksim::on_chip({place}, &oksim_value_{at});"
+    place = f'oksim::Declaration{{oksim::{SPACES[keyword]}, "{name}", {at}, {device}}}'
+    value = ""
+    if end != declarator[-1]:
+        if keyword == "__mlu_shared__":
+            raise code.error(end, "a __mlu_shared__ variable cannot have an initializer")
+        value = f"{kind} oksim_value_{at} {code.cut(end, declarator[-1] - 1)};"
+        place += f", &oksim_value_{at}"
+    holder = f"oksim::OnChip<{f'decltype(oksim_value_{at})' if value else kind}>"
+    if is_local:
+        return name, f"{value} auto& {name} = {holder}({place}).variable;"
+    # The priority lets it be made in the device's pass, which runs no plain constructor.
+    made = f"{holder} oksim_holder_{at} __attribute__((init_priority(200))) ({place});"
+    parts = (value, made, f"auto& [{name}] = oksim_holder_{at};")
+    return name, " ".join(f"static {part}" for part in parts if part)

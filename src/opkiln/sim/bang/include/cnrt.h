@@ -1,8 +1,14 @@
+// CNRT, the host's API. Any C++ compiler can read this header.
 #pragma once
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "opkiln_sim/abi.h"
+#include "opkiln_sim/cnrt_api.h"
+
+#ifndef OKSIM_ARCH
+#define OKSIM_ARCH 592
+#endif
 
 inline cnrtRet_t cnrtDeviceGetAttribute(int* value, cnrtDeviceAttr_t attribute, int device) {
   return oksim::device_attribute(value, attribute, device, OKSIM_ARCH);

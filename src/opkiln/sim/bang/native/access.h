@@ -4,6 +4,7 @@
 
 #include "banks.h"
 #include "counts.h"
+#include "host_guard.h"
 #include "races.h"
 #include "tracing.h"
 
@@ -54,6 +55,7 @@ inline void locate(Span& span, Space space, const char* action, uintptr_t site) 
                 kSpaceNames[space]),
          "vector calls work on NRAM alone, and a copy's direction must name both of its sides");
   enter(*(span.region = region), site);
+  host_guard.open(begin, end);
   if (space != kWram) return;
   notice_banks(span);
   check_share_of_banks(span, action, site);

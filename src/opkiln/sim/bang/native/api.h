@@ -69,7 +69,9 @@ inline cnrtRet_t copy_for_host(void* to, void* from, size_t bytes, cnrtMemTransD
                     place(begin, begin + bytes, *in).c_str(),
                     bytes - in->written.count(begin, begin + bytes));
     }, "check that the tasks cover the whole output, the last tile too");
+  host_guard.open(begin, begin + bytes), host_guard.open(uintptr_t(to), uintptr_t(to) + bytes);
   memmove(to, from, bytes);
+  host_guard.close();
   if (out) out->written.add(uintptr_t(to), uintptr_t(to) + bytes);
   host_copy_ns += bytes / assumed::kHostBytesPerNs;
   return cnrtSuccess;
@@ -79,7 +81,9 @@ inline cnrtRet_t fill_for_host(void* pointer, int value, size_t bytes, uintptr_t
   std::lock_guard lock(device_lock);
   Region* region;
   if (auto error = check_side("fills", pointer, bytes, true, region, site)) return error;
+  host_guard.open(uintptr_t(pointer), uintptr_t(pointer) + bytes);
   memset(pointer, value, bytes);
+  host_guard.close();
   if (region) region->written.add(uintptr_t(pointer), uintptr_t(pointer) + bytes);
   return result(sticky_error);
 }

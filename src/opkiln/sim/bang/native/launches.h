@@ -21,10 +21,19 @@ inline double kernel_clock_ns, host_copy_ns;
 
 void flush_output() { fflush(stdout); }
 
-int add_module(const void* address_inside, int) {
+int add_module(const void* address_inside, bool has_native_host) {
   std::lock_guard lock(device_lock);
-  report.module = &modules.emplace_back(Module::around(address_inside));
+  if (!report.module || !report.module->holds(uintptr_t(address_inside)))
+    report.module = &modules.emplace_back(Module::around(address_inside));
+  // A library may be loaded into a process that has other uses for the simulator.
+  if (has_native_host && report.module->path == "/proc/self/exe") host_guard.start();
   return 0;
+}
+
+RunTask& task_named(const char* unit, const char* kernel) {
+  static std::map<std::string, RunTask> tasks;
+  std::lock_guard lock(device_lock);
+  return tasks[unit + std::string(kernel)];
 }
 
 void* declare(Declaration d, size_t bytes, const void* initial) {
@@ -149,7 +158,7 @@ void run_kernel(const KernelCall& call) {
   taskDimX = c.dim.x, taskDimY = c.dim.y, taskDimZ = c.dim.z, taskDim = c.dim.x * c.dim.y * c.dim.z;
   clusterDim = c.type / kCoresPerCluster;
   run_rounds(u64(c.dim.x) * c.dim.y * c.dim.z);
-  gdram_races.clear();
+  gdram_races.clear(), host_guard.close();
   if (launch.failed) last_error = sticky_error = cnrtErrorCndrvFuncCall;
 }
 

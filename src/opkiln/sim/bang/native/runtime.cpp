@@ -21,7 +21,8 @@ inline void print_findings() {
   std::string folder = library.dli_fname;
   std::string stand_in = folder.substr(0, folder.rfind('/')) + "/../bin/cncc";
   if (access(stand_in.c_str(), X_OK)) return;
-  std::string program = format("/proc/%d/exe", getpid());
+  std::string program = report.module ? report.module->path : "/proc/self/exe";
+  if (program == "/proc/self/exe") program = format("/proc/%d/exe", getpid());
   FILE* lines = tmpfile();
   if (!lines) return;
   fputs(report.lines.c_str(), lines), rewind(lines), fflush(nullptr);

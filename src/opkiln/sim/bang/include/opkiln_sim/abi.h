@@ -20,15 +20,18 @@ namespace oksim {
 
 enum Space { kGdram, kLdram, kSram, kNram, kWram, kSpaces };  // in the order of the directions
 
-int add_module(const void* address_inside, int arch);
+int add_module(const void* address_inside, bool has_native_host);
 
 // What stands between <<< and >>>. The next kernel that is called takes it.
 void set_configuration(cnrtDim3_t dim, int type);
 
+using RunTask = void (*)(const void* parameters);
+RunTask& task_named(const char* unit, const char* kernel);
+
 struct KernelCall {
   const char* name;
   int arch;
-  void (*task)(const void*);  // runs one task, given the parameters
+  RunTask task;
   const void* parameters;
 };
 void run_kernel(const KernelCall& call);
@@ -146,8 +149,6 @@ void pool(Intrinsic, Pooling, Operand values, Operand indices, Operand image, Wi
 void convolve(Intrinsic, Operand to, Operand image, Operand weights, Window, unsigned filters,
               int shift);
 void reshape_filter(Operand to, Operand a, unsigned rows, unsigned long long length);
-
-cnrtRet_t device_attribute(int* value, cnrtDeviceAttr_t attribute, int device, int arch);
 
 }  // namespace oksim
 #pragma GCC visibility pop

@@ -131,4 +131,8 @@ cnrtRet_t cnrtPeekAtLastError();
 const char* cnrtGetErrorStr(cnrtRet_t code);
 const char* cnrtGetErrorName(cnrtRet_t code);
 }
+
+namespace oksim {
+cnrtRet_t device_attribute(int* value, cnrtDeviceAttr_t attribute, int device, int arch);
+}
 #pragma GCC visibility pop

@@ -1,8 +1,11 @@
 // BANG C's keywords and built-in variables, and what rewrite.py turns kernels into.
+//
+// passes.py defines kPass and kUnit, ahead of the preprocessed text.
 #pragma once
 #include <string.h>
 
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 
 #include "abi.h"
@@ -45,7 +48,7 @@ inline bool __is_ipu() { return coreId != 0x80; }
 
 namespace oksim {
 
-static const int module_added = add_module(&module_added, OKSIM_ARCH);
+static const int module_added = add_module(&module_added, kPass == kHost);
 
 OKSIM_INLINE void configure(cnrtDim3_t dim, cnrtFunctionType_t type, cnrtQueue_t = nullptr) {
 #ifdef OKSIM_TASK_TYPE
@@ -61,19 +64,33 @@ OKSIM_FLATTEN void run_task(const void* parameters) {
   body();
 }
 
+// The device's pass enters each kernel under the name of its body's type, as the program starts.
+template <class Body>
+struct Entry {
+  __attribute__((constructor)) static void enter() {
+    task_named(kUnit, typeid(Body).name()) = run_task<Body>;
+  }
+};
+
 // The body of a kernel becomes `body`, so that calling the function is launching it.
 template <class Body>
 OKSIM_INLINE void kernel(const char* name, int arch, const Body& body) {
-  run_kernel({name, arch, run_task<Body>, &body});
+  if constexpr (kPass == kDevice) (void)&Entry<Body>::enter;
+  if constexpr (kPass == kHost)
+    run_kernel({name, arch, task_named(kUnit, typeid(Body).name()), &body});
+  if constexpr (kPass == kBoth) run_kernel({name, arch, run_task<Body>, &body});
 }
 
-// An on-chip variable becomes a reference to this.
+// An on-chip variable becomes a reference to this one's.
 template <class T>
-OKSIM_INLINE T& on_chip(Declaration declaration, T* initial = nullptr) {
-  constexpr bool kHasSize = !std::is_array_v<T> || std::extent_v<T>;
-  const size_t bytes = kHasSize * sizeof(std::conditional_t<kHasSize, T, char>);
-  return *static_cast<T*>(declare(declaration, bytes, (const void*)initial));
-}
+struct OnChip {
+  static constexpr bool kHasSize = !std::is_array_v<T> || std::extent_v<T>;
+  static constexpr size_t kBytes = kHasSize * sizeof(std::conditional_t<kHasSize, T, char>);
+  T& variable;
+
+  OKSIM_INLINE explicit OnChip(Declaration declaration, T* initial = nullptr)
+      : variable(*static_cast<T*>(declare(declaration, kBytes, (const void*)initial))) {}
+};
 
 template <class... Parameters, size_t... kAt>
 void unpack(void (*kernel)(Parameters...), void** arguments, std::index_sequence<kAt...>) {
