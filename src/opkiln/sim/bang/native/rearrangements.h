@@ -89,18 +89,12 @@ void copy_pieces(const char* name, void* to, const void* from, int direction, bo
   const Number* wanted = p.mask ? call.read_bits(p.mask, p.count, manner) : nullptr;
   size_t copied = 0;
   for (size_t i = 0; i < p.count; ++i) {
+    if (wanted && !call.used(wanted[i])) continue;
     Copy c{{uintptr_t(to), p.size}, {uintptr_t(from), p.size}, call.site};
     (p.scatters ? c.from : c.to).start += i * p.stride;
-    if (!wanted || call.used(wanted[i])) {
-      (p.scatters ? c.to : c.from).start += size_t(call.used(offsets[i]));
-      start(c, out, in, pipe, async);
-      ++copied;
-    } else if (p.zeroes_skipped) {
-      locate(c.to, out, "copies to", call.site);
-      touch(c.to, true, manner, call.site);
-      memset((void*)c.to.start, 0, p.size);
-      c.to.add_to(c.to.region->written);
-    }
+    (p.scatters ? c.to : c.from).start += size_t(call.used(offsets[i]));
+    start(c, out, in, pipe, async);
+    ++copied;
   }
   charge_copy(pipe, async, copied * p.size, copied, call.site);
 }

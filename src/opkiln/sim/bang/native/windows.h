@@ -65,7 +65,8 @@ void pool(Intrinsic intrinsic, Pooling how, Operand values, Operand indices, Ope
   for (size_t i = 0; how == Pooling::kAverage && i < count; ++i) y[i].value /= s.taps();
   for (auto [to, numbers] : {std::pair(values, y), std::pair(indices, winners)}) {
     if (to.is_number) continue;
-    call.require_apart(to, count, image, s.cells());
+    // The documents forbid any overlap, but the vendor's kernels sum toward the front in place.
+    if (how != Pooling::kSum || to.at > image.at) call.require_apart(to, count, image, s.cells());
     call.write(to, numbers, count);
   }
   const size_t lanes = assumed::kPoolLaneBytes, cell = s.channels * size_of(image.type);

@@ -133,7 +133,7 @@ struct Pieces {
   Operand offsets;
   const void* mask;  // A piece whose bit is 0 is skipped. It may be null.
   unsigned size, stride, count;
-  bool scatters = false, zeroes_skipped = false;
+  bool scatters = false;
 };
 void copy_pieces(const char* name, void* to, const void* from, int direction, bool async, Pieces);
 

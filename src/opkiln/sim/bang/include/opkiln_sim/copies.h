@@ -88,8 +88,7 @@ OKSIM_INDEXED(__scatter_async, true, true)
 OKSIM_INLINE void __bang_gather_async(void* dst, const void* src, const unsigned* offsets,
                                       const void* mask, unsigned size, unsigned stride,
                                       unsigned count) {
-  oksim::copy_pieces("__bang_gather_async", dst, src, GDRAM2NRAM, true,
-                     {oksim::vector(offsets), mask, size, stride, count, false, true});
+  __gather_async(dst, src, offsets, mask, size, GDRAM2NRAM, stride, count);
 }
 
 OKSIM_INLINE void __extension(void* dst, const void* src, const uint8_t* repeats, unsigned size,
