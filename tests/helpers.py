@@ -55,6 +55,30 @@ def assert_right(op, arguments, variant=None, grads=None, backend=None):
         assert first_mismatch(got, oracle.expected_gradients(op, arguments, grads)) is None
 
 
+def assert_large_scores_are_right(dtype, device, queries, size=64, **choice):
+    """Check attention where one rounding of a score is far more than 1.
+
+    The accuracy rule allows anything there, but a query's weights must still sum to 1.
+    """
+    q, k, v = (x.to(device) for x in qkv((2,), queries, 150, size, dtype))
+    loud = 30720.0 if dtype == torch.float16 else 133120.0
+    equal = torch.full_like(q, loud), torch.full_like(k, loud)
+    opposed = torch.full_like(q, loud), torch.full_like(k, -loud)
+    # The first keys are far below the rest, so the maximum is large only for a while.
+    rising = q.abs() * 100, torch.cat([-k[:, :140].abs() * 5000, k[:, 140:] / 100], 1)
+    # Triton's interpreter sums K Q^T in another order than Q K^T, so there the sums must be exact.
+    if choice.get("backend") == "triton":
+        q, k = (q * 4).round() / 4, (k * 4).round() / 4
+    for pair in (equal, opposed, rising, (q * 32, k * 32), (q * 4096, k * 4096)):
+        leaf = v.clone().requires_grad_()
+        out = opkiln.attention(*pair, leaf, **choice)
+        (weights,) = torch.autograd.grad(out, leaf, torch.ones_like(out))
+        assert out.isfinite().all()
+        assert torch.allclose(weights.float().sum(1) / queries, torch.tensor(1.0).to(device), 0.01)
+        if pair is equal or pair is opposed:
+            assert torch.allclose(out.float(), v.float().mean(1, keepdim=True), atol=0.01)
+
+
 def marked_findings(source):
     """Each case's marks are those since the case before, or within its own body."""
     cases, marks, is_open = {}, [], False

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from helpers import BY_NAME, assert_right, qkv, random
+from helpers import BY_NAME, assert_large_scores_are_right, assert_right, qkv, random
 from plans import launches, plans_of
 
 import opkiln as ok
@@ -120,3 +120,24 @@ def test_scratch_is_linear_in_the_length():
 def test_bad_input(call, message):
     with pytest.raises(ok.OpkilnError, match=re.escape(message)):
         call(random(4, 5, 8))
+
+
+@pytest.mark.parametrize(
+    "backend, variant, dtype, queries",
+    [
+        ("cuda", "mma", torch.bfloat16, 40),
+        ("triton", None, torch.bfloat16, 40),
+        pytest.param("cuda", "mma", torch.float16, 40, marks=FULL),
+        pytest.param("cuda", "tf32x3", torch.float32, 40, marks=FULL),
+        pytest.param("cuda", "tiled", torch.float16, 40, marks=FULL),
+        pytest.param("cuda", "naive", torch.float32, 5, marks=FULL),
+        pytest.param("cuda", None, torch.bfloat16, 3, marks=FULL),
+        pytest.param("cuda", None, torch.float32, 3, marks=FULL),
+        pytest.param("triton", None, torch.float16, 40, marks=FULL),
+        pytest.param("triton", None, torch.float32, 40, marks=FULL),
+        pytest.param(None, None, torch.float32, 40, marks=FULL),
+        pytest.param(None, None, torch.bfloat16, 3, marks=FULL),
+    ],
+)
+def test_large_scores(device, backend, variant, dtype, queries):
+    assert_large_scores_are_right(dtype, device, queries, backend=backend, variant=variant)

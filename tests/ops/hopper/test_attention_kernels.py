@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import BY_NAME, assert_right, qkv, random
+from helpers import BY_NAME, assert_large_scores_are_right, assert_right, qkv, random
 from plans import launches, plans_of
 
 import opkiln as ok
@@ -81,6 +81,12 @@ def test_float32(check, sizes):
 @FULL
 def test_float32_with_a_mask_for_each_query(check):
     check(*qkv((), 70, 150, 64), random(70, 150) > -0.5)
+
+
+@FULL
+@pytest.mark.parametrize("dtype, size", [(BF16, 64), (F16, 128), (BF16, 192), (torch.float32, 64)])
+def test_large_scores(model, dtype, size):
+    assert_large_scores_are_right(dtype, "cpu" if model else "cuda", 70, size, backend="cuda")
 
 
 def test_the_gradient_gives_way_to_deterministic_algorithms():

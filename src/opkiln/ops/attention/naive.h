@@ -36,7 +36,7 @@ struct Textbook {
   }
 
   OK_INLINE W probability(int i, int j) const {
-    return exp(score(i, j) - h.stats(i, 0)) * h.stats(i, 1);
+    return exp(smaller<W>(score(i, j) - h.stats(i, 0), 0)) * h.stats(i, 1);
   }
 
   // dS = P (dP - D), where dP = dO . v and D = dO . O.

@@ -18,11 +18,16 @@ enum class Scoring {
   kFullMask,  // It is scaled, and a number for its query and key is added.
 };
 
-// What the backward pass needs to know of 64 queries. Under kRaw, `max` holds the log-sum-exp in
-// base 2, so that P = 2^(exp2_scale S - max). Past the last query, P comes out as 0.
+// What the backward pass needs to know of 64 queries. Past the last query, P comes out as 0.
 template <class W>
 struct BackwardStats {
-  W max[64], inverse_sum[64], delta[64];  // delta is D
+  // P = e^(S - max) inverse_sum. Under kRaw, P = 2^((S - max) log2(e) - log_sum), and `max` is 0
+  // unless it is too large to be folded into `log_sum`.
+  W max[64];
+  union {
+    W inverse_sum[64], log_sum[64];
+  };
+  W delta[64];  // D
 };
 
 // Rows of q and k have `qk_size` elements and rows of v `v_size`, both at most kHeadSize.

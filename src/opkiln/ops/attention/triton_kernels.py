@@ -12,6 +12,7 @@ from triton.language import constexpr, tensor
 from opkiln.backends.triton.language import locate, or_zero, widen
 
 LOG2E = constexpr(1.4426950408889634)
+LARGE_SCORE = constexpr(512.0)  # See kLargeScore in cuda/softmax.cuh.
 
 
 @triton.jit
@@ -82,41 +83,61 @@ def _own_queries(params: tl.tuple, QUERIES: constexpr, INDEX: constexpr) -> tl.t
 
 
 @triton.jit
-def forward(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
-    h, first = _own_queries(params, QUERIES, INDEX)
-    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, first, QUERIES, KEYS)
-    q = _rows(params.q, h, i, params.queries, True)
-    row_max, row_sum = (
-        tl.full((QUERIES,), -float("inf"), tl.float32),
-        tl.zeros((QUERIES,), tl.float32),
-    )
-    sums = tl.zeros((QUERIES, params.v.PADDED), tl.float32)
-    # A positive scale can wait, and join the multiplication that the exponential needs anyway.
-    exp2_scale = params.scale * LOG2E if params.RAW else LOG2E
+def _scaled(params: tl.tuple, products: tensor) -> tensor:
+    """Adding 0 keeps the product from being fused with a later subtraction, and left unrounded."""
+    return tl.fma(products, params.scale, 0.0)
+
+
+@triton.jit
+def _attend(
+    params: tl.tuple,
+    h: tl.tuple,
+    q: tensor,
+    i: tensor,
+    bounds: tl.tuple,
+    KEYS: constexpr,
+    RAW: constexpr,
+) -> tl.tuple:
+    """Return each row's maximum, its sum, its O times that sum, and its largest shift.
+
+    With RAW the scale waits, and joins the multiplication that the exponential needs anyway.
+    """
+    row_sum, largest = tl.zeros(i.shape, tl.float32), tl.zeros(i.shape, tl.float32)
+    row_max = tl.full(i.shape, -float("inf"), tl.float32)
+    sums = tl.zeros((i.shape[0], params.v.PADDED), tl.float32)
+    exp2_scale = params.scale * LOG2E if RAW else LOG2E
     for edge in tl.static_range(2):
         for start in range(bounds[edge], bounds[edge + 1], KEYS):
-            j = start + tl.arange(0, KEYS).to(INDEX)
+            j = start + tl.arange(0, KEYS).to(i.dtype)
             s = _dot(q, _rows(params.k, h, j, params.keys, edge).T)
-            s = _masked(
-                params, h, s if params.RAW else s * params.scale, i[:, None], j[None, :], edge
-            )
+            s = _masked(params, h, s if RAW else _scaled(params, s), i[:, None], j[None, :], edge)
             new_max = tl.maximum(row_max, tl.max(s, 1))
             shift = or_zero(new_max)
-            if params.RAW:
+            if RAW:
                 p = tl.exp2(s * exp2_scale - (shift * exp2_scale)[:, None])
+                largest = tl.maximum(largest, tl.abs(shift))
             else:
                 p = tl.exp2((s - shift[:, None]) * exp2_scale)
             factor = tl.exp2((row_max - shift) * exp2_scale)
             row_max, row_sum = new_max, row_sum * factor + tl.sum(p, 1)
             sums = _dot(p, _rows(params.v, h, j, params.keys, edge), sums * factor[:, None])
+    scale = params.scale if RAW else 1.0
+    return or_zero(row_max) * scale, row_sum, sums, largest * scale
+
+
+@triton.jit
+def forward(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
+    h, first = _own_queries(params, QUERIES, INDEX)
+    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, first, QUERIES, KEYS)
+    q = _rows(params.q, h, i, params.queries, True)
+    row_max, row_sum, sums, largest = _attend(params, h, q, i, bounds, KEYS, params.RAW)
+    if params.RAW:  # noqa: SIM102 (this test is made while compiling, and the next while running)
+        if tl.max(largest) > LARGE_SCORE:
+            row_max, row_sum, sums, largest = _attend(params, h, q, i, bounds, KEYS, False)
     inverse = tl.where(row_sum == 0, 0.0, 1 / row_sum)
     _put(params.out, h, i, params.queries, sums * inverse[:, None])
     if params.STATS:
-        tl.store(
-            _at(params.stats, h, i, 0),
-            or_zero(row_max) * (params.scale if params.RAW else 1.0),
-            i < params.queries,
-        )
+        tl.store(_at(params.stats, h, i, 0), row_max, i < params.queries)
         tl.store(_at(params.stats, h, i, 1), inverse, i < params.queries)
 
 
@@ -145,10 +166,8 @@ def _gradients(
     exists = i < params.queries
     row_max = tl.load(_at(params.stats, h, i, 0), exists, float("inf"))
     inverse = tl.load(_at(params.stats, h, i, 1), exists, 0.0)
-    p = (
-        tl.exp2((_masked(params, h, products * params.scale, i, j, EDGE) - row_max) * LOG2E)
-        * inverse
-    )
+    s = _masked(params, h, _scaled(params, products), i, j, EDGE)
+    p = tl.exp2(tl.minimum(s - row_max, 0.0) * LOG2E) * inverse
     return p, p * (dp - tl.load(_at(params.backward_stats, h, i, 0), exists, 0.0))
 
 

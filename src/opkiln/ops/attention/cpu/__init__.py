@@ -46,7 +46,9 @@ def _backward(plan: PlanBuilder) -> None:
 
 _FEW = Variant("few", _simply("few.cpp", "few"), suits=_has_few_queries)
 _BLOCKED = Variant("blocked", _simply("blocked.cpp", "blocked"))
-register(ATTENTION, WITH_STATS, cpu=[_FEW, _BLOCKED, NAIVE])
+register(ATTENTION, cpu=[_FEW, _BLOCKED, NAIVE])
+# The gradient computes the scores again as `blocked` does, and must find the same bits.
+register(WITH_STATS, cpu=[_BLOCKED, _FEW, NAIVE])
 register(GRAD, cpu=[Variant("blocked", PlanBuilder.planner(_backward)), NAIVE])
 register(
     MASK_GRAD, cpu=[Variant("blocked", _simply("blocked_grad.cpp", "blocked_mask_grad")), NAIVE]

@@ -24,6 +24,10 @@ def _needs_boxes(call: Call) -> str | None:
     return None if fits else "head sizes up to 128, in rows that start and end on 16 bytes"
 
 
+def _has_few_queries(call: Call) -> bool:
+    return call.tensor("q").shape[-2] <= flash.FEW_QUERIES
+
+
 def _ladder(
     build: Callable[[str, PlanBuilder], None], on_hopper: Variant, **space: tuple[int, ...]
 ) -> list[Variant]:
@@ -31,7 +35,8 @@ def _ladder(
         return Variant(name, PlanBuilder.planner(partial(build, engine)), dtypes=dtypes)
 
     warps = {name: values for name, values in space.items() if name == "warps"}
-    bf16x3 = rung("Bf16x3", "bf16x3", _FLOAT32)
+    # Few queries go to `decode`, which multiplies as tf32x3 does. Their gradient must do so too.
+    bf16x3 = replace(rung("Bf16x3", "bf16x3", _FLOAT32), suits=lambda c: not _has_few_queries(c))
     return [
         replace(on_hopper, dtypes=_16_BITS, min_arch=90, max_arch=90),
         replace(bf16x3, needs=_needs_boxes, min_arch=90, max_arch=90, space=warps),
@@ -45,7 +50,7 @@ def _ladder(
 _DECODE = Variant(
     "decode",
     PlanBuilder.planner(flash.decode),
-    suits=lambda call: call.tensor("q").shape[-2] <= flash.FEW_QUERIES,
+    suits=_has_few_queries,
     dtypes=_16_BITS + _FLOAT32,
 )
 _HOPPER = Variant("hopper", hopper.forward, hopper.needs, space=hopper.SPACE)

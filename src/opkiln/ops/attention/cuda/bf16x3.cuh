@@ -82,14 +82,15 @@ struct Bf16x3 {
   }
 
   // Unlike the other engines, this one overwrites the sums, so they must still be 0.
-  template <int kStep, int kHeight, int kHead>
+  template <bool kExchanged = false, int kStep, int kHeight, int kHead>
   static OK_INLINE void gemm_ss(Accumulator<16, kStep>& sums, const Tile<float, kHeight, kHead>& a,
                                 int first_row, const Tile<float, kStep, kHead>& b) {
     int first = kHeight > 64 ? __shfl_sync(0xffffffff, first_row / 64 * 64, 0) : 0;
     multiply<kHead / 16>(sums, [&](int left, int right, int d, bool add) {
-      wgmma_ss<bf16, kStep, true, true>(sums.at[0][0],
-                                        a.parts[left].template descriptor<true>(d, first),
-                                        b.parts[right].template descriptor<true>(d), add);
+      const auto &of_a = a.parts[kExchanged ? right : left],
+                 &of_b = b.parts[kExchanged ? left : right];
+      wgmma_ss<bf16, kStep, true, true>(sums.at[0][0], of_a.template descriptor<true>(d, first),
+                                        of_b.template descriptor<true>(d), add);
     });
   }
 

@@ -3,6 +3,9 @@
 //   gemm_ss   sums += a b^T, with both in shared memory, as for S = Q K^T
 //   gemm_rs   sums += a b, with a still in the registers of an accumulator, as for O += P V
 //
+// gemm_ss<true> gives the same bits as gemm_ss with a and b exchanged. So the backward pass, which
+// also computes K Q^T, sees the very scores that the forward pass saw.
+//
 // The three engines here are rungs of the ladder. bf16x3.cuh has a fourth.
 #pragma once
 #include "tiles.cuh"
@@ -22,7 +25,7 @@ struct Swizzled : Engine {
 
 // Fused multiply-adds on the ordinary cores serve any card.
 struct Fma : WithPaddedTiles {
-  template <int kRows, int kStep, class T, int kHeight, int kHead, bool kSwizzled>
+  template <bool = false, int kRows, int kStep, class T, int kHeight, int kHead, bool kSwizzled>
   static OK_INLINE void gemm_ss(Accumulator<kRows, kStep>& sums,
                                 const RowTile<T, kHeight, kHead, kSwizzled>& a, int first_row,
                                 const RowTile<T, kStep, kHead, kSwizzled>& b) {
@@ -61,7 +64,7 @@ struct Fma : WithPaddedTiles {
 // mma.sync runs 16-bit types on tensor cores. Two neighbouring 16 x 8 tiles of an accumulator, once
 // rounded, are laid out just as the A operand of the next product.
 struct Mma : WithPaddedTiles {
-  template <int kRows, int kStep, class T, int kHeight, int kHead, bool kSwizzled>
+  template <bool = false, int kRows, int kStep, class T, int kHeight, int kHead, bool kSwizzled>
   static OK_INLINE void gemm_ss(Accumulator<kRows, kStep>& sums,
                                 const RowTile<T, kHeight, kHead, kSwizzled>& a, int first_row,
                                 const RowTile<T, kStep, kHead, kSwizzled>& b) {
@@ -128,7 +131,7 @@ struct Tf32x3 : WithPaddedTiles {
 
   // Adds one step's products to columns 8 j and on. Tensor cores round towards zero, which would
   // build up in a long sum. So they sum one step only, with the small products first.
-  template <class S, int kDown>
+  template <bool kExchanged = false, class S, int kDown>
   static OK_INLINE void add(S& sums, int j, const Parts<4> (&a)[kDown], const u32 (&right)[4]) {
     Parts<2> b;
 #pragma unroll
@@ -138,8 +141,9 @@ struct Tf32x3 : WithPaddedTiles {
       float terms[4] = {};
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
+        if (kExchanged) mma_m16n8k8_tf32(terms, a[i].high[half], b.low[half]);
         mma_m16n8k8_tf32(terms, a[i].low[half], b.high[half]);
-        mma_m16n8k8_tf32(terms, a[i].high[half], b.low[half]);
+        if (!kExchanged) mma_m16n8k8_tf32(terms, a[i].high[half], b.low[half]);
       }
       mma_m16n8k8_tf32(terms, a[i].high[0], b.high[0]);
       mma_m16n8k8_tf32(terms, a[i].high[1], b.high[1]);
@@ -149,7 +153,7 @@ struct Tf32x3 : WithPaddedTiles {
   }
 
   // ldmatrix moves floats too, as pairs of halves: 8 x 4 of them to a matrix.
-  template <int kRows, int kStep, int kHeight, int kHead, bool kSwizzled>
+  template <bool kExchanged = false, int kRows, int kStep, int kHeight, int kHead, bool kSwizzled>
   static OK_INLINE void gemm_ss(Accumulator<kRows, kStep>& sums,
                                 const RowTile<float, kHeight, kHead, kSwizzled>& a, int first_row,
                                 const RowTile<float, kStep, kHead, kSwizzled>& b) {
@@ -167,7 +171,7 @@ struct Tf32x3 : WithPaddedTiles {
 #pragma unroll
       for (int j = 0; j < kStep / 8; ++j) {
         ldmatrix(bits, b.at(8 * j + lane % 8, d + lane / 8 * 4));
-        add(sums, j, left, bits);
+        add<kExchanged>(sums, j, left, bits);
       }
     }
   }

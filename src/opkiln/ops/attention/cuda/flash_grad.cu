@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
       wait_for<Config, 1>(shared.for_dp);
       if constexpr (kNeedsDs) Engine::gemm_ss(ds, shared.kept_for_dp, warp_row, shared.for_dp);
       wait_for<Config>(shared.for_s);
-      Engine::gemm_ss(p, shared.kept_for_s, warp_row, shared.for_s);
+      Engine::template gemm_ss<kKeepsKeys>(p, shared.kept_for_s, warp_row, shared.for_s);
 
       auto query = [&](int r, int c) {
         return kKeepsKeys ? at + p.column(c) : first_row + warp_row + p.row(r);
@@ -79,9 +79,8 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
       };
 
       // P, and dS = P (dP - D).
-      p.each([&](float& x, int r, int c) {
-        x = recompute_p(params, stats, place(r, c), score(params, h, x, query(r, c), key(r, c)));
-      });
+      p.each([&](float& x, int r, int c) { x = score(params, h, x, query(r, c), key(r, c)); });
+      recompute_p<1>(params, &stats, p, place);
       if ((kKeepsKeys ? first_row + kHeight : at + kStep) > params.keys_seen(first_query)) {
         p.each(
             [&](float& x, int r, int c) { x = key(r, c) < params.keys_seen(query(r, c)) ? x : 0; });

@@ -110,10 +110,9 @@ template <class Params, int kStep>
 OK_INLINE void recompute_p_transposed(const Params& params, Accumulator<16, kStep>& s,
                                       const BackwardStats<float>* stats, const float (&bias)[2],
                                       int first_key, int warp_key, int query) {
-  s.each([&](float& x, int r, int c) {
-    if constexpr (Params::kScoring != Scoring::kRaw) x = fmaf(x, params.scale, bias[r]);
-    x = recompute_p(params, stats[c / 16], s.column(c % 16), x);
-  });
+  if constexpr (Params::kScoring != Scoring::kRaw)
+    s.each([&](float& x, int r, int) { x = fmaf(x, params.scale, bias[r]); });
+  recompute_p<kStep / 64>(params, stats, s, [&](int, int c) { return s.column(c); });
   if (first_key + kOwnKeys<Params> > params.keys_seen(query)) {
     s.each([&](float& x, int r, int c) {
       x = warp_key + s.row(r) < params.keys_seen(query + s.column(c)) ? x : 0;

@@ -21,15 +21,20 @@ __global__ void attention_preprocess(Params params, u32 blocks_of_head) {
   delta = warp_reduce<8>(delta, Plus::combine<float>);
   if (threadIdx.x % 8) return;
 
-  float max = infinity<float>(), inverse_sum = 0;
+  float max = 0, inverse_sum = 0;
   if (query < params.queries) {
     max = h.stats(query, 0);
     inverse_sum = h.stats(query, 1);
   }
   BackwardStats<float>& stats = *h.backward_stats_of(query);
-  stats.max[query % 64] =
-      Params::kScoring == Scoring::kRaw ? max * kLog2E - log2f(inverse_sum) : max;
-  stats.inverse_sum[query % 64] = inverse_sum;
+  if constexpr (Params::kScoring == Scoring::kRaw) {
+    bool is_large = fabsf(max) > kLargeScore;
+    stats.max[query % 64] = is_large ? max : 0;
+    stats.log_sum[query % 64] = (is_large ? 0 : max * kLog2E) - log2f(inverse_sum);
+  } else {
+    stats.max[query % 64] = max;
+    stats.inverse_sum[query % 64] = inverse_sum;
+  }
   stats.delta[query % 64] = delta;
 }
 

@@ -9,6 +9,15 @@ namespace ok {
 
 constexpr float kLog2E = 1.44269504088896341f;
 
+// Under kRaw an exponent is one multiply-add, S scale - max scale, of which only the second product
+// is rounded. Past this score that rounding would show in P, so the maximum is subtracted first.
+constexpr float kLargeScore = 512;
+
+// Subtracts a scaled maximum from a product. Both passes round alike, so their weights agree.
+OK_INLINE float below_max(float product, float scale, float max) {
+  return fminf(__fmul_rn(product, scale) - max, 0);
+}
+
 // Scales and masks one element of Q K^T. Under kRaw the scale is left for `exp2_scale`.
 template <class Params>
 OK_INLINE float score(const Params& params, const typename Params::Head& h, float product,
@@ -49,22 +58,44 @@ struct OnlineSoftmax {
   // Turns the next tile of S into P, which is not yet divided by the sum.
   template <class Params, int kStep>
   OK_INLINE void exponentiate(const Params& params, Accumulator<kRows, kStep>& s) {
-    float shift[kOwnRows], scale = exp2_scale(params);
+    float old_max[kOwnRows], shift[kOwnRows], scale = exp2_scale(params);
     s.each([&](float x, int r, int c) { shift[r] = quick_max(c ? shift[r] : max[r], x); });
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       float new_max = warp_reduce<4>(shift[r], [](float a, float b) { return quick_max(a, b); });
       shift[r] = or_zero<float>(new_max);
       factor[r] = quick_exp2((max[r] - shift[r]) * scale);
+      old_max[r] = max[r];
       max[r] = new_max;
-      sum[r] *= factor[r];
     }
+    if constexpr (Params::kScoring == Scoring::kRaw)
+      subtract_if_large(params.scale, s, old_max, shift);
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) sum[r] *= factor[r];
     s.each([&](float& x, int r, int) {
-      // One multiply-add is enough, unless a mask may have made the scores huge.
       x = quick_exp2(Params::kScoring == Scoring::kRaw ? fmaf(x, scale, -shift[r] * scale)
                                                        : (x - shift[r]) * scale);
       sum[r] += x;
     });
+  }
+
+  // If a row's maximum is large, subtracts it from S now, and leaves a shift of 0.
+  template <int kStep>
+  OK_INLINE void subtract_if_large(float scale, Accumulator<kRows, kStep>& s,
+                                   const float (&old_max)[kOwnRows], float (&shift)[kOwnRows]) {
+    bool is_large = false;
+#pragma unroll
+    for (float each : shift) is_large |= fabsf(each) * scale > kLargeScore;
+    if (!__any_sync(0xffffffff, is_large)) return;
+    float inverse_scale = __frcp_rn(scale);
+    s.each([&](float& x, int r, int) {
+      x = (__fmul_rn(x, scale) - __fmul_rn(shift[r], scale)) * inverse_scale;
+    });
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) {
+      factor[r] = quick_exp2(below_max(old_max[r], scale, __fmul_rn(shift[r], scale)) * kLog2E);
+      shift[r] = 0;
+    }
   }
 
   // Tells whether the latest tile raised the maximum of any of the warp's rows.
@@ -102,14 +133,35 @@ struct OnlineSoftmax {
   }
 };
 
-// Returns the element of P for a score of query `at` in `stats`.
-template <class Params>
-OK_INLINE float recompute_p(const Params& params, const BackwardStats<float>& stats, int at,
-                            float s) {
+// Turns S into P again. The score at (r, c) belongs to query place(r, c), counted from `stats` on,
+// and these queries lie in kGroups of BackwardStats.
+template <int kGroups, class Params, int kRows, int kStep, class Place>
+OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* stats,
+                           Accumulator<kRows, kStep>& s, Place place) {
+  auto each = [&](auto f) {
+    s.each([&](float& x, int r, int c) {
+      x = f(x, stats[kGroups > 1 ? c / 16 : 0], place(r, kGroups > 1 ? c % 16 : c));
+    });
+  };
   if constexpr (Params::kScoring == Scoring::kRaw) {
-    return quick_exp2(fmaf(s, exp2_scale(params), -stats.max[at]));
+    bool is_large = false;
+#pragma unroll
+    for (int i = 0; i < 2 * kGroups; ++i)
+      is_large |= stats[i / 2].max[threadIdx.x % kWarp * 2 + i % 2] != 0;
+    if (__any_sync(0xffffffff, is_large)) {
+      float inverse_scale = __frcp_rn(params.scale);
+      each([&](float x, const auto& own, int at) {
+        return own.max[at] == 0 ? x : below_max(x, params.scale, own.max[at]) * inverse_scale;
+      });
+    }
+    each([&](float x, const auto& own, int at) {
+      return quick_exp2(fmaf(x, exp2_scale(params), -own.log_sum[at]));
+    });
   } else {
-    return quick_exp2((s - stats.max[at]) * exp2_scale(params)) * stats.inverse_sum[at];
+    // Should S differ from the forward pass's in its last bit, P must still not exceed 1.
+    each([&](float x, const auto& own, int at) {
+      return __saturatef(quick_exp2((x - own.max[at]) * kLog2E)) * own.inverse_sum[at];
+    });
   }
 }
 
