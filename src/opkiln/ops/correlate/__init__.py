@@ -124,6 +124,9 @@ def _cases(samples: Samples) -> Iterator[Case]:
     wild = taps.clone()
     wild[90] = math.inf
     yield Case("an infinite tap", (samples.random(600), wild))
+    if samples.dtype == torch.float32:
+        yield Case("a subnormal signal", (samples.random(5000) * 1e-42, taps * 1e30))
+        yield Case("subnormal taps", (samples.random(5000) * 1e30, taps * 1e-42))
     yield Case("a quiet stretch", (quiet, taps))
     yield Case("loud samples under silent taps", (sparse, taps * (torch.arange(203) < 9).to(taps)))
 

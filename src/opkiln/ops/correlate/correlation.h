@@ -32,10 +32,11 @@ struct Correlation {
     OK_INLINE void set(Index i, W value) const { y[i * y_step] = narrow<T>(value); }
 
     // The definition. Padding is left out, so that it cannot make NaN of an infinite tap.
+    template <class Sum = W>
     OK_INLINE W output(Index i, Index taps) const {
-      W sum = 0;
+      Sum sum = 0;
       for (Index j = larger<Index>(0, padding - i); j < smaller(taps, samples + padding - i); ++j) {
-        sum += widen(x[(i + j - padding) * x_step]) * tap(j);
+        sum += Sum(widen(x[(i + j - padding) * x_step])) * tap(j);
       }
       return sum;
     }

@@ -73,6 +73,9 @@ void correlate_fft(C c, Tables<typename C::W>* tables) {
     }
   });
 
+  W gain = 0;
+  for (int s = 0; s < sections.count; ++s) gain += tables->spectra[s][0].real;
+
   // Stretches are paired within a row, so that rows of very different loudness never share a
   // transform.
   i64 pairs = ceil_div<i64>(c.outputs, 2 * sections.hop), all = c.batch.count * pairs;
@@ -116,8 +119,8 @@ void correlate_fft(C c, Tables<typename C::W>* tables) {
       constexpr int kRedo = 64;
       for (int from = 0; from < sections.hop; from += kRedo) {
         for (int s = 0; s < kStretches; ++s) {
-          W sign = s < kLanes ? 1 : -1, quietest = quietest_trusted<W>(loudest[s % kLanes], c.taps),
-            line[kRedo];
+          W sign = s < kLanes ? 1 : -1,
+            quietest = quietest_trusted<W>(loudest[s % kLanes], gain, c.taps), line[kRedo];
           i64 first = firsts[s] + from,
               n = smaller<i64>(smaller(kRedo, sections.hop - from), c.outputs - first);
           bool trusted = true;

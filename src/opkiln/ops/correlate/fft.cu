@@ -137,10 +137,12 @@ __global__ void __launch_bounds__(kFftThreads, kOneSection ? 3 : 2)
   if (is_signed)
     return for_each_output([&](Index i, float sum) { row.set(i, sum * (1.0f / kPoints)); });
 
-  float loudest = 0;
+  float loudest = 0, gain = 0;
+  for (int s = 0; s < sections.count; ++s) gain += Complex<float>(Point(spectra[s * kPoints])).real;
 #pragma unroll
   for (auto size : sums) loudest = max_or_nan(loudest, max_or_nan(size.real, -size.imag));
-  float quietest = quietest_trusted(group_reduce<kFftThreads, Combining<Loudest>>(loudest), c.taps);
+  loudest = group_reduce<kFftThreads, Combining<Loudest>>(loudest);
+  float quietest = quietest_trusted(loudest, gain, c.taps);
   u32* marks = redo + position * ceil_div<Index>(c.outputs, kRedoTile);
   for_each_output([&](Index i, float size) {
     if (!(size >= quietest)) atomicOr(&marks[i / kRedoTile], 1u);

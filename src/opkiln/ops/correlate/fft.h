@@ -23,10 +23,12 @@ struct Sections {
 };
 
 // The least size of an output's terms that may stand beside `loudest`. A direct sum of few taps is
-// more accurate, and so sets a higher bar. With NaN, infinity or underflow near, nothing passes.
+// more accurate, and so sets a higher bar. Nothing passes near NaN or infinity, nor if the outputs,
+// the kernel or the signal are near underflow. `gain` is the sum of |h|.
 template <class W>
-OK_INLINE W quietest_trusted(W loudest, int taps) {
-  bool safe = loudest > W(1e-20) && loudest < infinity<W>();
+OK_INLINE W quietest_trusted(W loudest, W gain, int taps) {
+  constexpr W kTiny = 1e-20;
+  bool safe = loudest > kTiny && gain > kTiny && loudest > kTiny * gain && loudest < infinity<W>();
   return safe ? loudest * larger(W(1) / 64, W(16) / (32 + taps)) : infinity<W>() - infinity<W>();
 }
 

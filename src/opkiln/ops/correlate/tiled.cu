@@ -13,9 +13,8 @@ constexpr int kChunk = 384;  // taps staged at a time
 
 // sums[r] += the sum over j below `taps` of x[r + j] h[j]. x may be read up to 3 past that.
 template <class W>
-OK_INLINE void slide(Array<W, kOutputs>& sums, const W* x, const W* h, int taps) {
+OK_INLINE void slide_once(Array<W, kOutputs>& sums, const W* x, const W* h, int taps) {
   using Four = Vector<W, 4>;
-  // Each call is summed by itself, which shortens the chain that rounding errors grow along.
   W own[kOutputs] = {};
   int j = 0;
   if (taps >= 4) {
@@ -48,6 +47,14 @@ OK_INLINE void slide(Array<W, kOutputs>& sums, const W* x, const W* h, int taps)
   }
 #pragma unroll
   for (int r = 0; r < kOutputs; ++r) sums[r] += own[r];
+}
+
+// Rounding errors grow along a chain of additions, so each kRun taps are summed by themselves.
+template <class W>
+OK_INLINE void slide(Array<W, kOutputs>& sums, const W* x, const W* h, int taps) {
+  constexpr int kRun = 48;
+#pragma unroll 1
+  for (int j = 0; j < taps; j += kRun) slide_once(sums, x + j, h + j, smaller(kRun, taps - j));
 }
 
 // to[i] = get(i) for i below n, with several loads in flight for each thread.
@@ -103,7 +110,7 @@ __global__ void __launch_bounds__(kThreads) correlate_tiled(C c, const u32* redo
 #pragma unroll 1
   for (int i = threadIdx.x; c.padding && i < kTile && first + i < c.outputs; i += kThreads) {
     if (row.may_be_spoiled(first + i, c.taps, x[i]))
-      row.set(first + i, row.output(first + i, c.taps));
+      row.set(first + i, row.template output<double>(first + i, c.taps));
   }
 }
 
