@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from opkiln.core.dtypes import dtype_name
+from opkiln.core.dtypes import dtype_name, dtype_names, widened
 from opkiln.core.errors import DimensionError, OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo
 from opkiln.dispatch.planning import is_integer
@@ -78,3 +78,13 @@ def integers(op: str, name: str, value: Any) -> tuple[Any, ...]:
     if not all(is_integer(each) for each in values):
         raise OpkilnError(f"{op}: {name} must be an integer or a list of integers, got {value!r}")
     return tuple(each if isinstance(each, (int, torch.SymInt)) else int(each) for each in values)
+
+
+def check_parameter(name: str, parameter: TensorInfo, x: TensorInfo) -> None:
+    """A layer's parameter has the dtype of x, or is float32 beside a 16-bit x."""
+    accepted = list(dict.fromkeys([x.dtype, widened(x.dtype)]))
+    if parameter.dtype not in accepted:
+        raise OpkilnError(
+            f"{name} has dtype {dtype_name(parameter.dtype)}; accepted beside "
+            f"{dtype_name(x.dtype)}: {dtype_names(accepted)}"
+        )

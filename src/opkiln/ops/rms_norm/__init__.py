@@ -14,12 +14,11 @@ from torch import Tensor
 from opkiln.backends.rows import Roles, Rows
 from opkiln.core.call import Call
 from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
-from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_alike
+from opkiln.ops.common.arguments import check_alike, check_parameter
 
 
 def rms_norm(
@@ -32,17 +31,17 @@ def rms_norm(
     variant: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`x / sqrt(mean(x**2) + eps) * weight` along the last dimension."""
+    """`x / sqrt(mean(x**2) + eps) * weight` along the last dimension.
+
+    A 16-bit x may have a float32 weight. The result has the dtype of x.
+    """
     return call(RMS_NORM, (x, weight), (eps,), (), backend, variant, out)
 
 
 def _infer(x: TensorInfo, weight: TensorInfo, eps: complex) -> TensorInfo:
     if x.rank == 0 or weight.shape != x.shape[-1:]:
         raise OpkilnError(f"x must be (..., n) and weight (n,), got {x.shape} and {weight.shape}")
-    if x.dtype != weight.dtype:
-        raise OpkilnError(
-            f"the dtypes must match, got {dtype_name(x.dtype)} and {dtype_name(weight.dtype)}"
-        )
+    check_parameter("weight", weight, x)
     if isinstance(eps, complex):
         raise OpkilnError("eps must be real, got a complex number")
     return dense(x.shape, x.dtype)
@@ -57,8 +56,8 @@ def _infer_grad(
 
 def _reference(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     if x.dtype == torch.float64 or not x.numel():
-        return x * _inverse_root(x, eps) * weight
-    return F.rms_norm(x, weight.shape, weight, eps)
+        return (x * _inverse_root(x, eps) * weight).to(x.dtype)
+    return F.rms_norm(x.to(weight.dtype), weight.shape, weight, eps).to(x.dtype)
 
 
 def _inverse_root(x: Tensor, eps: float) -> Tensor:
@@ -83,6 +82,10 @@ def _cases(samples: Samples) -> Iterator[Case]:
     for label, x in samples.layouts(3, 4, 96):
         yield Case(label, (x, samples.random(96), 1e-6))
     yield Case("a strided weight", (samples.random(4, 96), samples.random(192)[::2], 0))
+    if samples.dtype.itemsize == 2:
+        for shape in [(9, 1024), (3, 1031)]:
+            weight = samples.of(torch.float32).random(shape[-1])
+            yield Case(f"shape {shape}, a float32 weight", (samples.random(*shape), weight, 1e-6))
     x = samples.random(6, 96)
     x[0] = 0
     x[1] *= 1e-2  # where eps is as large as the mean square
