@@ -1,6 +1,7 @@
 """Offer every operator on Paddle tensors, under the same name, with autograd and no copies."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 import opkiln
 from opkiln.core.errors import MissingPackageError, OpkilnError
+from opkiln.core.signature import as_tuple
 
 try:
     import paddle
@@ -22,11 +24,17 @@ def _to_torch(x: Any) -> torch.Tensor:
         dtype = getattr(torch, str(x.dtype).removeprefix("paddle."))
         device = f"cuda:{x.place.gpu_device_id()}" if x.place.is_gpu_place() else "cpu"
         return torch.empty(tuple(x.shape), dtype=dtype, device=device)
+    if any(stride < 0 for stride in x.strides):  # A tensor of PyTorch's cannot run backwards.
+        x = x.detach().contiguous()
     return torch.from_dlpack(x.detach())
 
 
 def _to_paddle(x: torch.Tensor) -> Any:
     return paddle.from_dlpack(x.detach().resolve_conj())
+
+
+def _memory(x: torch.Tensor) -> int:
+    return x.untyped_storage().data_ptr()
 
 
 def _each(function: Callable[[Any], Any], result: Any) -> Any:
@@ -38,25 +46,29 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, run: Callable[..., Any], *tensors: Any) -> Any:
-        with torch.inference_mode(False), torch.enable_grad():
+        saved: set[int] = set()
+
+        def note(x: torch.Tensor) -> torch.Tensor:
+            saved.add(_memory(x))
+            return x.detach()
+
+        noting = torch.autograd.graph.saved_tensors_hooks(note, lambda x: x)
+        with torch.inference_mode(False), torch.enable_grad(), noting:
             ctx.leaves = [_to_torch(x).requires_grad_(not x.stop_gradient) for x in tensors]
             result = run(*ctx.leaves)
-        ctx.result = result[0] if isinstance(result, tuple) else result
+        ctx.result = as_tuple(result)[0]
         outputs = _each(_to_paddle, result)
         if isinstance(outputs, tuple):
             ctx.mark_non_differentiable(*outputs[1:])
         # PyTorch cannot see Paddle write to the memory that they share.
-        ctx.save_for_backward(*tensors)
-        ctx.versions = [x.inplace_version for x in tensors]
-        ctx.seen = outputs[0].detach() if isinstance(outputs, tuple) else outputs.detach()
+        pairs = zip((*tensors, *as_tuple(outputs)), (*ctx.leaves, *as_tuple(result)), strict=True)
+        ctx.watched = [(x.detach(), x.inplace_version) for x, own in pairs if _memory(own) in saved]
         return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: Any, *_: Any) -> Any:
-        if ctx.versions != [x.inplace_version for x in ctx.saved_tensor()] or (
-            ctx.seen.inplace_version
-        ):
-            raise OpkilnError("a tensor that the gradient may need has been changed in place")
+        if any(x.inplace_version != version for x, version in ctx.watched):
+            raise OpkilnError("a tensor that the gradient needs has been changed in place")
         if paddle.is_grad_enabled():
             raise OpkilnError("opkiln.paddle has no double backward; leave out create_graph")
         wanted = [x for x in ctx.leaves if x.requires_grad]
@@ -76,10 +88,20 @@ def _own(gradient: torch.Tensor, incoming: Any) -> Any:
 
 
 def _for_paddle(function: Callable[..., Any]) -> Callable[..., Any]:
-    name = function.__name__
+    name, signature = function.__name__, inspect.signature(function)
+    # Paddle's `recompute` passes every argument by position, so here none is keyword-only.
+    named = [p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+    parameters = [
+        p.replace(kind=p.POSITIONAL_OR_KEYWORD) if p.name in named else p
+        for p in signature.parameters.values()
+    ]
+    positional = len(parameters) - len(named)
 
     @functools.wraps(function, assigned=("__name__", "__qualname__", "__doc__"))
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        if positional < len(arguments) <= len(parameters):
+            keywords = dict(**dict(zip(named, arguments[positional:], strict=False)), **keywords)
+            arguments = arguments[:positional]
         out = keywords.pop("out", None)
         given: dict[Any, Any] = {**dict(enumerate(arguments)), **keywords}
         tensors = {at: x for at, x in given.items() if isinstance(x, paddle.Tensor)}
@@ -92,8 +114,8 @@ def _for_paddle(function: Callable[..., Any]) -> Callable[..., Any]:
 
         def run(*converted: torch.Tensor, **into: Any) -> Any:
             values = given | dict(zip(tensors, converted, strict=True))
-            positional = [values.pop(at) for at in range(len(arguments))]
-            return function(*positional, **values, **into)
+            in_order = [values.pop(at) for at in range(len(arguments))]
+            return function(*in_order, **values, **into)
 
         trainable = (x for x in (*tensors.values(), *outs) if not x.stop_gradient)
         if paddle.is_grad_enabled() and any(
@@ -104,11 +126,14 @@ def _for_paddle(function: Callable[..., Any]) -> Callable[..., Any]:
             return _Recorded.apply(run, *tensors.values())
         if not outs:
             return _each(_to_paddle, run(*map(_to_torch, tensors.values())))
+        if any(stride < 0 for x in outs for stride in x.strides):
+            raise OpkilnError(f"{name}: out= must not be a reversed view")
         run(*map(_to_torch, tensors.values()), out=tuple(map(_to_torch, outs)))
         for x in outs:
             x._bump_inplace_version()
         return out
 
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return wrapper
 
 

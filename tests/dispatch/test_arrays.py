@@ -1,9 +1,11 @@
-"""NumPy, CuPy and Paddle."""
+"""NumPy, CuPy, JAX and Paddle."""
+
+import importlib.util
 
 import numpy
 import pytest
 import torch
-from helpers import OPERATORS, typical_case
+from helpers import OPERATORS, script, typical_case
 
 import opkiln as ok
 from opkiln.core.signature import as_tuple
@@ -30,6 +32,50 @@ def test_arrays_come_back_as_their_own_kind(device, op):
     assert all(type(each) is library.ndarray for each in got)
     expected = as_tuple(public(op, ok, arguments))
     torch.testing.assert_close(tuple(map(torch.from_dlpack, got)), expected, rtol=0, atol=0)
+
+
+def test_read_only_arrays_are_read_in_place_and_stay_read_only():
+    x = numpy.frombuffer(numpy.arange(-4.0, 4.0).tobytes())
+    assert ok.relu(x).tolist() == x.clip(0).tolist() and ok.relu(x).flags.writeable
+    assert ok.sum(numpy.broadcast_to(x, (3, 8))) == -12
+    view = ok.reshape(x, (2, 4))
+    assert numpy.shares_memory(view, x) and not view.flags.writeable
+
+
+def test_a_field_of_a_record():
+    records = numpy.zeros(4, [("a", "c8"), ("b", "f4")])
+    records["a"] = [1j, 2, 3, 4]
+    assert ok.add(records["a"], records["a"]).tolist() == [2j, 4, 6, 8]
+
+
+def test_jax():
+    code = """
+        import jax.numpy as jnp, pytest
+        x = jnp.arange(-4.0, 4.0).reshape(2, 4)
+        assert type(ok.relu(x.T)) is type(x) and (ok.relu(x.T) == x.T.clip(0)).all()
+        with pytest.raises(ok.OpkilnError, match="never change"):
+            ok.relu(x, out=x)
+        with pytest.raises(ok.OpkilnError, match="would cut to int32"):
+            ok.sum(jnp.full(4, 2**30))
+    """
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("needs JAX, which `make test-all` installs")
+    script(code, JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.gpu
+def test_a_cupy_stream_waits_for_what_is_written_to_out():
+    cupy = pytest.importorskip("cupy")
+    a, c = (cupy.from_dlpack(torch.full((4096, 4096), n, device="cuda")) for n in (1.0, 0.0))
+    seen = cupy.empty_like(c)
+    ok.matmul(a, a)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(3):
+            c.data.memset_async(0, c.nbytes, stream)
+            ok.matmul(a, a, out=c)
+            seen.data.copy_from_device_async(c.data, c.nbytes, stream)
+            cupy.cuda.Device().synchronize()
+            assert (seen.get() == 4096).all()
 
 
 def test_numpy_is_read_and_written_where_it_lies():
@@ -114,13 +160,31 @@ def test_paddles_gradients_add_up_and_see_changes(paddle):
     assert a.grad.tolist() == [6, 6] and b.grad.tolist() == [2, 2]
     for changed in (0, 1):
         x = a * 1
-        y = ok.paddle.softmax(x)
+        y = (ok.paddle.silu, ok.paddle.softmax)[changed](x)
         with paddle.no_grad():
             (x, y)[changed].scale_(2)
         with pytest.raises(Exception, match=r"changed in place|inplace"):
             y.sum().backward()
     with pytest.raises(Exception, match="double backward"):
         paddle.grad(ok.paddle.silu(a), a, create_graph=True)
+
+
+def test_paddle_may_change_what_the_gradient_does_not_need(paddle):
+    a = paddle.to_tensor([1.0, 2.0], stop_gradient=False)
+    ok.paddle.add(a, a).scale_(2).sum().backward()
+    assert a.grad.tolist() == [4, 4]
+    with paddle.autograd.saved_tensors_hooks(lambda x: x.numpy(), paddle.to_tensor):
+        y = ok.paddle.clip((a * 1).scale_(2), 0, 3)
+    assert paddle.grad(y.sum(), a)[0].tolist() == [2, 0]
+
+
+def test_paddles_reversed_views_and_recompute(paddle):
+    from paddle.distributed.fleet.utils import recompute
+
+    x = paddle.to_tensor([-1.0, 2.0, 3.0], stop_gradient=False)
+    assert ok.paddle.relu(x[::-1]).tolist() == [3, 2, 0]
+    recompute(ok.paddle.relu, x, preserve_rng_state=False).sum().backward()
+    assert x.grad.tolist() == [0, 1, 1]
 
 
 def test_paddle_out_empty_and_misuse(paddle):

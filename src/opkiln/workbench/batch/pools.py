@@ -66,13 +66,15 @@ class RayPool:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:
             ray.init(address, logging_level="ERROR", log_to_driver=False)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except (ConnectionError, ImportError, RuntimeError, ValueError) as error:
             raise OpkilnError(f"cannot join the Ray cluster at {address}: {error}") from error
         resources = ray.cluster_resources()
         gpus = 0 if simulate else int(resources.get("GPU", 0))
         # Two tasks are in flight for each worker, so that no worker waits for its next one.
         self.size = jobs or 2 * max(1, gpus or int(resources.get("CPU", 0)))
-        self._remote = ray.remote(num_gpus=min(gpus, 1), max_retries=_RETRIES)(judged_elsewhere)
+        # Without max_calls=0, Ray starts a new process for each task that has a GPU.
+        task = ray.remote(num_gpus=min(gpus, 1), max_retries=_RETRIES, max_calls=0)
+        self._remote = task(judged_elsewhere)
         self.close = ray.shutdown
 
     def submit(self, task: Task) -> Future[dict[str, Any]]:
