@@ -87,8 +87,8 @@ struct Bf16x3 {
                                 int first_row, const Tile<float, kStep, kHead>& b) {
     int first = kHeight > 64 ? __shfl_sync(0xffffffff, first_row / 64 * 64, 0) : 0;
     multiply<kHead / 16>(sums, [&](int left, int right, int d, bool add) {
-      const auto &of_a = a.parts[kExchanged ? right : left],
-                 &of_b = b.parts[kExchanged ? left : right];
+      const auto& of_a = a.parts[kExchanged ? right : left];
+      const auto& of_b = b.parts[kExchanged ? left : right];
       wgmma_ss<bf16, kStep, true, true>(sums.at[0][0], of_a.template descriptor<true>(d, first),
                                         of_b.template descriptor<true>(d), add);
     });
