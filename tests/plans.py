@@ -4,8 +4,12 @@ import re
 
 import torch
 
+from opkiln.backends.cuda import records
+from opkiln.backends.runtime import fill_record
+from opkiln.core.bound import Action
 from opkiln.core.call import Target
-from opkiln.core.plan import Launch
+from opkiln.core.errors import OpkilnError
+from opkiln.core.plan import Fill, Launch
 from opkiln.workbench.support import plans as planning
 
 
@@ -30,3 +34,26 @@ def resources(binary):
     """Registers for each thread, and bytes of stack, where spills and indexed arrays go."""
     registers = int(re.search(r"Used (\d+) registers", binary.report)[1])
     return registers, int(re.search(r"(\d+) bytes stack frame", binary.report)[1])
+
+
+class RecordingGpu:
+    """A runtime that binds steps as a real GPU's does, but compiles and loads nothing."""
+
+    CUBIN = b"\x04\x17\x0c" + bytes(7) + b"\x30\x00"  # The first parameter is at 48.
+
+    def __init__(self, backend="cuda", arch=90, entries=None):
+        entries = entries or records.Entries(1, 2, 3)
+        self.target, self.entries, self.sources = Target(backend, arch, 132), entries, {}
+
+    def allocator(self, nbytes):
+        return None
+
+    def fail(self, status):
+        raise OpkilnError(f"status {status}")
+
+    def bind(self, step):
+        if isinstance(step, Fill):
+            return fill_record(step, self.entries.memset).step(Action.DEVICE_FILL, self.fail)
+        kernel = self.sources.setdefault((step.source, step.most_threads), len(self.sources) + 1)
+        record = records.launch_record(step, self.entries, kernel, self.CUBIN, self.target.arch)
+        return record.step(Action.DEVICE_LAUNCH, self.fail)

@@ -4,14 +4,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from helpers import random, script
+from helpers import BY_NAME, random, script
+from plans import launches, plans_of
 
 import opkiln as ok
 from opkiln.backends import runtime_for
 from opkiln.backends.indexing import Index
+from opkiln.core.bound import BoundPlan
 from opkiln.core.packing import packer
 from opkiln.core.plan import Buffer, Fill, Scalar, constant, struct
 from opkiln.core.tensors import TensorInfo
+from opkiln.dispatch import executor
 
 
 def test_import_compiles_nothing_and_touches_no_device(tmp_path):
@@ -69,7 +72,8 @@ def test_arguments_are_laid_out_as_in_c():
 
 def test_fill(device):
     x = torch.zeros(6, dtype=torch.uint8, device=device)
-    runtime_for(device.type, device).prepare(Fill(0, 4, 9))([x.data_ptr()], ())
+    step = runtime_for(device.type, device).bind(Fill(0, 4, 9))
+    executor.run(BoundPlan(b"", b"", (), (step,), 0, None), (), [x.data_ptr()], (), 0)
     assert x.tolist() == [9, 9, 9, 9, 0, 0]
 
 
@@ -194,6 +198,59 @@ def test_a_launch_uses_pytorchs_context_and_restores_the_threads(current):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(work).result()
     assert out.eq(3).all()
+
+
+GREEN = """
+    from torch.cuda.green_contexts import GreenContext
+    x, a = torch.zeros(1 << 20, device="cuda"), torch.randn(4096, 4096, device="cuda")
+    rows, b = torch.randn(32, 151936, device="cuda", requires_grad=True), a.bfloat16()
+
+    def work():
+        for value in (1.0, 2.0, 3.0):
+            a @ a @ a  # This keeps the stream busy, so that a launch on another would be early.
+            assert ok.relu(x.fill_(value)).eq(value).all()
+            assert ok.relu(x.fill_(-value), backend="triton").eq(0).all()
+        got, expected = ok.softmax(rows), rows.softmax(-1)
+        torch.testing.assert_close(*(torch.autograd.grad(y, rows, rows) for y in (got, expected)))
+        torch.testing.assert_close(ok.matmul(b, b), b @ b, atol=1, rtol=0.02)
+        torch.cuda.current_stream().synchronize()
+
+    work()
+    contexts = [GreenContext.create(num_sms=sms, device_id=0) for sms in (8, 16, 32)]
+"""
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "use",
+    [
+        "context.set_context(), work(), context.pop_context()",
+        "torch.cuda.set_stream(context.Stream()), work()",
+    ],
+)
+def test_a_green_context_gets_the_launches_and_plans_that_fit_it(use):
+    script(f"{GREEN}\n    for context in contexts: {use}")
+
+
+@pytest.mark.gpu
+def test_the_driver_agrees_on_where_parameters_start():
+    from opkiln.backends.cuda import driver, records
+
+    x, device = torch.ones(256, 256, dtype=torch.bfloat16), torch.device("cuda", 0)
+    runtime = runtime_for("cuda", device)
+    for step in launches(plans_of(BY_NAME["matmul"], (x, x), runtime.target.arch)):
+        function, cubin = runtime._load(step)
+        assert records.first_parameter_offset(cubin) == driver.call(
+            "cuFuncGetParamInfo", function, 0
+        )
+
+
+def test_a_driver_that_is_too_old_is_named(monkeypatch):
+    from opkiln.backends.cuda import driver
+
+    monkeypatch.setattr(driver, "call", lambda name: 11080)
+    with pytest.raises(ok.OpkilnError, match=r"for CUDA 11\.8; opkiln needs R525"):
+        driver.check_version()
 
 
 @pytest.mark.gpu

@@ -3,7 +3,6 @@ import json
 import sys
 
 import pytest
-import torch
 from helpers import python
 
 from opkiln.cli import main
@@ -61,7 +60,7 @@ def test_doctor_reports_a_missing_compiler(opkiln, monkeypatch):
 
 
 def test_doctor_reports_a_pytorch_without_openmp(opkiln, monkeypatch):
-    monkeypatch.setattr(torch._C, "__file__", ctypes.util.find_library("m"))
+    monkeypatch.setattr("opkiln.core.torch_private.extension_file", ctypes.util.find_library("m"))
     items = {item["name"]: item for item in document(opkiln("doctor --json"))["items"]}
     assert not items["cpu threads"]["ok"] and "one thread" in items["cpu threads"]["detail"]
 

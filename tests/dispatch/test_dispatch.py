@@ -1,4 +1,4 @@
-"""The four routes in, and what PyTorch expects of an operator."""
+"""The routes in, and what PyTorch expects of an operator."""
 
 import io
 
@@ -11,9 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import opkiln as ok
 from opkiln.core.samples import Samples
-from opkiln.dispatch import direct
+from opkiln.dispatch.routes import run
 from opkiln.workbench.verify import oracle
 
+FULL = pytest.mark.full
 NO_OPERATORS = (
     "OpkilnError",
     "accelerate",
@@ -84,6 +85,25 @@ def test_a_subclass_comes_back_as_itself(device):
     x = random(8, device=device)
     y = ok.relu(x.as_subclass(Tagged))
     assert type(y) is Tagged and torch.equal(y, x.relu())
+
+
+class Doubled(torch.Tensor):
+    """Its memory holds half of what it means."""
+
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunctionSubclass():
+            if func in (torch.relu, torch.nn.functional.relu):
+                args = (2 * args[0],)
+            return func(*args, **(kwargs or {}))
+
+
+def test_a_subclass_with_its_own_meaning_is_never_read_as_memory(device):
+    x = random(8, device=device)
+    assert torch.equal(ok.relu(x.as_subclass(Doubled)), 2 * ok.relu(x))
+    for function in (torch.ops.opkiln.relu, lambda x: ok.relu(x, backend=device.type)):
+        with pytest.raises(ok.OpkilnError, match="x is a Doubled, which redefines"):
+            function(x.as_subclass(Doubled))
 
 
 def test_fake_and_meta_tensors_get_shapes_and_errors():
@@ -200,32 +220,37 @@ def test_grad_mode_decides_on_every_call(device):
             assert ok.relu(weight).is_inference()
 
 
-def test_autocast_matches_pytorch(device):
-    x = random(4, 8, dtype=torch.bfloat16, device=device).requires_grad_()
-    for ours, theirs in [
-        (ok.softmax, torch.softmax),
-        (ok.sum, torch.sum),
-        (ok.cumsum, torch.cumsum),
-        (ok.add, torch.add),
-    ]:
-        with torch.no_grad():
-            ours(x, 1)
-        with torch.autocast(device.type, torch.bfloat16):
-            y = ours(x, 1)
-            assert y.dtype == theirs(x, 1).dtype
-            with torch.no_grad():
-                assert ours(x, 1).dtype == y.dtype
-        assert torch.autograd.grad(y.sum(), x)[0].dtype == torch.bfloat16
+# PyTorch's own operator for each of ours that it has.
+ATEN = {
+    **{name: name for name in ("relu", "leaky_relu", "sigmoid", "silu", "clip", "amax", "cumsum")},
+    **{name: name for name in ("matmul", "linear", "max_pool2d", "rms_norm", "trace", "reshape")},
+    **{"add": "add.Tensor", "sum": "sum.dim_IntList", "softmax": "softmax.int", "copy": "clone"},
+    **{"attention": "scaled_dot_product_attention", "correlate": "conv1d", "reverse": "flip"},
+}
 
 
-def test_the_plan_cache_is_bounded_and_a_hit_plans_nothing(monkeypatch):
-    direct.forget_plans()
-    monkeypatch.setattr(direct, "MAX_PLANS", 8)
-    for size in range(1, 30):
-        assert torch.equal(ok.relu(-torch.ones(size)), torch.zeros(size))
-    assert len(direct._plans) == len(direct.shortcuts) == 8
-    monkeypatch.setattr(direct, "make_plan", None)
-    assert ok.relu(torch.ones(29)).sum() == 29
+@pytest.mark.parametrize("key", ["AutocastCUDA", "AutocastCPU"])
+def test_autocast_applies_where_pytorchs_tables_say(key):
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    for op in BY_NAME.values():
+        expected = op.base in ATEN and has_kernel(f"aten::{ATEN[op.base]}", key)
+        assert has_kernel(f"opkiln::{op.name}", key) == expected, op.name
+
+
+@pytest.mark.parametrize("op", [op for op in OPERATORS if op.autocast], ids=lambda op: op.name)
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=FULL)])
+def test_autocast_gives_pytorchs_dtype(device, op, dtype):
+    arguments = typical_case(op, device, dtype)
+    arguments = oracle.map_tensors(op, arguments, lambda x: x.detach().requires_grad_())
+    run(op, arguments, None, None)
+    with torch.autocast(device.type, torch.bfloat16):
+        expected = op.reference(*arguments).dtype
+        for _ in range(2):
+            results = run(op, arguments, None, None), torch_op(op)(*arguments)
+            assert [y.dtype for y in results] == [expected] * 2
+        assert torch.is_autocast_enabled(device.type)
+    assert torch.autograd.grad(results[0].sum(), arguments[0])[0].dtype == dtype
+    assert run(op, arguments, None, None).dtype == dtype
 
 
 def test_the_registry_as_records():

@@ -1,5 +1,6 @@
 """Attention at sizes and values that the contract's cases do not reach."""
 
+import importlib
 import re
 
 import pytest
@@ -141,3 +142,19 @@ def test_bad_input(call, message):
 )
 def test_large_scores(device, backend, variant, dtype, queries):
     assert_large_scores_are_right(dtype, device, queries, backend=backend, variant=variant)
+
+
+@pytest.mark.filterwarnings("ignore:Lower right causal bias")
+@pytest.mark.parametrize("queries, keys", [(6, 6), (4, 9), (1, 9), (9, 4)])
+@pytest.mark.parametrize("corner", ["upper_left", "lower_right"])
+def test_pytorchs_causal_biases(device, corner, queries, keys):
+    bias = getattr(importlib.import_module("torch.nn.attention.bias"), f"causal_{corner}")
+    q, k, v = (x.to(device) for x in qkv((1, 2), queries, keys, 24))
+    seen = torch.ones(queries, keys, dtype=torch.bool, device=device)
+    seen = seen.tril(0 if corner == "upper_left" else keys - queries)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, seen).nan_to_num()
+    torch.testing.assert_close(ok.attention(q, k, v, bias(queries, keys)), expected)
+    with pytest.raises(ok.OpkilnError, match="CausalBias is for lengths"):
+        ok.attention(q, k, v, bias(queries, keys + 1))
+    with pytest.raises((ok.OpkilnError, NotImplementedError)):
+        torch.ops.opkiln.attention(q, k, v, bias(queries, keys).to(device), False, None, False)

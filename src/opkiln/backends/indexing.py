@@ -1,12 +1,14 @@
 """The host's half of indexing.h: order and merge dimensions, and encode them for a kernel."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from opkiln.core.plan import Constant, Struct, constant, instance, struct
-from opkiln.core.tensors import MAX_RANK, TensorInfo
+from opkiln.core.tensors import ALIGNMENT, MAX_RANK, TensorInfo
 
 # Kernels are compiled for these ranks, and others are padded up, so new shapes rarely compile.
 _COMPILED_RANKS = (1, 2, 3, 5, MAX_RANK + 1)
@@ -115,5 +117,21 @@ def power_of_two_from(n: int) -> int:
 
 def common_power_of_two(limit: int, *numbers: int) -> int:
     """Return the largest power of two that divides `limit` and all of `numbers`."""
-    divisor = math.gcd(limit, *numbers)
-    return divisor & -divisor
+    bits = functools.reduce(operator.or_, numbers, limit)
+    return bits & -bits
+
+
+def are_aligned(*byte_offsets: int) -> bool:
+    """Tell whether all are multiples of the widest access."""
+    return functools.reduce(operator.or_, byte_offsets, 0) % ALIGNMENT == 0
+
+
+def typical_of(size: int) -> int:
+    """Round a size up, by 1% at most if it is large, to one that stands for its neighbours.
+
+    A cost model that sees only this makes one choice for all of them, so one plan can serve them.
+    """
+    if size <= 16:
+        return int(size)
+    step = 16 if size <= 256 else max(64, int(power_of_two_from(size)) // 256)
+    return int(ceil_div(size, step)) * step

@@ -1,24 +1,24 @@
 """What dispatch needs of a backend on one device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import torch
 
+from opkiln.core.bound import Allocate, Blank, BoundStep, Run
 from opkiln.core.call import Target
-from opkiln.core.plan import Launch, Plan, Step
-from opkiln.core.tensors import Shape, TensorInfo
+from opkiln.core.packing import Layout
+from opkiln.core.plan import Buffer, Fill, Launch, Plan, Step, constant
+from opkiln.core.tensors import TensorInfo
 
 SHARED_HEADERS = Path(__file__).with_name("include")
 
-# Runs one step, given the address of every slot and the call's scalars.
-Run = Callable[[list[int], Sequence[Any]], None]
-# Allocates (shape, strides, dtype) from PyTorch's allocator.
-Allocate = Callable[[Shape, Shape, torch.dtype], torch.Tensor]
-
 
 class Runtime(Protocol):
+    """Each is also a Launcher or a Simulator."""
+
     target: Target
 
     def allocator(self, nbytes: int) -> Allocate:
@@ -27,8 +27,18 @@ class Runtime(Protocol):
     def compile(self, step: Launch) -> object:
         """Only fill the disk cache."""
 
-    def prepare(self, step: Step) -> Run:
-        """Compile and load what the step needs. The result may be called from any thread."""
+
+class Launcher(Runtime, Protocol):
+    def bind(self, step: Step) -> BoundStep:
+        """Compile and load what the step needs. The result may be run from any thread."""
+
+
+class Gpu(Launcher, Protocol):
+    context_check: bytes  # for the native executor
+
+    def for_current_stream(self) -> Self: ...
+
+    def current_stream(self) -> AbstractContextManager[int]: ...
 
 
 @runtime_checkable
@@ -61,10 +71,10 @@ def allocate_on(device: torch.device) -> Allocate:
     )
 
 
-def quick_allocator(device: torch.device) -> Allocate:
-    """Inductor's way in to the allocator, at a third of the host cost of `torch.empty`.
-
-    On CUDA it allocates on the current device.
-    """
-    name = f"_empty_strided_{device.type}"
-    return getattr(torch._C._dynamo.guards, name, None) or allocate_on(device)
+def fill_record(step: Fill, memset_on_device: int = 0) -> Layout:
+    """Lay out the `Fill` of dispatch/executor.h."""
+    record = Layout()
+    record.add(constant("Q", memset_on_device), Buffer(step.slot))
+    record.add(constant("q", step.byte, step.nbytes))
+    record.add_blank(8, Blank.STREAM)
+    return record

@@ -20,6 +20,9 @@ class Target:
     backend: str
     arch: int = 0  # CUDA compute capability, such as 90
     processors: int = 1  # the SMs of a GPU, or the cores of an MLU
+    # What a GPU reports of itself, or 0 if there is none to ask. See backends/cuda/limits.py.
+    shared_bytes: int = field(default=0, kw_only=True)
+    largest_cluster: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,7 @@ class Workload:
     elements: Callable[[Shape], int] | None = None  # of the largest tensor, if not the shape's
 
 
-@dataclass(frozen=True)
-class Backward:
+class Backward(NamedTuple):
     """What a gradient rule is handed."""
 
     run: Callable[..., Any]  # run(operator, *arguments), on the forward call's backend
@@ -75,6 +74,16 @@ class Gradient:
         return inputs + kept if self.saves_inputs else kept
 
 
+@dataclass(frozen=True)
+class Batching:
+    """Says that `torch.vmap` may put its batch in front of an operator's leading dimensions."""
+
+    dims: tuple[str, ...] = ()  # the options that count dimensions
+    shared: tuple[str, ...] = ()  # tensors that have no leading dimensions, such as a weight
+    broadcasts: bool = False  # whether the other tensors broadcast against each other
+    least_rank: int = 0  # Below this, one more dimension would change what they mean.
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     """`name` is `base` or `base.overload`. Each callable takes the arguments in schema order.
@@ -98,7 +107,7 @@ class Operator:
     public: Callable[..., Any] | None = None
     takes_cpu_scalars: bool = False  # 0-d CPU tensors, beside tensors on another device
     in_place: bool = False  # whether `out=` may be one of the inputs
-    # As PyTorch's own operator: "float32" (on CUDA only), or "lower" for autocast's 16-bit dtype.
+    # What autocast casts to: "float32" (on CUDA only), or "lower" for its 16-bit dtype.
     autocast: str | None = None
     flops_per_element: int = 0  # of the largest tensor; the cost in bytes is each tensor once
     # (backward, *arguments) -> (bytes, flops), or None where the usual cost holds.
@@ -114,6 +123,9 @@ class Operator:
     uses_tensor_cores: bool = False  # whether its arithmetic limit is theirs
     # (*arguments) -> the most scratch that a plan may take, if that is over 1% of the inputs.
     scratch_allowance: Callable[..., int] | None = None
+    # PyTorch's own operator. If named, autocast applies on the devices where it does to that.
+    autocast_as: str | None = None
+    batching: Batching | None = None  # Without it, vmap makes one call for each item.
 
     base: str = field(init=False)
     overload: str = field(init=False)

@@ -2,93 +2,126 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from operator import itemgetter
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
+from opkiln.core.bound import Action, Blank, BoundStep, Patch
 from opkiln.core.errors import OpkilnError
 from opkiln.core.plan import Argument, Buffer, Constant, Scalar, Struct, TensorMap
+from opkiln.core.symbolic import Symbol, known
 
 TENSOR_MAP_BYTES = 128
-Pack = Callable[[list[int], Sequence[Any]], bytes]
+PATCH = struct.Struct("=4i")
+Pack = Callable[[list[Any], Sequence[Any]], bytes]
 
 
-class Layout(NamedTuple):
-    """The argument bytes are `struct.pack("=" + format, *pick(addresses + rest(scalars)))`.
+class Layout:
+    """A C struct under construction: its fixed bytes, and the patches that fill its blanks."""
 
-    Where there are `maps`, their encodings stand between the addresses and the rest.
-    """
+    def __init__(self) -> None:
+        self.record = bytearray()
+        self.patches: list[Patch] = []
+        self.maps: list[TensorMap] = []  # The caller must patch these in, at `map_offsets`.
+        self.map_offsets: list[int] = []
 
-    format: str
-    pick: Callable[[list[Any]], tuple[Any, ...]]
-    rest: Callable[[Sequence[Any]], list[Any]]
-    size: int
-    maps: list[TensorMap]
+    @property
+    def size(self) -> int:
+        return len(self.record)
 
+    def add(self, *arguments: Argument) -> None:
+        for argument in arguments:
+            self.pad_to(_alignment(argument))
+            match argument:
+                case Constant(code, values):
+                    self._add_numbers(code, values)
+                case Buffer(slot):
+                    self.add_blank(8, Blank.ADDRESS, slot)
+                case Scalar(index, code, imaginary):
+                    real = Blank.REAL if code in "fd" else Blank.INTEGER
+                    self.add_blank(_size(code), Blank.IMAGINARY if imaginary else real, index)
+                case TensorMap():
+                    self.maps.append(argument)
+                    self.map_offsets.append(self.size)
+                    self.record += bytes(TENSOR_MAP_BYTES)
+                case Struct(fields):
+                    self.add(*fields or [Constant("B", (0,))])
+                    self.pad_to(_alignment(argument))
 
-def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
-    """Return a function from (slot addresses, scalars) to argument bytes, and their length."""
-    layout, pick, rest, size, _ = lay_out(arguments)
-    pack = struct.Struct("=" + layout).pack
-    return lambda addresses, scalars: pack(*pick(addresses + rest(scalars))), size
+    def add_blank(self, nbytes: int, blank: Blank, index: int = 0) -> None:
+        self.patches.append(Patch(self.size, nbytes, blank, index))
+        self.record += bytes(nbytes)
+
+    def add_layout(self, other: "Layout") -> None:
+        """Append bytes that were laid out from an origin of their own."""
+        self.patches += [each._replace(offset=self.size + each.offset) for each in other.patches]
+        self.maps += other.maps
+        self.map_offsets += [self.size + offset for offset in other.map_offsets]
+        self.record += other.record
+
+    def pad_to(self, multiple: int) -> None:
+        self.record += bytes(-self.size % multiple)
+
+    def step(self, action: Action, fail: Callable[[int], None] | None = None) -> BoundStep:
+        patches = b"".join(PATCH.pack(*each) for each in self.patches)
+        return BoundStep(action, bytes(self.record), patches, fail)
+
+    def _add_numbers(self, code: str, values: Iterable[Any]) -> None:
+        for value in map(known, values):
+            if isinstance(value, Symbol) and code in "iIqQ":
+                # Sizes that would not fit are left out of the plan's class.
+                bits, is_signed = 8 * _size(code), code.islower()
+                if -is_signed << bits - 1 <= value < 1 << bits - is_signed:
+                    self.add_blank(_size(code), Blank.NUMBER, value.trace.result(value))
+                    continue
+            self.record += struct.pack(f"={code}", value)
 
 
 def lay_out(arguments: Sequence[Argument]) -> Layout:
-    blanks: list[Buffer | Scalar | TensorMap] = []
-    between = [b""]  # the fixed bytes before, between and after the blanks
-    size = 0
-    for piece in _pieces(arguments):
-        if isinstance(piece, int):
-            fixed = bytes(-size % piece)
-        elif isinstance(piece, bytes):
-            fixed = piece
-        else:
-            blanks.append(piece)
-            between.append(b"")
-            size += TENSOR_MAP_BYTES if isinstance(piece, TensorMap) else _alignment(piece)
-            continue
-        between[-1] += fixed
-        size += len(fixed)
-
-    # A call's values stand in one list: addresses, tensor maps, converted scalars, fixed bytes.
-    # The number of addresses is not known here, so the others are counted from the end.
-    maps = list(dict.fromkeys(blank for blank in blanks if isinstance(blank, TensorMap)))
-    numbers = [blank for blank in blanks if isinstance(blank, Scalar)]
-    fixed_values: list[Any] = list(between)
-    layout = f"{len(between[0])}s"
-    positions = [-len(between)]
-    for count, blank in enumerate(blanks, start=1):
-        if isinstance(blank, Buffer):
-            layout += "Q"
-            positions.append(blank.slot)
-        elif isinstance(blank, TensorMap):
-            layout += f"{TENSOR_MAP_BYTES}s"
-            positions.append(maps.index(blank) - len(maps) - len(numbers) - len(between))
-        else:
-            layout += blank.code
-            positions.append(numbers.index(blank) - len(numbers) - len(between))
-        if between[count]:
-            layout += f"{len(between[count])}s"
-            positions.append(count - len(between))
-
-    def with_numbers(scalars: Sequence[Any]) -> list[Any]:
-        return [convert(number, scalars[number.index]) for number in numbers] + fixed_values
-
-    rest = with_numbers if numbers else lambda scalars: fixed_values
-    return Layout(layout, itemgetter(*positions), rest, size, maps)
+    layout = Layout()
+    layout.add(*arguments)
+    return layout
 
 
-def _pieces(arguments: Sequence[Argument]) -> Iterator[int | bytes | Buffer | Scalar | TensorMap]:
-    """Flatten to fixed bytes, blanks, and integers that mean "pad to a multiple of this"."""
-    for argument in arguments:
-        yield _alignment(argument)
-        if isinstance(argument, Constant):
-            yield struct.pack(f"={len(argument.values)}{argument.code}", *argument.values)
-        elif isinstance(argument, Struct):
-            yield from _pieces(argument.fields) if argument.fields else [b"\0"]
-            yield _alignment(argument)
-        else:
-            yield argument
+def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
+    """Return a function from (slot addresses, scalars) to argument bytes, and their length.
+
+    If there are tensor maps, the bytes of each follow the addresses, in the order of `Layout.maps`.
+    """
+    layout = lay_out(arguments)
+
+    def pack(addresses: list[Any], scalars: Sequence[Any]) -> bytes:
+        record = bytearray(layout.record)
+        for patch in layout.patches:
+            apply(patch, record, addresses, scalars)
+        for at, offset in enumerate(layout.map_offsets, start=-len(layout.maps)):
+            record[offset : offset + len(addresses[at])] = addresses[at]
+        return bytes(record)
+
+    return pack, layout.size
+
+
+def apply(
+    patch: tuple[int, ...],
+    record: bytearray,
+    addresses: Sequence[int],
+    scalars: Sequence[Any],
+    numbers: Sequence[int] = (),
+) -> None:
+    """Fill in an address, a number or a scalar."""
+    offset, nbytes, blank, index = patch
+    if blank > Blank.INTEGER:
+        code = "f" if nbytes == 4 else "d"
+        value = convert(Scalar(index, code, blank == Blank.IMAGINARY), scalars[index])
+        return struct.pack_into(f"={code}", record, offset, value)
+    if blank == Blank.INTEGER:
+        whole = int(convert(Scalar(index, "q"), scalars[index]))
+    else:
+        whole = numbers[index] if blank else addresses[index]
+    record[offset : offset + nbytes] = whole.to_bytes(16, "little", signed=True)[:nbytes]
+
+
+def _size(code: str) -> int:
+    return struct.calcsize(f"={code}")
 
 
 def _alignment(argument: Argument) -> int:
@@ -96,7 +129,7 @@ def _alignment(argument: Argument) -> int:
         return max(map(_alignment, argument.fields), default=1)
     if isinstance(argument, TensorMap):
         return 64
-    return 8 if isinstance(argument, Buffer) else struct.calcsize("=" + argument.code)
+    return 8 if isinstance(argument, Buffer) else _size(argument.code)
 
 
 def convert(scalar: Scalar, value: Any) -> int | float:

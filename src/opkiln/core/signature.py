@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-
+from opkiln.core import torch_private
 from opkiln.core.errors import OpkilnError
 
 Arguments = tuple[Any, ...]
@@ -24,11 +23,12 @@ class Signature:
     returns: tuple[str, ...]  # the type of each result
     num_tensors: int
     num_scalars: int
+    has_lists: bool
 
     @staticmethod
     def parse(schema: str) -> "Signature":
         try:
-            parsed: Any = torch._C.parse_schema(f"operator{schema}")
+            parsed: Any = torch_private.parse_schema(f"operator{schema}")
         except RuntimeError as error:
             reason = str(error).strip().splitlines()[0].rstrip(":")
             raise OpkilnError(f"PyTorch cannot read the schema {schema!r}: {reason}") from None
@@ -39,7 +39,9 @@ class Signature:
         names = tuple(argument.name for argument in parsed.arguments)
         defaults = tuple(a.default_value for a in parsed.arguments if a.has_default_value())
         groups = list(map(_group, types))
-        return Signature(types, names, defaults, returns, groups.count(0), groups.count(1))
+        tensors, scalars = groups.count(0), groups.count(1)
+        has_lists = any("[" in kind for kind in types)
+        return Signature(types, names, defaults, returns, tensors, scalars, has_lists)
 
     @property
     def num_options(self) -> int:
@@ -72,10 +74,13 @@ class Signature:
             arguments = (*arguments, *self.defaults[-missing:])
         first_option = self.num_tensors + self.num_scalars
         tensors = tuple(arguments[: self.num_tensors])
+        scalars = tuple(arguments[self.num_tensors : first_option])
+        if not self.has_lists:
+            return tensors, scalars, tuple(arguments[first_option:])
         if self.takes_list:
             tensors = (*tensors[:-1], *tensors[-1])
         options = [tuple(v) if isinstance(v, list) else v for v in arguments[first_option:]]
-        return tensors, tuple(arguments[self.num_tensors : first_option]), tuple(options)
+        return tensors, scalars, tuple(options)
 
     def join(self, tensors: Arguments, scalars: Arguments, options: Arguments) -> Arguments:
         """Undo `split`."""

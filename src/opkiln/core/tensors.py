@@ -67,8 +67,13 @@ def dense(
     step: Any = 1  # symbolic under torch.compile
     for dim in reversed(range(len(shape)) if order is None else order):
         strides[dim] = step
-        step = step * torch.sym_max(shape[dim], 1)
+        step = step * at_least_one(shape[dim])
     return TensorInfo(tuple(shape), tuple(strides), dtype)
+
+
+def at_least_one(size: Any) -> Any:
+    """Under torch.compile, `max` would make it compile again for an empty tensor."""
+    return torch.sym_max(size, 1) if isinstance(size, torch.SymInt) else max(size, 1)
 
 
 def last_two_swapped(values: Shape) -> Shape:

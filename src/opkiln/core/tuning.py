@@ -76,6 +76,11 @@ def winner(key: Key, target: Target) -> Parameters | None:
     return _winners(file_of(target)).get(key)
 
 
+def has_winners(op: Operator, variant: Variant, target: Target) -> bool:
+    wanted = (op.name, target.backend, variant.name)
+    return any(key[:3] == wanted for key in _winners(file_of(target)))
+
+
 @functools.cache
 def _winners(file: Path) -> dict[Key, Parameters]:
     try:

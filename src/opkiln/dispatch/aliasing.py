@@ -15,19 +15,21 @@ from opkiln.core.tensors import TensorInfo
 _MAX_WORK = 100_000  # bounds the exact test, which is NP-hard; past it, overlap is assumed
 
 
-def check_overlap(
+def check_outs(
     op: Operator, inputs: Sequence[torch.Tensor | None], outs: Sequence[torch.Tensor]
 ) -> bool:
-    """Raise on any harmful overlap. Return whether an output is exactly one of the inputs."""
+    """Raise if they cannot be written. Return whether one is exactly one of the inputs."""
+    for tensor in (*inputs, *outs):
+        if tensor is not None and (tensor.layout != torch.strided or tensor.is_nested):
+            raise OpkilnError(f"{op.base}: out= and the inputs must be dense (strided) tensors")
     in_place = False
     for position, out in enumerate(outs):
+        if out.is_neg() or out.is_conj():
+            raise OpkilnError(f"{op.base}: out= must not be a lazily conjugated or negated view")
+        if out.is_inference() and not torch.is_inference_mode_enabled():
+            raise OpkilnError(f"{op.base}: out= was made in inference mode; write to it there")
         if out.numel() == 0 or out.is_meta:
             continue
-        if not out.is_contiguous() and _overlaps_itself(out):
-            raise OpkilnError(
-                f"{op.base}: elements of out= overlap each other (shape {tuple(out.shape)}, "
-                f"strides {out.stride()}); pass a tensor with memory for each element"
-            )
         if any(_share_memory(out, other) for other in outs[:position]):
             raise OpkilnError(f"{op.base}: the tensors in out= overlap; they must be separate")
         for index, tensor in enumerate(inputs):
@@ -47,14 +49,16 @@ def _same_elements(a: torch.Tensor, b: torch.Tensor) -> bool:
     )
 
 
-def _overlaps_itself(tensor: torch.Tensor) -> bool:
-    """False only if each stride steps past all that the smaller ones reach."""
+def check_own_overlap(op: Operator, out: TensorInfo) -> None:
+    """Raise unless each stride steps past all that the smaller ones reach."""
     reach = 0
-    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if size > 1 and stride <= reach:
-            return True
+    for stride, size in sorted(zip(out.strides, out.shape, strict=True)):
+        if size > 1 and stride <= reach and out.numel:
+            raise OpkilnError(
+                f"{op.base}: elements of out= overlap each other (shape {out.shape}, "
+                f"strides {out.strides}); pass a tensor with memory for each element"
+            )
         reach += stride * (size - 1)
-    return False
 
 
 def _share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:

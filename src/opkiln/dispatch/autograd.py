@@ -1,4 +1,4 @@
-"""The autograd Functions, which carry out a contract's gradient rule."""
+"""The autograd Function, which carries out a contract's gradient rule."""
 
 import functools
 from collections.abc import Callable
@@ -6,131 +6,87 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
+from opkiln.core import torch_private
 from opkiln.core.contract import Backward, Operator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import preferably
 from opkiln.core.signature import Arguments, as_tuple
-
-
-class Request(NamedTuple):
-    """A call without its tensors, and how to run things from inside a Function."""
-
-    op: Operator
-    scalars: Arguments
-    options: Arguments
-    backend: str | None
-    variant: str | None
-    forward: Callable[["Request", Arguments], Any]
-    run: Callable[[Operator, Arguments, str | None, str | None], Any]  # for the gradient rule
-
-
-def apply(request: Request, tensors: Arguments) -> Any:
-    return _function(request.op, _Eager).apply(request, *tensors)
-
-
-def apply_transformed(request: Request, tensors: Arguments) -> Any:
-    # A closure, because torch.func would take a tuple apart.
-    return _function(request.op, _Transformed).apply(lambda: request, *tensors)
+from opkiln.dispatch import native
 
 
 def refuse_forward_mode(op: Operator, tensors: Arguments) -> None:
     """Without this a tangent would be dropped, and the derivative would silently be zero."""
-    if forward_ad._current_level < 0:
+    if torch_private.forward_ad_level < 0:
         return
     if any(t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors):
-        raise _no_forward_mode(op)
+        raise OpkilnError(f"{op.base}: forward-mode differentiation is not supported; use backward")
 
 
-def _no_forward_mode(op: Operator) -> OpkilnError:
-    return OpkilnError(f"{op.base}: forward-mode differentiation is not supported; use backward")
+class Recorder(NamedTuple):
+    """Enters calls of one kind in the autograd graph, once they have given their results."""
+
+    apply: Callable[..., Any]  # takes (this, result, scalars, the tensors' shapes), and the tensors
+    op: Operator
+    options: Arguments
+    backend: str | None
+    variant: str | None
+    dtypes: Arguments
+    saved: tuple[int, ...]  # places among the inputs and then the outputs
+
+    @staticmethod
+    def of(op: Operator, tensors: Arguments, result: Any, *choices: Any) -> "Recorder":
+        """`choices` are the call's options, backend and variant."""
+        places = tuple(range(len(tensors) + len(as_tuple(result))))
+        saved = op.saved(places[: len(tensors)], places[len(tensors) :])
+        dtypes = tuple(None if t is None else t.dtype for t in tensors)
+        apply = _applier(op, torch_private.are_transforms_active())
+        return Recorder._make((apply, op, *choices, dtypes, saved))
+
+    def record(self, result: Any, tensors: Arguments, scalars: Arguments) -> Any:
+        shapes = tuple(None if t is None else tuple(t.shape) for t in tensors)
+        return self.apply((self, result, scalars, shapes), *tensors)
 
 
 @functools.cache
-def _function(op: Operator, base: type[Any]) -> Any:
-    """Make a subclass for each operator, so that graphs and profiles show its name."""
-    return type("Opkiln" + op.base.title().replace("_", ""), (base,), {})
+def _applier(op: Operator, is_transformed: bool) -> Callable[..., Any]:
+    """Make a Function for each operator, so that graphs and profiles show its name."""
+    name = "Opkiln" + op.base.title().replace("_", "")
+    base: Any = torch_private.SingleLevelFunction if is_transformed else torch.autograd.Function
+    passes = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
+    function: Any = type(name, (base,), passes)
+    # This skips what `Function.apply` does for torch.func, which library.py sees to.
+    return super(base, function).apply
 
 
-def _run_forward(request: Request, tensors: Arguments) -> Any:
-    result = request.forward(request, tensors)
-    return tuple(result) if isinstance(result, list) else result
-
-
-def _save(ctx: Any, request: Request, tensors: Arguments, result: Any) -> None:
-    ctx.request = request
-    ctx.shapes = [None if t is None else tuple(t.shape) for t in tensors]
-    ctx.dtypes = [None if t is None else t.dtype for t in tensors]
+def _forward(ctx: Any, call: Arguments, *tensors: Any) -> Any:
+    recorder, result, scalars, shapes = call
+    ctx.call = recorder, scalars, shapes
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*request.op.saved(tensors, as_tuple(result)))
+    if type(result) is list:
+        result = tuple(result)
+    if recorder.saved:
+        tensors += result if type(result) is tuple else (result,)
+        ctx.save_for_backward(*map(tensors.__getitem__, recorder.saved))
+    return result
 
 
-def _backward(ctx: Any, grads: Arguments, saved: Arguments) -> Arguments:
-    request: Request = ctx.request
-    if request.op.gradient is None:
+def _backward(ctx: Any, *grads: Any) -> Any:
+    (_, op, options, backend, variant, dtypes, _), scalars, shapes = ctx.call
+    if op.gradient is None:
         raise OpkilnError(
-            f"{request.op.base}: has no gradient of its own, so double backward is not supported"
+            f"{op.base}: has no gradient of its own, so double backward is not supported"
         )
-    if all(grad is None for grad in grads):
-        return (None,) * len(ctx.needs_input_grad)
-    variant = preferably(request.variant)
-    context = Backward(
-        run=lambda op, *arguments: request.run(op, arguments, request.backend, variant),
-        grads=grads,
-        saved=saved,
-        shapes=tuple(ctx.shapes),
-        dtypes=tuple(ctx.dtypes),
-        needed=tuple(ctx.needs_input_grad[1:]),
-        attributes=request.scalars + request.options,
-    )
-    return (None, *request.op.gradient.rule(context))
+    needed = ctx.needs_input_grad[1:]
+    if grads[0] is None and all(grad is None for grad in grads):
+        return (None,) * (1 + len(needed))
+    variant = variant and preferably(variant)
 
+    def run(op: Operator, *arguments: Any) -> Any:
+        # Compiled autograd may trace this, and cannot trace the native executor.
+        call = native.slowly["call"] if is_dynamo_compiling() else native.call
+        return call(op, *op.signature.split(arguments), backend, variant, None)
 
-class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, request: Request, *tensors: Any) -> Any:
-        result = _run_forward(request, tensors)
-        _save(ctx, request, tensors, result)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        return _backward(ctx, grads, ctx.saved_tensors)
-
-
-class _Transformed(torch.autograd.Function):
-    @staticmethod
-    def forward(request: Callable[[], Request], *tensors: Any) -> Any:
-        return _run_forward(request(), tensors)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Arguments, output: Any) -> None:
-        _save(ctx, inputs[0](), inputs[1:], output)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        # The function that `vjp` returns runs after its transform has ended.
-        unwrap = torch._C._functorch.unwrap_if_dead
-        return _backward(
-            ctx, grads, tuple(t if t is None else unwrap(t) for t in ctx.saved_tensors)
-        )
-
-    @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
-        raise _no_forward_mode(ctx.request.op)
-
-    @staticmethod
-    def vmap(info: Any, dims: Any, get_request: Callable[[], Request], *tensors: Any) -> Any:
-        """One call for each item of the batch: right for every operator, and not fast."""
-        request = get_request()
-        if info.batch_size == 0:
-            raise OpkilnError(f"{request.op.base}: vmap needs a batch of at least one item")
-        results = []
-        for item in range(info.batch_size):
-            pairs = zip(tensors, dims[1:], strict=True)
-            picked = tuple(t if dim is None else t.select(dim, item) for t, dim in pairs)
-            arguments = request.op.signature.join(picked, request.scalars, request.options)
-            results.append(request.run(request.op, arguments, request.backend, request.variant))
-        if isinstance(results[0], torch.Tensor):
-            return torch.stack(results), 0
-        return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
+    context = Backward(run, grads, ctx.saved_tensors, shapes, dtypes, needed, scalars + options)
+    return (None, *op.gradient.rule(context))

@@ -1,77 +1,90 @@
-"""`torch.ops.opkiln.*`: each operator's schema, real kernel, fake kernel and autograd kernel."""
+"""`torch.ops.opkiln.*`: each operator's schema, and its kernels for PyTorch's dispatcher."""
 
+import contextlib
+from functools import partial
 from typing import Any
 
 import torch
 
+from opkiln.core import torch_private
 from opkiln.core.contract import Operator
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import TensorInfo
-from opkiln.dispatch import autograd
-from opkiln.dispatch.direct import launch
+from opkiln.dispatch import autocast, autograd, native, subclasses
+from opkiln.dispatch.batching import run_batched
 from opkiln.dispatch.planning import common_device, describe
-from opkiln.dispatch.routes import run
 
 _library = torch.library.Library("opkiln", "DEF")
 
 
 def define(op: Operator) -> None:
-    signature = op.signature
     keywords = ", *, str? backend=None, str? variant=None) -> "
     schema = op.name + op.schema.replace(") -> ", keywords)
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    overload = getattr(getattr(torch.ops.opkiln, op.base), op.overload)
-
-    def real(*arguments: Any, backend: str | None = None, variant: str | None = None) -> Any:
-        result = launch(op, *signature.split(arguments), backend, variant)
-        return signature.result(as_tuple(result))
-
-    def fake(*arguments: Any, backend: str | None = None, variant: str | None = None) -> Any:
-        tensors, scalars, options = signature.split(arguments)
-        device = common_device(op, tensors)
-        inputs = tuple(None if t is None else TensorInfo.of(t) for t in tensors)
-        outputs = [
-            torch.empty_strided(info.shape, info.strides, dtype=info.dtype, device=device)
-            for info in describe(op, inputs, scalars, options)
-        ]
-        return signature.result(outputs)
-
-    def below_autograd(request: autograd.Request, tensors: Arguments) -> Any:
-        arguments = signature.join(tensors, request.scalars, request.options)
-        with torch._C._AutoDispatchBelowAutograd():
-            return overload(*arguments, backend=request.backend, variant=request.variant)
-
-    def with_autograd(
-        *arguments: Any, backend: str | None = None, variant: str | None = None
-    ) -> Any:
-        tensors, scalars, options = signature.split(arguments)
-        autograd.refuse_forward_mode(op, tensors)
-        request = autograd.Request(op, scalars, options, backend, variant, below_autograd, run)
-        if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors):
-            return signature.result(as_tuple(autograd.apply(request, tensors)))
-        return below_autograd(request, tensors)
-
-    _library.impl(op.name, real, "CompositeExplicitAutograd")
-    _library.impl(op.name, with_autograd, "Autograd")
-    torch.library.register_fake(f"opkiln::{op.name}", fake, lib=_library)
-    for device in {"float32": ["cuda"], "lower": ["cuda", "cpu"]}.get(op.autocast or "", []):
-        _define_autocast(op, overload, device)
+    _library.impl(op.name, partial(_real, op), "CompositeExplicitAutograd")
+    _library.impl(op.name, partial(_with_autograd, op), "Autograd")
+    for device in autocast.devices_of(op):
+        _library.impl(op.name, partial(_with_casts, op, device), f"Autocast{device.upper()}")
+    torch.library.register_fake(f"opkiln::{op.name}", partial(_fake, op), lib=_library)
+    torch.library.register_vmap(f"opkiln::{op.name}", partial(_batched, op), lib=_library)
 
 
-def _define_autocast(op: Operator, overload: Any, device: str) -> None:
-    key = f"Autocast{device.upper()}"
-    excluded = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key))
-    eligible = (torch.float32, torch.float16, torch.bfloat16)
+def through_torch_ops(
+    op: Operator,
+    tensors: Arguments,
+    scalars: Arguments,
+    options: Arguments,
+    backend: str | None = None,
+    variant: str | None = None,
+) -> Any:
+    function = getattr(getattr(torch.ops.opkiln, op.base), op.overload)
+    return function(*op.signature.join(tensors, scalars, options), backend=backend, variant=variant)
 
-    def with_casts(*arguments: Any, **keywords: Any) -> Any:
-        dtype = torch.get_autocast_dtype(device) if op.autocast == "lower" else torch.float32
-        cast = [
-            value.to(dtype)
-            if isinstance(value, torch.Tensor) and value.dtype in eligible
-            else value
-            for value in arguments
-        ]
-        with torch._C._ExcludeDispatchKeyGuard(excluded):
-            return overload(*cast, **keywords)
 
-    _library.impl(op.name, with_casts, key)
+def _real(
+    op: Operator, *arguments: Any, backend: str | None = None, variant: str | None = None
+) -> Any:
+    tensors, scalars, options = op.signature.split(arguments)
+    subclasses.refuse_to_read(op, tensors)
+    result = native.launch(op, tensors, scalars, options, backend, variant, None)
+    return op.signature.result(as_tuple(result))
+
+
+def _fake(op: Operator, *arguments: Any, **_: Any) -> Any:
+    tensors, scalars, options = op.signature.split(arguments)
+    device = common_device(op, tensors)
+    inputs = tuple(None if t is None else TensorInfo.of(t) for t in tensors)
+    outputs = [
+        torch.empty_strided(info.shape, info.strides, dtype=info.dtype, device=device)
+        for info in describe(op, inputs, scalars, options)
+    ]
+    return op.signature.result(outputs)
+
+
+def _with_autograd(
+    op: Operator, *arguments: Any, backend: str | None = None, variant: str | None = None
+) -> Any:
+    tensors, scalars, options = op.signature.split(arguments)
+    autograd.refuse_forward_mode(op, tensors)
+    with torch_private.below_autograd():
+        result = through_torch_ops(op, tensors, scalars, options, backend, variant)
+    if not (torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)):
+        return result
+    # Each level of torch.func comes here in turn, and records the call for itself alone.
+    is_transformed = torch_private.are_transforms_active()
+    with torch_private.single_level_functions() if is_transformed else contextlib.nullcontext():
+        recorder = autograd.Recorder.of(op, tensors, result, options, backend, variant)
+        recorded = recorder.record(result, tensors, scalars)
+    return op.signature.result(as_tuple(recorded))
+
+
+def _with_casts(op: Operator, device: str, *arguments: Any, **choice: Any) -> Any:
+    tensors, scalars, options = op.signature.split(arguments)
+    return autocast.with_casts(
+        op, device, tensors, lambda cast: through_torch_ops(op, cast, scalars, options, **choice)
+    )
+
+
+def _batched(op: Operator, info: Any, dims: Arguments, *arguments: Any, **choice: Any) -> Any:
+    call = partial(through_torch_ops, op, **choice)
+    return run_batched(op, call, info.batch_size, dims, arguments), 0

@@ -1,4 +1,4 @@
-"""What happens only on a plan-cache miss: check the arguments, pick a variant, make its plan."""
+"""Check a call's arguments, pick a variant, and make its plan."""
 
 import contextlib
 import numbers
@@ -17,7 +17,7 @@ from opkiln.core.plan import Plan
 from opkiln.core.registry import Variant, candidates, select
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.tensors import MAX_RANK, TensorInfo
-from opkiln.core.tuning import Key, Parameters, winner
+from opkiln.core.tuning import Key, Parameters, has_winners, winner
 
 # What stands for every run-time scalar of a kind while planning.
 _ZEROS = (
@@ -148,6 +148,8 @@ def make_plan(
 
 
 def _tuned(op: Operator, variant: Variant, call: Call) -> Parameters | None:
+    if not (_trials or has_winners(op, variant, call.target)):
+        return None  # Making the key would narrow the plan's size class for nothing.
     key = Key.of(op, variant, call)
     if key in _trials:
         return _trials[key]
@@ -157,6 +159,11 @@ def _tuned(op: Operator, variant: Variant, call: Call) -> Parameters | None:
     # A winner may date from another version of the kernel, or not fit this call of its class.
     known = all(value in variant.space.get(name, ()) for name, value in saved.items())
     return saved if known and variant.lack(replace(call, tuned=saved)) is None else None
+
+
+def is_observed() -> bool:
+    """Tell whether a tool is watching or steering the plans, and so needs one for each size."""
+    return bool(_records or _trials)
 
 
 @contextlib.contextmanager

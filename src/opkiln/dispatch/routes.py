@@ -1,34 +1,30 @@
 """The one place that chooses how a call goes in.
 
 1. A direct launch: plain tensors, and nothing watching.
-2. A ctx-style `autograd.Function`, when a gradient is needed.
-3. A `setup_context` Function, under `torch.func`. It costs several times as much.
-4. `torch.ops.opkiln.*`, for whatever needs to see the call: compilers, modes and subclasses.
+2. Casts and then another call, under autocast.
+3. A direct launch that is then recorded for autograd, when a gradient is needed.
+4. `torch.ops.opkiln.*`, for whatever needs to see the call: compilers, torch.func and modes.
+5. The operator in plain PyTorch, for a tensor subclass that redefines PyTorch's functions.
+
+The native executor remembers the first three choices, and repeats them without coming here.
 """
 
 import contextlib
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import (
-    _are_functorch_transforms_active,
-    _is_torch_function_mode_enabled,
-    _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._C._profiler import _RecordFunctionFast
-from torch.autograd import forward_ad, profiler
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from opkiln.backends import resolve_backend
+from opkiln.core import torch_private
 from opkiln.core.contract import Operator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.signature import Arguments, as_tuple
-from opkiln.core.tensors import ALIGNMENT
-from opkiln.dispatch import autograd, foreign
-from opkiln.dispatch.direct import launch, launch_into, shortcuts
+from opkiln.dispatch import autocast, autograd, foreign, native, subclasses
+from opkiln.dispatch.direct import launch
+from opkiln.dispatch.library import through_torch_ops
 from opkiln.dispatch.planning import check_out, check_types, common_device
 
 _UNNAMED = contextlib.nullcontext()
@@ -43,41 +39,67 @@ def call(
     variant: str | None,
     out: Any = None,
 ) -> Any:
-    """The hot path of the whole library: each thing read here shows in the host cost."""
-    if (
-        out is not None
-        or is_dynamo_compiling()
-        or _is_torch_function_mode_enabled()
-        or forward_ad._current_level >= 0
-        or profiler._is_profiler_enabled
-    ):
-        return _route(op, tensors, scalars, options, backend, variant, out, None)
-    try:
-        key = (op, backend, variant, options, tensors[0].numel())
-        for value in scalars + options:
-            key += (type(value),)  # type: ignore[assignment]
-        known = shortcuts.get(key, ())
-    except (AttributeError, LookupError, RuntimeError, TypeError):  # the full route will say why
-        return _route(op, tensors, scalars, options, backend, variant, out, None)
-    for matches, requires_grad, ready in known:
-        if matches(*tensors) and not (requires_grad and is_grad_enabled()):
-            addresses = []
-            for tensor in tensors:
-                address = tensor.data_ptr()
-                if address % ALIGNMENT or not address:
-                    break
-                addresses.append(address)
-            else:
-                return ready(addresses, scalars)
-    return _route(op, tensors, scalars, options, backend, variant, out, key)
+    """Run an operator. This is the hot path of the whole library, so every line here shows."""
+    if is_dynamo_compiling():
+        return _route(op, tensors, scalars, options, backend, variant, out)
+    return native.call(op, tensors, scalars, options, backend, variant, out)
 
 
 def run(op: Operator, arguments: Arguments, backend: str | None, variant: str | None) -> Any:
-    """`call`, with the arguments in schema order."""
+    """Do as `call`, with the arguments in schema order."""
     return call(op, *op.signature.split(arguments), backend, variant)
 
 
 def _route(
+    op: Operator,
+    given: Arguments,
+    scalars: Arguments,
+    options: Arguments,
+    backend: str | None,
+    variant: str | None,
+    out: Any,
+) -> Any:
+    if given and type(given[0]) is not Tensor and foreign.is_foreign(given[0]):
+        return foreign.through_tensors(
+            op.base,
+            lambda own, into: call(op, own, scalars, options, backend, variant, into),
+            given,
+            out,
+        )
+    outs = () if out is None else _checked_outs(op, out)
+    tensors = _on_one_device(given) if op.takes_cpu_scalars else given
+    present = [tensor for tensor in tensors + outs if tensor is not None]
+    if len(present) < len(tensors) or any(type(t) not in (Tensor, Parameter) for t in present):
+        check_types(op, tensors, scalars, options)
+    needs_grad = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in present)
+    if outs and needs_grad:
+        raise OpkilnError(
+            f"{op.base}: out= cannot be used when a gradient is needed; "
+            "leave it out, or call under torch.no_grad()"
+        )
+    arguments = (op, tensors, scalars, options, backend, variant, out)
+    if is_dynamo_compiling() or _is_watched() or not all(map(subclasses.is_plain, present)):
+        return _in_plain_sight(*arguments)
+
+    autograd.refuse_forward_mode(op, tuple(present))
+    if op.autocast and present and autocast.applies(op, present[0].device.type):
+        result = _with_casts(*arguments)
+        native.learn(arguments, True, _with_casts)
+        return result
+    is_profiled = torch_private.is_profiling
+    with torch_private.RecordFunction(f"opkiln::{op.base}") if is_profiled else _UNNAMED:
+        return launch(*arguments, needs_grad=needs_grad, is_routed=True)
+
+
+native.serve_with(call=_route)
+
+
+def _with_casts(op: Operator, tensors: Arguments, *rest: Any) -> Any:
+    device = "cuda" if tensors[0].is_cuda else "cpu"
+    return autocast.with_casts(op, device, tensors, lambda cast: native.call(op, cast, *rest))
+
+
+def _in_plain_sight(
     op: Operator,
     tensors: Arguments,
     scalars: Arguments,
@@ -85,56 +107,21 @@ def _route(
     backend: str | None,
     variant: str | None,
     out: Any,
-    short_key: tuple[Any, ...] | None,
 ) -> Any:
-    if tensors and type(tensors[0]) is not Tensor and foreign.is_foreign(tensors[0]):
-        return foreign.through_tensors(
-            op.base,
-            lambda own, into: call(op, own, scalars, options, backend, variant, into),
-            tensors,
-            out,
-        )
-    outs = () if out is None else _checked_outs(op, out)
-    if op.takes_cpu_scalars:
-        tensors = _on_one_device(tensors)
-    plain, needs_grad = True, False
-    for tensor in tensors + outs:
-        if type(tensor) is not Tensor and type(tensor) is not Parameter:
-            check_types(op, tensors, scalars, options)
-            plain = plain and tensor is None
-        needs_grad = needs_grad or (tensor is not None and tensor.requires_grad)
-    needs_grad = needs_grad and is_grad_enabled()
-    if outs and needs_grad:
-        raise OpkilnError(
-            f"{op.base}: out= cannot be used when a gradient is needed; "
-            "leave it out, or call under torch.no_grad()"
-        )
-
-    if is_dynamo_compiling():
-        result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
-    elif _are_functorch_transforms_active():
-        check_types(op, tensors, scalars, options)
-        request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
-        result = autograd.apply_transformed(request, tensors)
-    elif not plain or _is_watched(op):
+    """Make the call through PyTorch, so that whatever is watching sees it."""
+    outs = () if out is None else as_tuple(out)
+    if not is_dynamo_compiling():
         check_types(op, tensors, scalars, options)
         if (device := common_device(op, tensors + outs)).type != "meta":
             resolve_backend(backend, device, op.base)
-        result = _through_torch_ops(op, tensors, scalars, options, backend, variant)
+    is_free = backend is None and variant is None
+    if is_free and op.reference and any(map(subclasses.has_own_meaning, tensors)):
+        result = op.reference(*op.signature.join(tensors, scalars, options))
     else:
-        autograd.refuse_forward_mode(op, tensors + outs)
-        if needs_grad:
-            request = autograd.Request(op, scalars, options, backend, variant, _forward, run)
-            return autograd.apply(request, tensors)
-        is_profiled = profiler._is_profiler_enabled
-        with _RecordFunctionFast(f"opkiln::{op.base}") if is_profiled else _UNNAMED:
-            if not outs:
-                return launch(op, tensors, scalars, options, backend, variant, short_key=short_key)
-            launch_into(op, tensors, scalars, options, backend, variant, outs)
-        return out
+        result = through_torch_ops(op, tensors, scalars, options, backend, variant)
     if not outs:
         return result
-    # Whatever is watching must see the write, so here out= is a result and then a copy.
+    # The write must be seen too, so here out= is a result and then a copy.
     check_out(op, outs, as_tuple(result))
     for destination, value in zip(outs, as_tuple(result), strict=True):
         destination.copy_(value)
@@ -143,25 +130,22 @@ def _route(
 
 def _on_one_device(tensors: Arguments) -> Arguments:
     """As in PyTorch, a 0-d tensor on the CPU may join tensors that are anywhere."""
-    away = [t.device for t in tensors if isinstance(t, Tensor) and not t.is_cpu]
+    away = [t for t in tensors if isinstance(t, Tensor) and not t.is_cpu]
+    if len(away) in (0, len(tensors)):
+        return tensors
     return tuple(
-        t.to(away[0]) if away and isinstance(t, Tensor) and t.is_cpu and t.dim() == 0 else t
+        t.to(away[0].device) if isinstance(t, Tensor) and t.is_cpu and t.dim() == 0 else t
         for t in tensors
     )
 
 
-def _is_watched(op: Operator) -> bool:
+def _is_watched() -> bool:
     return bool(
-        _is_torch_function_mode_enabled()
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-        or (op.autocast and torch._C._is_any_autocast_enabled())
+        torch_private.is_torch_function_mode_enabled()
+        or torch_private.dispatch_modes()
+        or torch_private.is_jit_tracing()
+        or torch_private.are_transforms_active()
     )
-
-
-def _forward(request: autograd.Request, tensors: Arguments) -> Any:
-    op, scalars, options, backend, variant = request[:5]
-    return call(op, tensors, scalars, options, backend, variant)
 
 
 def _checked_outs(op: Operator, out: Any) -> Arguments:
@@ -169,15 +153,3 @@ def _checked_outs(op: Operator, out: Any) -> Arguments:
     if not outs or not all(isinstance(tensor, Tensor) for tensor in outs):
         raise OpkilnError(f"{op.base}: out= must be a torch.Tensor, got {type(out).__name__}")
     return outs
-
-
-def _through_torch_ops(
-    op: Operator,
-    tensors: Arguments,
-    scalars: Arguments,
-    options: Arguments,
-    backend: str | None,
-    variant: str | None,
-) -> Any:
-    function = getattr(getattr(torch.ops.opkiln, op.base), op.overload)
-    return function(*op.signature.join(tensors, scalars, options), backend=backend, variant=variant)

@@ -17,11 +17,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch._C import _is_tracing, _len_torch_function_stack
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.nn.utils import parametrize
-from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
+from opkiln.core import torch_private
 from opkiln.core.errors import OpkilnError
 from opkiln.integrations.fusion import Fused, fused
 from opkiln.integrations.takeover import PLAIN, Ledger, TakeoverMode
@@ -145,11 +144,15 @@ def _own_forward(module: nn.Module) -> Any:
 def _subclasses(base: Any) -> _Subclasses:
     @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or _is_tracing():  # A compiler sees the plain model.
+        if (
+            is_dynamo_compiling() or torch_private.is_jit_tracing()
+        ):  # A compiler sees the plain model.
             return base.forward(self, *args, **kwargs)
         x = args[0] if args and type(args[0]) is Tensor else _first_tensor(*args, *kwargs.values())
-        if _len_torch_function_stack() and isinstance(_get_current_function_mode(), TakeoverMode):
-            with _pop_mode_temporarily():
+        if torch_private.torch_function_modes() and isinstance(
+            torch_private.current_function_mode(), TakeoverMode
+        ):
+            with torch_private.without_function_mode():
                 return forward(self, *args, **kwargs)
         if (state := vars(self).get(_STATE)) is None or type(x) not in PLAIN or is_compiling():
             return base.forward(self, *args, **kwargs)
@@ -219,8 +222,8 @@ def _kind_of(x: Tensor, module: nn.Module, state: _State) -> tuple[Any, ...]:
         x.device,
         module.training,
         torch.is_grad_enabled(),
-        torch._C._is_any_autocast_enabled(),
-        torch._C._are_functorch_transforms_active(),
+        torch_private.is_any_autocast_enabled(),
+        torch_private.are_transforms_active(),
         x.is_cuda and torch.backends.cuda.matmul.fp32_precision,
     )
 

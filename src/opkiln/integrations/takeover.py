@@ -5,10 +5,9 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._C._autograd import _top_saved_tensors_default_hooks
-from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
+from opkiln.core import torch_private
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.integrations import wins
 from opkiln.integrations.translations import TRANSLATIONS, Translated
@@ -41,7 +40,7 @@ def attempt(call: Translated, ledger: Ledger) -> Any:
     reason, result = call.obstacle, None
     if any(isinstance(x, Tensor) and type(x) not in PLAIN for x in call.arguments):
         reason = "a tensor is of a subclass"
-    elif torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    elif torch_private.are_transforms_active() or torch_private.forward_ad_level >= 0:
         reason = "a function transform is active"
     try:
         if not (reason := reason or wins.why_not(call.op, *call.arguments)):
@@ -59,7 +58,7 @@ class TakeoverMode(TorchFunctionMode):
 
     def __init__(self, ledger: Ledger, kind: tuple[Any, ...]) -> None:
         self._ledger, self._kind = ledger, kind
-        self._hooks = _top_saved_tensors_default_hooks(True)
+        self._hooks = torch_private.saved_tensors_hooks(True)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -72,7 +71,7 @@ class TakeoverMode(TorchFunctionMode):
                 return func(*args, **kwargs)
             # A function that the module checkpoints is recomputed outside this mode, and must save
             # the same tensors both times. New saved-tensor hooks show that checkpointing is on.
-            if _top_saved_tensors_default_hooks(True) != self._hooks:
+            if torch_private.saved_tensors_hooks(True) != self._hooks:
                 call = call._replace(obstacle="the module checkpoints it")
             if (result := attempt(call, self._ledger)) is not None:
                 self._ledger.gains[self._kind] = True

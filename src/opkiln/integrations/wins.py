@@ -12,6 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from opkiln.backends.cuda.limits import has_weak_tensor_cores
+from opkiln.core import torch_private
+from opkiln.core.tuning import Hardware
+
 # A module's calls are not intercepted if its floating-point input is smaller than this.
 SMALLEST_ON_CPU, SMALLEST_ON_GPU = 2**13, 2**19
 
@@ -33,7 +37,10 @@ def why_not(op: str, x: Tensor, *rest: Any) -> str | None:
 
 @functools.cache
 def _is_hopper(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) == (9, 0)
+    """Tell whether this is a Hopper like those that were measured."""
+    facts = torch.cuda.get_device_properties(device)
+    target = Hardware("cuda", 10 * facts.major + facts.minor, name=facts.name)
+    return target.arch == 90 and not has_weak_tensor_cores(target)
 
 
 @functools.cache
@@ -43,7 +50,7 @@ def _cpu_has_only_avx2() -> bool:
     With those, PyTorch has other matmul kernels, which ours are not known to beat.
     """
     return torch.backends.cpu.get_cpu_capability() == "AVX2" and not (
-        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        torch.backends.mkldnn.is_available() and torch_private.has_bfloat16_units()
     )
 
 
@@ -77,6 +84,8 @@ def _rms_norm(trains: bool, x: Tensor, weight: Tensor, eps: float) -> str | None
     """This rule is for a module that spells the formula out in several of PyTorch's operators."""
     if torch.is_autocast_enabled(x.device.type):
         return "autocast is on"
+    if weight.dtype != x.dtype:
+        return "the weight has another dtype than the input"
     if x.shape[-1] < 512 or x.shape[-1] > 8192 or x.shape[-1] % 8:
         return "only rows of 512 to 8192, in multiples of 8, have been measured"
     return _by_size(x, 2**15)

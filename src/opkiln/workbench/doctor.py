@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import torch
 
 from opkiln.backends.bang.cncc import find_compilers
-from opkiln.backends.cpu.runtime import _find_pool
+from opkiln.backends.cpu.runtime import find_thread_pool
+from opkiln.backends.cuda import driver
 from opkiln.backends.cuda.compiler import nvrtc_version
 from opkiln.core import registry
 from opkiln.core.cache import cache_dir
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import find_compiler
 from opkiln.core.samples import Samples
+from opkiln.dispatch import native
 from opkiln.dispatch.routes import run
 from opkiln.sim.lines import find_symbolizer
 from opkiln.workbench.support.machine import LIBRARIES, device_name, versions
@@ -48,6 +50,7 @@ def diagnose() -> list[Capability]:
         ("C++ compiler", lambda: find_compiler().run(["--version"]).partition("\n")[0]),
         ("cpu", lambda: _try_a_kernel(torch.device("cpu"))),
         ("cpu threads", _find_the_thread_pool),
+        ("executor", _load_the_executor),
         ("NVRTC", nvrtc_version),
         ("cuda", _try_the_gpu),
         ("cuda simulator", _try_the_simulator),
@@ -80,7 +83,7 @@ def _try_a_kernel(device: torch.device, backend: str | None = None) -> str:
 
 
 def _find_the_thread_pool() -> str:
-    if not all(_find_pool()):
+    if not all(find_thread_pool()):
         raise OpkilnError(
             "this PyTorch has no OpenMP runtime that opkiln can use, so CPU kernels run on one "
             "thread; install PyTorch's own Linux wheel"
@@ -88,12 +91,21 @@ def _find_the_thread_pool() -> str:
     return f"CPU kernels run on PyTorch's {torch.get_num_threads()} OpenMP threads"
 
 
+def _load_the_executor() -> str:
+    if reason := native.why_unavailable():
+        raise OpkilnError(f"the Python executor serves, so each call costs more: {reason}")
+    return "native; a call costs about what one of PyTorch's does"
+
+
 def _try_the_gpu() -> str:
     if torch.version.cuda is None:
         raise OpkilnError("this PyTorch is built without CUDA; for a GPU, install a CUDA build")
     if not torch.cuda.is_available():
-        raise OpkilnError("PyTorch sees no GPU; it needs an NVIDIA card from sm_75 and its driver")
-    return _try_a_kernel(torch.device("cuda", torch.cuda.current_device()))
+        raise OpkilnError(
+            "PyTorch sees no GPU; it needs an NVIDIA card from sm_75, and a driver from R525"
+        )
+    tried = _try_a_kernel(torch.device("cuda", torch.cuda.current_device()))
+    return f"{tried}, on a driver for CUDA {driver.check_version()}"
 
 
 def _try_the_simulator() -> str:

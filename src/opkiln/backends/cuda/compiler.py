@@ -17,6 +17,12 @@ from opkiln.core.sources import joined
 
 INCLUDE_DIRS = (Path(__file__).with_name("include"), SHARED_HEADERS)
 OLDEST_ARCH = 75
+OPTIONS = (
+    "--std=c++17",
+    "--device-as-default-execution-space",
+    "--generate-line-info",
+    "--ptxas-options=--verbose",
+)
 HOW_TO_GET_NVRTC = "install a CUDA build of PyTorch, or opkiln's `cuda` extra"
 
 
@@ -27,17 +33,14 @@ class Binary:
     cubin: bytes
 
 
+def text_of(source: Source) -> str:
+    return joined(source.files, INCLUDE_DIRS) + "using namespace ok;\n"
+
+
 def compile_kernel(source: Source, arch: int) -> Binary:
-    text = joined(source.files, INCLUDE_DIRS) + "using namespace ok;\n"
-    # The "a" unlocks Hopper's own instructions; such a cubin runs on no other card.
-    options = [f"--gpu-architecture=sm_{arch}{'a' * (arch == 90)}", "--std=c++17"]
-    options += [
-        "--device-as-default-execution-space",
-        "--generate-line-info",
-        "--ptxas-options=--verbose",
-    ]
-    key = [text, source.entry, *options, nvrtc_version()]
-    entry = cached("cuda", key, lambda: _build(text, source.entry, options))
+    text = text_of(source)
+    key = [text, source.entry, str(arch), *OPTIONS, nvrtc_version()]
+    entry = cached("cuda", key, lambda: _build(text, source.entry, [_arch_option(arch), *OPTIONS]))
     symbol, report, cubin = entry.split(b"\0", 2)
     return Binary(symbol.decode(), report.decode(errors="replace"), cubin)
 
@@ -73,6 +76,17 @@ def _nvrtc() -> Any:
     except Exception as error:
         raise OpkilnError(f"NVRTC is not available ({error}); {HOW_TO_GET_NVRTC}") from error
     return nvrtc
+
+
+def _arch_option(arch: int) -> str:
+    """A card that is newer than NVRTC runs the code of an earlier one of its generation."""
+    known = _nvrtc().nvrtcGetSupportedArchs()[1]
+    if not (fitting := [each for each in known if each // 10 == arch // 10 and each <= arch]):
+        raise OpkilnError(
+            f"NVRTC {nvrtc_version()} cannot compile for sm_{arch}; install a newer PyTorch"
+        )
+    # The "a" unlocks Hopper's own instructions; such a cubin runs on no other card.
+    return f"--gpu-architecture=sm_{max(fitting)}{'a' * (arch == 90)}"
 
 
 def _build(text: str, entry: str, options: list[str]) -> bytes:

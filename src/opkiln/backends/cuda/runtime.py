@@ -1,214 +1,132 @@
-"""Load cubins into PyTorch's context, and launch them on its current stream."""
+"""Load cubins into the context of PyTorch's current stream, and bind launches to them."""
 
 import contextlib
-import ctypes
-import functools
-import struct
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Self
 
 import torch
 
-from opkiln.backends.cuda.compiler import OLDEST_ARCH, compile_kernel
-from opkiln.backends.runtime import Allocate, Run, allocate_on, quick_allocator
+from opkiln.backends.cuda import driver, records
+from opkiln.backends.cuda.compiler import INCLUDE_DIRS, OLDEST_ARCH, compile_kernel
+from opkiln.backends.runtime import allocate_on, fill_record
+from opkiln.core import torch_private
+from opkiln.core.bound import Action, Allocate, BoundStep
 from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
-from opkiln.core.packing import TENSOR_MAP_BYTES, lay_out
-from opkiln.core.plan import Fill, Launch, Source, Step, TensorMap
+from opkiln.core.plan import Fill, Launch, Source, Step
 from opkiln.core.tuning import Hardware
 
-_MAX_ARGUMENT_BYTES = 4096
 _PORTABLE_CLUSTER = 8
-_REMEMBERED_MAPS = 256
-# CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION and _PROGRAMMATIC_STREAM_SERIALIZATION.
-_CLUSTER_DIMENSION, _EARLY_START = 4, 6
-_ATTRIBUTE = struct.Struct("=I4x3I52x")
-# A launch record: CUlaunchConfig (up to the stream, the stream, the rest), the length of the
-# arguments, and the arguments.
-_RECORD = "=32sQ24s"
-_LENGTH_AT, _ARGUMENTS_AT = 56, 64
-
-
-class _ThreadState(threading.local):
-    """A launch record for each thread, and ready-made pointers into it."""
-
-    def __init__(self) -> None:
-        record = ctypes.create_string_buffer(_ARGUMENTS_AT + _MAX_ARGUMENT_BYTES)
-        at = ctypes.addressof(record)
-        # CU_LAUNCH_PARAM_BUFFER_POINTER, its value, CU_LAUNCH_PARAM_BUFFER_SIZE, its value, end.
-        extra = (ctypes.c_void_p * 5)(1, at + _ARGUMENTS_AT, 2, at + _LENGTH_AT, 0)
-        context = ctypes.c_void_p()
-        self.parts = (
-            memoryview(record),
-            ctypes.byref(record),
-            ctypes.byref(extra),
-            context,
-            ctypes.byref(context),
-        )
-
-
-_thread = _ThreadState()
 
 
 class CudaRuntime:
-    def __init__(self, device: torch.device) -> None:
-        try:
-            from cuda.bindings import driver
-        except ImportError as error:
-            raise OpkilnError("cuda-bindings is missing; install opkiln's `cuda` extra") from error
+    """Serves a device's primary context, or one green context: a partition of its SMs."""
 
-        facts = torch.cuda.get_device_properties(device)
-        arch = 10 * facts.major + facts.minor
-        self.target: Target = Hardware("cuda", arch, facts.multi_processor_count, facts.name)
-        if self.target.arch < OLDEST_ARCH:
-            raise OpkilnError(f"{facts.name} is sm_{self.target.arch}; opkiln needs sm_75 or later")
-        self._driver = driver
-        self._device = device
-        # The two calls made on every launch skip cuda-bindings, which costs microseconds each.
-        # A launch can wait for room in the queue, so only it lets go of the interpreter's lock.
-        self._launch_kernel = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
-        self._get_context = ctypes.PyDLL("libcuda.so.1").cuCtxGetCurrent
-        self._encode_map = ctypes.PyDLL("libcuda.so.1").cuTensorMapEncodeTiled
-        self._call("cuInit", 0)
-        self._context = self._call(
-            "cuDevicePrimaryCtxRetain", self._call("cuDeviceGet", device.index)
-        )
-        self._functions: dict[Source, Any] = {}
+    backend = "cuda"
+
+    def __init__(self, device: torch.device, green_context: int = 0) -> None:
+        facts: Any = torch.cuda.get_device_properties(device)
+        self._arch = 10 * facts.major + facts.minor
+        if self._arch < OLDEST_ARCH:
+            raise OpkilnError(f"{facts.name} is sm_{self._arch}; opkiln needs sm_75 or later")
+        driver.call("cuInit", 0)
+        driver.check_version()
+        self._device, self._handle = device, driver.call("cuDeviceGet", device.index)
+        self._context = green_context or int(driver.call("cuDevicePrimaryCtxRetain", self._handle))
+        self.context_check = driver.context_check(self._context)
+        self._functions: dict[Source, tuple[Any, bytes]] = {}
         self._shared_limits: dict[int, int] = {}
-        self._attribute_arrays: dict[bytes, Any] = {}
+        self._partitions: dict[int, Self] = {}
+        shared_bytes = facts.shared_memory_per_block_optin
+        self.target: Target = Hardware(
+            self.backend,
+            self._arch,
+            self._partition_size() if green_context else facts.multi_processor_count,
+            facts.name,
+            shared_bytes=shared_bytes,
+            largest_cluster=self._largest_cluster(shared_bytes),
+        )
+
+    def _partition_size(self) -> int:
+        kind = driver.bindings().CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
+        return driver.call("cuCtxGetDevResource", self._context, kind).sm.smCount
+
+    def _largest_cluster(self, shared_bytes: int) -> int:
+        """Ask how many blocks that each fill an SM can form a cluster, as a power of two."""
+        if self._arch < 90:
+            return 1
+        probe = Source((INCLUDE_DIRS[0] / "probe.cuh",), "probe")
+        function, _ = self._load(Launch(probe, (), cluster=16, shared_bytes=shared_bytes))
+        config = driver.bindings().CUlaunchConfig()
+        config.gridDimX, config.blockDimX, config.sharedMemBytes = 16, 1024, shared_bytes
+        config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        with driver.inside(self._context):
+            most = driver.call("cuOccupancyMaxPotentialClusterSize", function, config)
+        return 1 << max(most, 1).bit_length() - 1
+
+    def for_current_stream(self) -> Self:
+        """Return this runtime, or that of the green context in which PyTorch is now working."""
+        context = driver.green_context_of(torch_private.cuda_stream(self._device.index))
+        if not context:
+            return self
+        with driver.inside(context):
+            if int(driver.call("cuCtxGetDevice")) != int(self._handle):
+                return self
+        # A handle may be used again once its context is gone, but an id never is.
+        identity = int(driver.call("cuCtxGetId", context))
+        if identity not in self._partitions:
+            self._partitions[identity] = type(self)(self._device, context)
+        return self._partitions[identity]
+
+    @contextlib.contextmanager
+    def current_stream(self) -> Iterator[int]:
+        """Enter the context, and give PyTorch's stream."""
+        with driver.inside(self._context):
+            yield torch_private.cuda_stream(self._device.index)
 
     def allocator(self, nbytes: int) -> Allocate:
-        quick, anywhere = quick_allocator(self._device), allocate_on(self._device)
+        quick, anywhere = torch_private.empty_strided_cuda, allocate_on(self._device)
         if torch.cuda.device_count() == 1:
             return quick
-        index, current = self._device.index, torch._C._cuda_getDevice
+        # The quick way allocates on the current device.
+        index, current = self._device.index, torch_private.cuda_device
         return lambda *layout: quick(*layout) if current() == index else anywhere(*layout)
 
     def compile(self, step: Launch) -> object:
         return self._compile(step.source)
 
-    def prepare(self, step: Step) -> Run:
-        return self._prepare_fill(step) if isinstance(step, Fill) else self._prepare_launch(step)
+    def bind(self, step: Step) -> BoundStep:
+        if isinstance(step, Fill):
+            fail = partial(driver.fail, f"clearing memory on {self._device}")
+            return fill_record(step, driver.entries().memset).step(Action.DEVICE_FILL, fail)
+        function, cubin = self._load(step)
+        record = records.launch_record(step, driver.entries(), int(function), cubin, self._arch)
+        fail = partial(driver.fail, f"launching {step.source.entry} on {self._device}")
+        return record.step(Action.DEVICE_LAUNCH, fail)
 
-    def _prepare_fill(self, step: Fill) -> Run:
-        def run(addresses: list[int], scalars: Sequence[Any]) -> None:
-            stream = torch._C._cuda_getCurrentRawStream(self._device.index)
-            with self._current():
-                self._call("cuMemsetD8Async", addresses[step.slot], step.byte, step.nbytes, stream)
-
-        return run
-
-    def _prepare_launch(self, step: Launch) -> Run:
-        if step.grid[0] >= 2**31 or max(step.grid[1:]) >= 2**16:
-            raise OpkilnError(f"{step.source.entry}: the grid {step.grid} is past CUDA's limits")
-        loaded = self._load(step)
-        function = ctypes.c_void_p.from_param(int(loaded))
-        layout, pick, rest, size, maps = lay_out(step.arguments)
-        if maps:  # these come first, on a 64-byte boundary that the parameters need not start on
-            skipped = self._call("cuFuncGetParamInfo", loaded, 0)
-            layout, size = f"{skipped}x{layout}", skipped + size
-        fill_record = struct.Struct(_RECORD + layout).pack_into
-        geometry = struct.pack("=7I4x", *step.grid, *step.block, step.shared_bytes)
-        attributes = struct.pack("=QI4xQ", *self._attributes(step), size)
-        launch, get_context = self._launch_kernel, self._get_context
-        get_stream = torch._C._cuda_getCurrentRawStream
-        index, own_context = self._device.index, int(self._context)
-
-        def run(addresses: list[int], scalars: Sequence[Any]) -> None:
-            record, config, extra, context, context_pointer = _thread.parts
-            arguments = pick(addresses + rest(scalars))
-            fill_record(record, 0, geometry, get_stream(index), attributes, *arguments)
-            get_context(context_pointer)
-            if context.value == own_context:
-                status = launch(config, function, None, extra)
-            else:
-                with self._current():
-                    status = launch(config, function, None, extra)
-            if status:
-                self._fail(f"launching {step.source.entry}", status)
-
-        encoders = [(recipe.slot, self._encoder(recipe)) for recipe in maps]
-
-        def run_with_maps(addresses: list[Any], scalars: Sequence[Any]) -> None:
-            run(addresses + [encode(addresses[slot]) for slot, encode in encoders], scalars)
-
-        return run_with_maps if maps else run
-
-    def _encoder(self, recipe: TensorMap) -> Callable[[int], bytes]:
-        """From an address to the descriptor. PyTorch's allocator reuses addresses, so most hit."""
-        rank = len(recipe.sizes)
-        # Copies convert nothing, so the unsigned type of the size stands for every dtype.
-        data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]
-        sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))
-        box, steps = ((ctypes.c_uint32 * rank)(*v) for v in (recipe.box, (1,) * rank))
-        # No interleave, the 128-byte swizzle, 256-byte L2 fetches, zeros outside the tensor.
-        settings = (sizes, strides, box, steps, 0, 3, 3, 0)
-
-        @functools.lru_cache(maxsize=_REMEMBERED_MAPS)
-        def encode(address: int) -> bytes:
-            room = ctypes.create_string_buffer(2 * TENSOR_MAP_BYTES)
-            at = ctypes.c_void_p(ctypes.addressof(room) + -ctypes.addressof(room) % 64)
-            with self._current():
-                status = self._encode_map(at, data_type, rank, ctypes.c_void_p(address), *settings)
-            if status:
-                self._fail(f"encoding {recipe}", status)
-            return ctypes.string_at(at, TENSOR_MAP_BYTES)
-
-        return encode
-
-    def _load(self, step: Launch) -> Any:
+    def _load(self, step: Launch) -> tuple[Any, bytes]:
         """Load the step's function, and allow it its shared memory and its cluster."""
-        with self._current():
-            if (function := self._functions.get(step.source)) is None:
+        with driver.inside(self._context):
+            if step.source not in self._functions:
                 symbol, cubin = self._compile(step.source)
-                module = self._call("cuModuleLoadData", cubin)
-                function = self._call("cuModuleGetFunction", module, symbol.encode())
-                self._functions[step.source] = function
+                module = driver.call("cuModuleLoadData", cubin)
+                function = driver.call("cuModuleGetFunction", module, symbol.encode())
+                self._functions[step.source] = function, cubin
+            function, cubin = self._functions[step.source]
             # Other plans share the function, so its limit only ever grows.
-            if step.shared_bytes > self._shared_limits.get(int(function), 0):
-                self._shared_limits[int(function)] = step.shared_bytes
-                self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", step.shared_bytes)
+            if (shared_bytes := int(step.shared_bytes)) > self._shared_limits.get(int(function), 0):
+                self._shared_limits[int(function)] = shared_bytes
+                self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", shared_bytes)
             if step.cluster > _PORTABLE_CLUSTER:
                 self._allow(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
-        return function
+        return function, cubin
 
     def _compile(self, source: Source) -> tuple[str, bytes]:
         """Return the function's symbol and its cubin."""
-        binary = compile_kernel(source, self.target.arch)
+        binary = compile_kernel(source, self._arch)
         return binary.symbol, binary.cubin
 
     def _allow(self, function: Any, attribute: str, value: int) -> None:
-        name = getattr(self._driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
-        self._call("cuFuncSetAttribute", function, name, value)
-
-    def _attributes(self, step: Launch) -> tuple[int, int]:
-        """Return the address and length of a CUlaunchAttribute array that is never freed."""
-        packed = b""
-        if step.cluster > 1:
-            packed += _ATTRIBUTE.pack(_CLUSTER_DIMENSION, step.cluster, 1, 1)
-        if step.early and self.target.arch >= 90:
-            packed += _ATTRIBUTE.pack(_EARLY_START, 1, 0, 0)
-        if not packed:
-            return 0, 0
-        array = self._attribute_arrays.setdefault(packed, ctypes.create_string_buffer(packed))
-        return ctypes.addressof(array), len(packed) // _ATTRIBUTE.size
-
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
-        """Make this device's context current on the calling thread, then restore what was."""
-        self._call("cuCtxPushCurrent", self._context)
-        try:
-            yield
-        finally:
-            self._driver.cuCtxPopCurrent()
-
-    def _call(self, name: str, *arguments: Any) -> Any:
-        status, *results = getattr(self._driver, name)(*arguments)
-        if status:
-            self._fail(name, int(status))
-        return results[0] if results else None
-
-    def _fail(self, action: str, status: int) -> None:
-        _, text = self._driver.cuGetErrorString(self._driver.CUresult(status))
-        raise OpkilnError(f"{action} on {self._device} failed: {text.decode()} (error {status})")
+        name = getattr(driver.bindings().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{attribute}")
+        driver.call("cuFuncSetAttribute", function, name, value)

@@ -1,9 +1,8 @@
 """Describe a batch of matrices to TMA, for the Boxes of sm90/tile.cuh."""
 
-import math
-
 from opkiln.backends.indexing import Index
 from opkiln.core.plan import Struct, TensorMap, struct
+from opkiln.core.symbolic import gcd
 from opkiln.core.tensors import TensorInfo
 
 BOX_ROW_BYTES = 128
@@ -18,7 +17,7 @@ def tensor_map(
     """
     size = info.dtype.itemsize
     batch = [(n, step) for n, step in zip(info.shape[:-2], info.strides[:-2], strict=True) if n > 1]
-    unit = math.gcd(*(step for _, step in batch)) or 8
+    unit = gcd(*(step for _, step in batch)) or 8
     count = sum((n - 1) * step for n, step in batch) // unit + 1
     fast, slow = (-1, -2) if by_rows else (-2, -1)
     pitch = info.strides[slow] if info.shape[slow] > 1 else 8

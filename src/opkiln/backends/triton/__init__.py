@@ -34,7 +34,6 @@ def enter_interpreter() -> None:
     if "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") != "1":
         raise OpkilnError("Triton's interpreter must be entered before Triton is imported")
     os.environ["TRITON_INTERPRET"] = "1"
-    if "opkiln.backends.triton.child.corrections" not in sys.modules:
-        from opkiln.backends.triton.child import corrections
+    from opkiln.backends.triton.child import corrections
 
-        corrections.install()
+    corrections.install()

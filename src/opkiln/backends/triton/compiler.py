@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opkiln.backends.triton.steps import Specialization
-from opkiln.backends.triton.workers import WorkerFailed, ask, triton_version
+from opkiln.backends.triton.workers import WorkerFailed, ask, tool_settings, triton_version
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.core.plan import NULL, Launch, Source
@@ -38,7 +38,8 @@ def compile_kernel(source: Source, arch: int) -> Binary:
         return json.dumps(facts).encode() + b"\0" + cubin
 
     texts = map(_text, with_imports((*source.files, _CHILD / "compile.py")))
-    entry = cached("triton", [source.request, str(arch), triton_version(), *texts], build)
+    key = [source.request, str(arch), triton_version(), repr(tool_settings()), *texts]
+    entry = cached("triton", key, build)
     facts, cubin = entry.split(b"\0", 1)
     return Binary(**json.loads(facts), cubin=cubin)
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy
 import torch
 
-from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
+from opkiln.backends.runtime import allocate_on, slots_of
 from opkiln.backends.triton.steps import Specialization
 from opkiln.backends.triton.workers import WorkerFailed, ask
+from opkiln.core.bound import Allocate, Run
 from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import convert
@@ -27,9 +28,6 @@ class InterpretedRuntime:
 
     def compile(self, step: Launch) -> object:
         raise OpkilnError("with no GPU, Triton is interpreted: there is nothing to compile")
-
-    def prepare(self, step: Step) -> Run:
-        raise OpkilnError("Triton's interpreter takes a plan whole, with the sizes of its buffers")
 
     def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
         slots = [(nbytes, name, not is_input) for nbytes, name, is_input in slots_of(plan, inputs)]

@@ -5,6 +5,7 @@ its arguments already, so that is done once, here. What is left is an ordinary `
 """
 
 import json
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ from opkiln.core.plan import (
     constant,
 )
 from opkiln.core.registry import Variant
+from opkiln.core.symbolic import Symbol
 from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
 
 _SCALAR_TYPES = {"f": "fp32", "d": "fp64", "i": "i32", "q": "i64"}
@@ -68,6 +70,10 @@ class Specialization(Source):
     """`files` hold the kernel `entry` and its function arguments. `request` is JSON."""
 
     request: str
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, (int, Symbol))
 
 
 def bits_of(dtype: torch.dtype) -> torch.dtype:
@@ -132,7 +138,7 @@ class TritonSteps(PlanBuilder):
         }
         files = tuple(dict.fromkeys(encoder.files))
         x, y = grid if isinstance(grid, tuple) else (grid, 1)
-        source = Specialization(files, kernel.name, json.dumps(request))
+        source = Specialization(files, kernel.name, json.dumps(request, default=operator.index))
         self.add(Launch(source, tuple(encoder.arguments), (x, y, 1), (32 * warps, 1, 1)))
 
 
@@ -175,10 +181,10 @@ class _Encoder:
                 return {"type": "fp32"}
             case Plain(number):
                 return self._integer(number)
-            case int() if not fixed and abs(value) > 1:
+            case _ if _is_integer(value) and not fixed and abs(value) > 1:
                 # A vector load needs to know that strides and bounds are multiples of its width.
                 multiple = common_power_of_two(ALIGNMENT, value)
-                return self._integer(value) | {"multiple": multiple if multiple > 2 else 1}
+                return self._integer(value) | {"multiple": int(multiple) if multiple > 2 else 1}
         return {"value": value}
 
     def _integer(self, value: int) -> dict[str, Any]:

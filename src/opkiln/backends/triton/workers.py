@@ -12,6 +12,7 @@ import importlib.metadata
 import importlib.util
 import os
 import pickle
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,6 +24,10 @@ from opkiln.core.errors import OpkilnError
 HOW_TO_GET_TRITON = "install a CUDA build of PyTorch, or opkiln's `cuda` extra"
 _OLDEST = (3, 6)
 _LOG_BYTES = 4000
+# Many variables change the code that Triton makes, and each release adds some. The cache's key
+# would not show them, so a child inherits only what it needs in order to start.
+_INHERITED = re.compile(r"PATH|HOME|USER|LANG|TMPDIR|(LC_|LD_|XDG_|OPKILN_|PYTHON)\w*")
+_TOOL = re.compile(r"TRITON_\w+_PATH")
 
 
 class WorkerFailed(OpkilnError):
@@ -47,8 +52,8 @@ def triton_version() -> str:
 
 class _Worker:
     def __init__(self, job: str) -> None:
-        # Triton's variables change the code that it makes, which the cache's key would not show.
-        env = {name: value for name, value in os.environ.items() if not _is_setting(name)}
+        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        env |= tool_settings()
         env["PYTHONPATH"] = os.pathsep.join(filter(None, map(str, sys.path)))
         env["TRITON_INTERPRET"] = str(int(job == "interpret"))
         env["OPENBLAS_NUM_THREADS"] = "1"
@@ -79,8 +84,9 @@ class _Worker:
             pass
 
 
-def _is_setting(name: str) -> bool:
-    return name.startswith("TRITON_") and not name.endswith("_PATH")
+def tool_settings() -> dict[str, str]:
+    """Return the variables that tell Triton where its tools are, such as TRITON_PTXAS_PATH."""
+    return {name: os.environ[name] for name in sorted(os.environ) if _TOOL.fullmatch(name)}
 
 
 # Each thread that is waiting has a worker to itself. A forked child starts its own.

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator, Terms
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
@@ -118,7 +118,10 @@ def _activation(
     """Declare the operators `name` and `name_grad`."""
     saved = "y" if saves_output else "x"
     grad = Operator(
-        f"{name}_grad", f"(Tensor grad, Tensor {saved}{scalars}) -> Tensor", _infer_grad
+        f"{name}_grad",
+        f"(Tensor grad, Tensor {saved}{scalars}) -> Tensor",
+        _infer_grad,
+        batching=Batching(),
     )
     gradient = Gradient(
         lambda b: [b.run(grad, *b.grads, *b.saved, *b.attributes)],
@@ -126,7 +129,16 @@ def _activation(
         terms=gradient_terms,
     )
     schema = f"(Tensor x{scalars}) -> Tensor"
-    op = Operator(name, schema, _infer, terms=terms, gradient=gradient, in_place=True, **contract)
+    op = Operator(
+        name,
+        schema,
+        _infer,
+        terms=terms,
+        gradient=gradient,
+        in_place=True,
+        batching=Batching(),
+        **contract,
+    )
     return declare(op, __name__), declare(grad, __name__)
 
 
@@ -188,7 +200,8 @@ CLIP, CLIP_GRAD = _activation(
 )
 # GELU's forward pass exists only inside `linear`.
 GELU_GRAD = declare(
-    Operator("gelu_grad", "(Tensor grad, Tensor x) -> Tensor", like_input), __name__
+    Operator("gelu_grad", "(Tensor grad, Tensor x) -> Tensor", like_input, batching=Batching()),
+    __name__,
 )
 OPERATORS = (
     *(RELU, LEAKY_RELU, SIGMOID, SILU, CLIP),

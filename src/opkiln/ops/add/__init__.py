@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import NUMBERS, dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -98,6 +98,7 @@ ADD = declare(
             Workload("cuda", (16384, 8192), torch.bfloat16, _with_row, "+ a row"),
         ),
         peers={"flag_gems": lambda gems, a, b: gems.add(a, b)},
+        batching=Batching(broadcasts=True),
     ),
     __name__,
 )
@@ -114,6 +115,7 @@ ADD_NUMBER = declare(
         in_place=True,
         flops_per_element=1,
         cases=_number_cases,
+        batching=Batching(),
     ),
     __name__,
 )

@@ -8,16 +8,18 @@ key. Their usual form is one log-sum-exp, but that rounds the sum away beside a 
 
 import math
 import numbers
+import sys
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Gradient, Operator
+from opkiln.core.contract import Backward, Batching, Gradient, Operator
 from opkiln.core.dtypes import FLOATS, dtype_name, dtype_names, widened
 from opkiln.core.errors import OpkilnError
-from opkiln.core.tensors import Shape, TensorInfo, dense, dense_like
+from opkiln.core.tensors import Shape, TensorInfo, at_least_one, dense, dense_like
 from opkiln.dispatch import call, declare
+from opkiln.dispatch.subclasses import has_own_meaning
 from opkiln.ops.attention import reference, samples
 from opkiln.ops.attention.heads import leading_shapes
 from opkiln.ops.common.gradients import sum_to_shape
@@ -47,24 +49,50 @@ def attention(
     """As `torch.nn.functional.scaled_dot_product_attention` with no dropout.
 
     Head sizes go from 1 to 256. A query that sees no key gives zeros. The result is laid out as q
-    is, so heads that came from a `(B, S, H, D)` tensor merge again without a copy.
+    is, so heads that came from a `(B, S, H, D)` tensor merge again without a copy. The mask may be
+    PyTorch's `causal_upper_left` or `causal_lower_right`.
     """
     if scale is not None and type(scale) is not float:
         if not isinstance(scale, (numbers.Real, torch.SymFloat)):
             raise OpkilnError(f"attention: scale must be a number, got {type(scale).__name__}")
         scale = float(scale)
+    if attn_mask is not None and type(attn_mask) is not Tensor and _is_causal_bias(attn_mask):
+        attn_mask, is_causal = _from_causal_bias(attn_mask, q, k, is_causal)
     tensors, options = (q, k, v, attn_mask), (is_causal, scale, enable_gqa)
     if out is None and torch.is_grad_enabled():
         for tensor in tensors:
             if isinstance(tensor, Tensor) and tensor.requires_grad:
+                if any(map(has_own_meaning, tensors)):
+                    break
                 return call(WITH_STATS, tensors, (), options, backend, variant)[0]
     return call(ATTENTION, tensors, (), options, backend, variant, out)
+
+
+def _is_causal_bias(mask: Any) -> bool:
+    """Its module takes a second to import, and only a caller who has done so can have one."""
+    module = sys.modules.get("torch.nn.attention.bias")
+    return module is not None and isinstance(mask, module.CausalBias)
+
+
+def _from_causal_bias(bias: Any, q: Any, k: Any, is_causal: bool) -> tuple[Tensor | None, bool]:
+    """Return the `attn_mask` and the `is_causal` that mean the same."""
+    if is_causal:
+        raise OpkilnError("attention: a CausalBias and is_causal exclude each other")
+    queries, keys = lengths = bias.seq_len_q, bias.seq_len_kv
+    given = tuple(x.shape[-2] for x in (q, k) if isinstance(x, Tensor) and x.dim() > 1)
+    if given != lengths:
+        raise OpkilnError(f"attention: the CausalBias is for lengths {lengths}, got {given}")
+    if bias.variant.name == "UPPER_LEFT" or queries == keys:
+        return None, True
+    if queries == 1:
+        return None, False
+    return torch.ones(lengths, dtype=torch.bool, device=q.device).tril(keys - queries), False
 
 
 def _rows_like(x: TensorInfo, shape: Shape) -> TensorInfo:
     """Describe a tensor of dense rows, which lie in the same order as those of x."""
     rows = dense_like(shape[:-1], x.dtype, TensorInfo(x.shape[:-1], x.strides[:-1], x.dtype))
-    width: Any = torch.sym_max(shape[-1], 1)
+    width = at_least_one(shape[-1])
     return TensorInfo(shape, (*(stride * width for stride in rows.strides), 1), x.dtype)
 
 
@@ -198,7 +226,8 @@ def _scratch_allowance(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> int:
 
 def _declare(name: str, schema: str, infer: Any, **contract: Any) -> Operator:
     masks = {"attn_mask": (torch.bool, *FLOATS)}
-    op = Operator(name, schema, infer, own_dtypes=masks, **contract)
+    batching = Batching(broadcasts="_grad" not in name)
+    op = Operator(name, schema, infer, own_dtypes=masks, batching=batching, **contract)
     return declare(op, __name__)
 
 
@@ -213,6 +242,7 @@ ATTENTION: Operator = _declare(
     ),
     public=_public,
     autocast="lower",
+    autocast_as="scaled_dot_product_attention",
     cost=_cost,
     uses_tensor_cores=True,
     scratch_allowance=_scratch_allowance,
@@ -227,6 +257,7 @@ WITH_STATS: Operator = _declare(
     output_names=("out", "stats"),
     gradient=Gradient(_from_stats, saves=(*_TENSORS, "out", "stats")),
     autocast="lower",
+    autocast_as="scaled_dot_product_attention",
 )
 _SAVED = "Tensor out, Tensor stats, Tensor dout"
 GRAD: Operator = _declare(

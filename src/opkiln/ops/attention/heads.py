@@ -11,23 +11,30 @@ def leading_shapes(
 
     Head h of the result reads head h // group of k and v.
     """
-    shapes = f"q {q.shape}, k {k.shape} and v {v.shape}"
+    try:
+        return _leading_shapes(q, k, v, enable_gqa)
+    except OpkilnError as error:
+        raise OpkilnError(f"{error}; got q {q.shape}, k {k.shape} and v {v.shape}") from None
+
+
+def _leading_shapes(
+    q: TensorInfo, k: TensorInfo, v: TensorInfo, enable_gqa: bool
+) -> tuple[Shape, Shape]:
     rank = max(q.rank, k.rank, v.rank) - 2
     if enable_gqa and min(q.rank, k.rank, v.rank) < 3:
-        raise OpkilnError(f"enable_gqa needs (..., heads, length, head size), got {shapes}")
+        raise OpkilnError("enable_gqa needs (..., heads, length, head size)")
     if rank == 0:
         return (), ()
     padded = ((1,) * (rank + 2 - x.rank) + x.shape[:-2] for x in (q, k, v))
     *batches, (of_q, of_k, of_v) = zip(*padded, strict=True)
-    batch = tuple(_broadcast(sizes, f"the batch sizes of {shapes}") for sizes in batches)
-    kv_heads = _broadcast((of_k, of_v), f"the head counts of k and v, among {shapes},")
+    batch = tuple(_broadcast(sizes, "the batch sizes") for sizes in batches)
+    kv_heads = _broadcast((of_k, of_v), "the head counts of k and v")
     if of_q == 1 and not enable_gqa:
         of_q = kv_heads
     if of_q != kv_heads and kv_heads != 1:
         if kv_heads == 0 or of_q % kv_heads:
             raise OpkilnError(
-                f"q has {of_q} heads, which is no multiple of the {kv_heads} of k and v; "
-                f"got {shapes}"
+                f"q has {of_q} heads, which is no multiple of the {kv_heads} of k and v"
             )
         if not enable_gqa:
             raise OpkilnError(

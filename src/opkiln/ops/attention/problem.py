@@ -1,17 +1,16 @@
 """See a call of any attention operator as a set of heads. This builds the struct in problem.h."""
 
 import ctypes
-import math
 from dataclasses import dataclass, replace
 
 import torch
 
-from opkiln.backends.indexing import INDEX64, Space, ceil_div
+from opkiln.backends.indexing import INDEX64, Space, are_aligned, ceil_div
 from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type, widened
 from opkiln.core.plan import NULL, Buffer, Struct, constant, instance, struct
-from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, dense
+from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, dense
 from opkiln.ops.attention.heads import leading_shapes
 
 # The matrices of `Head` in problem.h, in its order.
@@ -35,8 +34,8 @@ class View:
         *sizes, width = self.info.shape
         *strides, step = self.info.strides
         starts = (stride for size, stride in zip(sizes, strides, strict=True) if size > 1)
-        common = math.gcd(width, *starts) * self.info.dtype.itemsize
-        return step == 1 and math.gcd(common, self.info.misalignment) % ALIGNMENT == 0
+        offsets = (each * self.info.dtype.itemsize for each in (width, *starts))
+        return step == 1 and are_aligned(self.info.misalignment, *offsets)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from opkiln.core.dtypes import dtype_name, dtype_names, widened
+from opkiln.core.dtypes import dtype_name, widened
 from opkiln.core.errors import DimensionError, OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo
 from opkiln.dispatch.planning import is_integer
@@ -82,9 +82,8 @@ def integers(op: str, name: str, value: Any) -> tuple[Any, ...]:
 
 def check_parameter(name: str, parameter: TensorInfo, x: TensorInfo) -> None:
     """A layer's parameter has the dtype of x, or is float32 beside a 16-bit x."""
-    accepted = list(dict.fromkeys([x.dtype, widened(x.dtype)]))
-    if parameter.dtype not in accepted:
+    if parameter.dtype not in (x.dtype, widened(x.dtype)):
         raise OpkilnError(
-            f"{name} has dtype {dtype_name(parameter.dtype)}; accepted beside "
-            f"{dtype_name(x.dtype)}: {dtype_names(accepted)}"
+            f"the dtypes must match, though 16-bit input may have a float32 {name}; "
+            f"got {dtype_name(x.dtype)} and {dtype_name(parameter.dtype)}"
         )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
+from opkiln.backends.cuda.limits import largest_cluster
 from opkiln.backends.indexing import Index, ceil_div, power_of_two_from
 from opkiln.backends.rows import Roles, Rows
 from opkiln.core.builder import PlanBuilder
@@ -183,14 +184,10 @@ def _summing_block(rule: RowRule, plan: PlanBuilder) -> None:
     add_up_columns(plan, sums, partials, parts)
 
 
-def _largest_cluster(call: Call) -> int:
-    return 16 if call.target.arch == 90 else 8
-
-
 def _cluster(rule: RowRule, plan: PlanBuilder) -> None:
     v = _Vectors.of(rule, plan.call)
     wanted = power_of_two_from(ceil_div(v.in_row, v.most_each))
-    blocks = min(max(2, wanted // THREADS), _largest_cluster(plan.call))
+    blocks = min(max(2, wanted // THREADS), largest_cluster(plan.call.target))
     threads = min(max(THREADS, wanted // blocks), _LARGEST_BLOCK)
     parameters = (threads, blocks, v.width, v.each(blocks * threads), v.ragged)
     step = v.launch("cluster", parameters, (v.rows.space.count * blocks, 1), threads)
@@ -222,13 +219,15 @@ def _split(rule: RowRule, plan: PlanBuilder) -> None:
 
 
 def _needs_room(rule: RowRule, threads: int, in_cluster: bool, call: Call) -> str | None:
+    if in_cluster and largest_cluster(call.target) < 2:
+        return "a device with room for a cluster"
     v = _Vectors.of(rule, call)
-    most = threads * (_largest_cluster(call) if in_cluster else 1) * v.most_each
+    most = threads * (largest_cluster(call.target) if in_cluster else 1) * v.most_each
     return None if v.in_row <= most else f"rows of at most {most * v.width} elements"
 
 
 def _cluster_suits(rule: RowRule, call: Call) -> bool:
     v = _Vectors.of(rule, call)
     is_long = v.in_row > THREADS * v.most_each
-    fills = v.rows.space.count * _largest_cluster(call) >= call.target.processors
+    fills = v.rows.space.count * largest_cluster(call.target) >= call.target.processors
     return is_long and (fills or v.in_row <= 4096 * v.most_each)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opkiln.backends import resolve_backend
-from opkiln.core.contract import Backward, Case, Gradient, Operator
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator
 from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import candidates
@@ -99,7 +99,7 @@ def _infer_reshape(x: TensorInfo, shape: Shape) -> TensorInfo:
 
 def reshaped(b: Backward, x: Tensor, shape: Shape) -> Tensor:
     """`reshape`, for a gradient rule."""
-    can_view = _as_view(x.shape, x.stride(), shape) is not None
+    can_view = x.is_contiguous() or _as_view(x.shape, x.stride(), shape) is not None
     return x.view(shape) if can_view else b.run(RESHAPE, x, shape)
 
 
@@ -127,6 +127,7 @@ COPY = declare(
         in_place=True,
         cases=unary_cases,
         workloads=on_both(one_tensor(), (2**27,)),
+        batching=Batching(),
     ),
     __name__,
 )

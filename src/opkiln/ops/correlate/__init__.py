@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -149,11 +149,19 @@ CORRELATE = declare(
             Workload(device, (length,), torch.float32, _with_taps, "2047 taps")
             for device, length in (("cuda", 1_500_000), ("cpu", 1_500_000), ("bang", 30_000))
         ),
+        batching=Batching(shared=("kernel",)),
+        autocast="lower",
+        autocast_as="conv1d",
     ),
     __name__,
 )
 SIGNAL_GRAD: Operator = declare(
-    Operator("correlate_grad.signal", "(Tensor grad, Tensor kernel) -> Tensor", _infer_signal_grad),
+    Operator(
+        "correlate_grad.signal",
+        "(Tensor grad, Tensor kernel) -> Tensor",
+        _infer_signal_grad,
+        batching=Batching(shared=("kernel",)),
+    ),
     __name__,
 )
 KERNEL_GRAD: Operator = declare(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import REALS
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense
@@ -84,10 +84,17 @@ CUMSUM = declare(
             Workload("cpu", (2**21,), torch.float32, one_tensor(-1)),
         ),
         peers={"flag_gems": lambda gems, x, dim: gems.cumsum(x, dim)},
+        batching=Batching(dims=("dim",), least_rank=1),
+        autocast_as="cumsum",
     ),
     __name__,
 )
 CUMSUM_GRAD: Operator = declare(
-    Operator("cumsum_grad", "(Tensor grad, int dim) -> Tensor", _infer),
+    Operator(
+        "cumsum_grad",
+        "(Tensor grad, int dim) -> Tensor",
+        _infer,
+        batching=Batching(dims=("dim",), least_rank=1),
+    ),
     __name__,
 )

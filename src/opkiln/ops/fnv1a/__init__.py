@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Operator, Workload
+from opkiln.core.contract import Batching, Case, Operator, Workload
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo
@@ -61,6 +61,7 @@ FNV1A = declare(
             Workload("cuda", (5_000_000,), torch.int32, one_tensor(10), "10 rounds"),
             Workload("cpu", (2**18,), torch.int32, one_tensor(10), "10 rounds"),
         ),
+        batching=Batching(),
     ),
     __name__,
 )

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
@@ -97,7 +97,9 @@ def _over_halves(name: str, second: str, formula: Formula, **contract: Any) -> O
         check_alike(grad, infer(x))
         return dense_like(x.shape, x.dtype, x)
 
-    grad = Operator(f"{name}_grad", "(Tensor grad, Tensor x) -> Tensor", infer_grad)
+    grad = Operator(
+        f"{name}_grad", "(Tensor grad, Tensor x) -> Tensor", infer_grad, batching=Batching()
+    )
     op = Operator(
         name,
         "(Tensor x) -> Tensor",
@@ -112,6 +114,7 @@ def _over_halves(name: str, second: str, formula: Formula, **contract: Any) -> O
         flops_per_element=6,
         cases=_halves_cases,
         **contract,
+        batching=Batching(),
     )
     OVER_HALVES.extend(declare(each, __name__) for each in (op, grad))
     return op
@@ -137,7 +140,10 @@ def _over_pair(name: str, second: str, formula: Formula) -> Operator:
 
     tensors = f"Tensor x, Tensor {second}"
     grad = Operator(
-        f"{name}_grad.pair", f"(Tensor grad, {tensors}) -> (Tensor, Tensor)", infer_grad
+        f"{name}_grad.pair",
+        f"(Tensor grad, {tensors}) -> (Tensor, Tensor)",
+        infer_grad,
+        batching=Batching(broadcasts=True),
     )
     op = Operator(
         f"{name}.pair",
@@ -149,6 +155,7 @@ def _over_pair(name: str, second: str, formula: Formula) -> Operator:
         in_place=True,
         flops_per_element=12,
         cases=_pair_cases,
+        batching=Batching(broadcasts=True),
     )
     OVER_PAIRS.extend(declare(each, __name__) for each in (op, grad))
     return op

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator, Terms
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense, dense_like
@@ -81,6 +81,7 @@ INVERT_COLORS = declare(
         in_place=True,
         cases=_cases(4),
         workloads=on_both(one_tensor(), (8192, 8192, 4), torch.uint8, (512, 512, 4), torch.uint8),
+        batching=Batching(),
     ),
     __name__,
 )
@@ -95,6 +96,7 @@ RGB_TO_GRAYSCALE = declare(
         flops_per_element=2,
         cases=_cases(3),
         workloads=on_both(one_tensor(), (8192, 8192, 3), cpu_shape=(512, 512, 3)),
+        batching=Batching(),
     ),
     __name__,
 )
@@ -103,6 +105,7 @@ RGB_TO_GRAYSCALE_GRAD: Operator = declare(
         "rgb_to_grayscale_grad",
         "(Tensor grad) -> Tensor",
         lambda grad: dense((*grad.shape, 3), grad.dtype),
+        batching=Batching(),
     ),
     __name__,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator
+from opkiln.core.contract import Batching, Case, Gradient, Operator
 from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -52,6 +52,7 @@ INTERLEAVE = declare(
         gradient=Gradient(lambda b: [b.grads[0][..., 0::2], b.grads[0][..., 1::2]]),
         cases=_cases,
         workloads=on_both(two_tensors, (2**26,)),
+        batching=Batching(),
     ),
     __name__,
 )

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import dtype_names
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.samples import Samples
@@ -91,7 +91,7 @@ def _infer_linear(
 
 
 def _as_rows(b: Backward, x: Tensor) -> Tensor:
-    return reshaped(b, x, (math.prod(x.shape[:-1]), x.shape[-1]))
+    return x if x.dim() == 2 else reshaped(b, x, (math.prod(x.shape[:-1]), x.shape[-1]))
 
 
 def _matmul_gradient(b: Backward) -> list[Tensor | None]:
@@ -256,6 +256,8 @@ MATMUL: Operator = declare(
             _workload("cpu", (1024, 1024, 1024), torch.float32, _operands),
             _workload("bang", (512, 512, 512), torch.float32, _operands),
         ),
+        batching=Batching(broadcasts=True, least_rank=2),
+        autocast_as="matmul",
     ),
     __name__,
 )
@@ -278,6 +280,8 @@ LINEAR: Operator = declare(
             _workload("cuda", (8192, 768, 3072), torch.bfloat16, _layer, "bias and gelu"),
             _workload("cpu", (256, 768, 3072), torch.float32, _layer, "bias and gelu"),
         ),
+        batching=Batching(shared=("weight", "bias")),
+        autocast_as="linear",
     ),
     __name__,
 )

@@ -1,15 +1,14 @@
 """See a call of matmul or linear as a batch of products. This builds the struct in product.h."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
 
-from opkiln.backends.indexing import Axis, Index, Space
+from opkiln.backends.indexing import Axis, Index, Space, are_aligned
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import NULL, Argument, Buffer, Struct, instance, struct
-from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, last_two_swapped
+from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, last_two_swapped
 
 SKINNY_ROWS = 4
 
@@ -124,7 +123,7 @@ def is_aligned(x: Matrices, k_major: bool) -> bool:
     starts = (
         step * x.info.dtype.itemsize for size, step in zip(shape, strides, strict=True) if size > 1
     )
-    return dense_rows and math.gcd(ALIGNMENT, x.info.misalignment, *starts) == ALIGNMENT
+    return dense_rows and are_aligned(x.info.misalignment, *starts)
 
 
 def distinct_shape(info: TensorInfo) -> Shape:

@@ -14,11 +14,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
+from opkiln.dispatch.subclasses import has_own_meaning
 from opkiln.ops.common.arguments import check_alike, integers
 from opkiln.ops.max_pool2d.window import MOST_TAPS, Window
 
@@ -50,7 +51,8 @@ def max_pool2d(
     options = (size, step, _pair("padding", padding), _pair("dilation", dilation), ceil_mode)
     if return_indices:
         return tuple(call(WITH_INDICES, (x,), (), options, backend, variant, out))
-    if out is None and isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
+    needs_grad = isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+    if out is None and needs_grad and not has_own_meaning(x):
         return call(_with_winners(size), (x,), (), options, backend, variant)[0]
     return call(MAX_POOL2D, (x,), (), options, backend, variant, out)
 
@@ -195,6 +197,7 @@ def _overload(name: str, returns: str, infer: Callable[..., Any], **contract: An
         infer,
         terms=lambda *_: Terms(),
         flops_per_element=2,
+        batching=Batching(),
         cost=_cost,
         cases=_cases,
         **contract,

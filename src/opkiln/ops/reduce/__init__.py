@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Backward, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import NUMBERS, REALS, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -197,6 +197,8 @@ SUM = declare(
                 gems.sum_dim(x, list(dims), keepdim) if dims else gems.sum(x)
             )
         },
+        batching=Batching(dims=("dim",), least_rank=1),
+        autocast_as="sum.dim_IntList",
     ),
     __name__,
 )
@@ -212,6 +214,7 @@ AMAX = declare(
         flops_per_element=1,
         cases=_amax_cases,
         workloads=_workloads(),
+        batching=Batching(dims=("dim",), least_rank=1),
     ),
     __name__,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator
+from opkiln.core.contract import Batching, Case, Gradient, Operator
 from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo
@@ -50,6 +50,7 @@ REVERSE: Operator = declare(
         cases=_cases,
         workloads=on_both(one_tensor(-1), (2**27,)),
         peers={"flag_gems": lambda gems, x, dim: gems.flip(x, (dim,))},
+        batching=Batching(dims=("dim",), least_rank=1),
     ),
     __name__,
 )

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from opkiln.backends.rows import Roles, Rows
 from opkiln.core.call import Call
-from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
@@ -121,6 +121,9 @@ RMS_NORM = declare(
                 *arguments, 0.0, "gemma", False
             ),
         },
+        batching=Batching(shared=("weight",)),
+        autocast="float32",
+        autocast_as="rms_norm",
     ),
     __name__,
 )

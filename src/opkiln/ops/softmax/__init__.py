@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
@@ -90,6 +90,7 @@ SOFTMAX = declare(
             Workload("cuda", (1024, 131072), torch.float32, _ROWS),
             Workload("cuda", (1, 500000), torch.float32, _ROWS),
             Workload("cpu", (4096, 4096), torch.float32, _ROWS),
+            Workload("cpu", (4096, 4096), torch.float32, _ROWS, backward=True),
             Workload("bang", (512, 4096), torch.float32, _ROWS),
             Workload("bang", (16384, 100), torch.float16, _ROWS),
             Workload("bang", (24, 100_000), torch.float32, _ROWS),
@@ -99,10 +100,17 @@ SOFTMAX = declare(
             "flag_gems": lambda gems, x, dim: gems.softmax(x, dim),
             "liger_kernel.ops.softmax": lambda liger, x, dim: liger.LigerSoftmaxFunction.apply(x),
         },
+        batching=Batching(dims=("dim",), least_rank=1),
+        autocast_as="softmax.int",
     ),
     __name__,
 )
 SOFTMAX_GRAD: Operator = declare(
-    Operator("softmax_grad", "(Tensor grad, Tensor y, int dim) -> Tensor", _infer_grad),
+    Operator(
+        "softmax_grad",
+        "(Tensor grad, Tensor y, int dim) -> Tensor",
+        _infer_grad,
+        batching=Batching(dims=("dim",), least_rank=1),
+    ),
     __name__,
 )

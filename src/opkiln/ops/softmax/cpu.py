@@ -1,5 +1,7 @@
 """The CPU variants of softmax and its gradient, best first."""
 
+import torch
+
 from opkiln.backends.indexing import INDEX64, ceil_div
 from opkiln.backends.rows import Rows
 from opkiln.core.builder import PlanBuilder, sources_beside
@@ -14,6 +16,7 @@ _PIECE = 8192  # kPiece in simd.cpp
 _SUMMARY_BYTES = 16
 _STRIP = 512
 _BATCH = 2048
+_LONGEST_PIPELINED = 2**17
 _TINY_ROW, _SHORT_ROW = 24, 256
 
 
@@ -53,7 +56,8 @@ def _short(call: Call) -> Work:
 
 def _short_needs(call: Call) -> str | None:
     rows = Rows.of(call)
-    are_dense = set(rows.steps) == {1} and set(rows.space.inner.strides) == {rows.length}
+    pairs = zip(rows.steps, rows.space.inner.strides, strict=True)
+    are_dense = all(pair == (1, rows.length) for pair in pairs)
     if are_dense and rows.length <= _SHORT_ROW:
         return None
     return f"rows of at most {_SHORT_ROW} that follow one another in memory"
@@ -64,10 +68,29 @@ def _short_suits(call: Call) -> bool:
     return 5 <= Rows.of(call).length <= longest
 
 
+def _pipelined(call: Call) -> Work:
+    kind, rows = Rows.of(call).for_header(INDEX64)
+    return Work((Launch(_source("pipelined_grad.cpp", "softmax_grad_pipelined", kind), (rows,)),))
+
+
+def _pipelined_suits(call: Call) -> bool:
+    """Each thread needs some rows, and two of them must fit its cache."""
+    rows = Rows.of(call)
+    return 16 <= rows.length <= _LONGEST_PIPELINED and rows.space.count * _PIECE >= 4 * rows.length
+
+
 _VARIANTS = (
     Variant("short", _short, needs=_short_needs, suits=_short_suits),
     Variant("columns", _columns, suits=_columns_suit),
     Variant("simd", PlanBuilder.planner(_simd)),
     Variant("naive", _naive),
 )
-register(SOFTMAX, SOFTMAX_GRAD, cpu=_VARIANTS)
+_PIPELINED = Variant(
+    "pipelined",
+    _pipelined,
+    needs=lambda call: None if all(step == 1 for step in Rows.of(call).steps) else "dense rows",
+    suits=_pipelined_suits,
+    dtypes=(torch.float32, torch.float64),
+)
+register(SOFTMAX, cpu=_VARIANTS)
+register(SOFTMAX_GRAD, cpu=(_PIPELINED, *_VARIANTS))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import COMPLEX, FLOATS, NUMBERS
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -94,6 +94,9 @@ TRACE = declare(
             Workload("cuda", (4096, 128, 128), torch.float32, one_tensor(0, -2, -1), "last axes"),
             Workload("cpu", (512, 64, 64), torch.float32, one_tensor(0, -2, -1), "last axes"),
         ),
+        batching=Batching(dims=("axis1", "axis2")),
+        autocast="float32",
+        autocast_as="trace",
     ),
     __name__,
 )

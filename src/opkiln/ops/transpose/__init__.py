@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from opkiln.core.contract import Case, Gradient, Operator, Workload
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Workload
 from opkiln.core.dtypes import EVERY_DTYPE
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -53,6 +53,7 @@ TRANSPOSE: Operator = declare(
             *pointwise.on_both(pointwise.one_tensor(), (7000, 6000), cpu_shape=(4096, 4096)),
             Workload("cuda", (16384, 16384), torch.bfloat16, pointwise.one_tensor()),
         ),
+        batching=Batching(),
     ),
     __name__,
 )

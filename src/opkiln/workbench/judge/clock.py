@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 
+from opkiln.core import torch_private
 from opkiln.workbench.measure.timing import l2_evictor
 
 _SYNC_SLACK_US = 50  # Waiting for an idle device may add this much.
@@ -44,7 +45,10 @@ class Clock:
         self._timers, self._now = _timers(), time.perf_counter
         self._on_gpu = device.type == "cuda"
         if self._on_gpu:
-            self._wait, self._elapsed = torch._C._cuda_synchronize, torch.cuda.Event.elapsed_time
+            self._wait, self._elapsed = (
+                torch_private.cuda_synchronize,
+                torch.cuda.Event.elapsed_time,
+            )
             self._events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
             self._records = [event.record for event in self._events]
             self._evict_l2 = l2_evictor(device)

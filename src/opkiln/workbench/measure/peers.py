@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from opkiln.core import torch_private
 from opkiln.core.contract import Operator
 from opkiln.workbench.support.machine import LIBRARIES
 
@@ -34,7 +35,7 @@ def library_peers(op: Operator, device: torch.device) -> dict[str, Callable[...,
 
 
 def _compiled(reference: Callable[..., Any]) -> Callable[..., Any]:
-    importlib.import_module("torch._functorch.config").donated_buffer = False  # type: ignore[attr-defined]
+    torch_private.aot_config.donated_buffer = False
     torch.compiler.reset()  # Each workload must be compiled for its own shapes.
     return torch.compile(lambda *arguments: reference(*arguments), dynamic=False, fullgraph=True)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from opkiln.core import torch_private
 from opkiln.sim.report import Report
 
 Job = Callable[[], object]
@@ -42,6 +43,14 @@ def measure(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
         host = [statistics.median(each) for each in _wall_clock(quick, torch.cuda.synchronize, 100)]
         in_turns = map(Timing.of, _device_clock(quick, host, device), host)
     return [timing or next(in_turns) for timing in timings]
+
+
+def on_device(jobs: Sequence[Job], device: torch.device, rounds: int = 11) -> list[Timing]:
+    """Time jobs on a GPU as `measure` does, but in few rounds, for a sweep over many shapes."""
+    for job in jobs:
+        job()
+    host = [min(_seconds(job, lambda: None) for _ in range(2)) * 1e6 for job in jobs]
+    return list(map(Timing.of, _device_clock(jobs, host, device, rounds), host))
 
 
 def _if_slow(job: Job) -> Timing | None:
@@ -113,7 +122,7 @@ def l2_evictor(device: torch.device) -> Job:
 
 
 def _device_clock(
-    jobs: Sequence[Job], host: list[float], device: torch.device
+    jobs: Sequence[Job], host: list[float], device: torch.device, rounds: int = _MOST_ROUNDS
 ) -> list[list[float]]:
     """Return each job's samples in microseconds, taken by CUDA events with a cold L2 cache.
 
@@ -122,9 +131,9 @@ def _device_clock(
     evict_l2 = l2_evictor(device)
     cycles_per_microsecond = 2500  # No card's clock is faster than this.
     events: list[list[tuple[torch.cuda.Event, ...]]] = [[] for _ in jobs]
-    for turn in _turns(len(jobs), _MOST_ROUNDS):
+    for turn in _turns(len(jobs), rounds):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(int(cycles_per_microsecond * (2 * host[turn] + 100)))
+        torch_private.cuda_sleep(int(cycles_per_microsecond * (2 * host[turn] + 100)))
         evict_l2()
         start.record()
         jobs[turn]()

@@ -14,6 +14,7 @@ void pointwise_naive(F f, Space space, Operands... operands) {
 
 constexpr i64 kRun = 512;   // elements gathered at a time
 constexpr int kChunk = 64;  // elements computed at a time
+constexpr int kShortRowBytes = 1024;
 
 // Presents part of an operand's row as a dense run: its own memory if it is dense, else a copy.
 template <class Operand>
@@ -92,8 +93,17 @@ template <class Offsets, class To, class From>
 OK_INLINE void apply_staged(Identity, const Offsets& offsets, i64 column, i64 n, To& to,
                             From& from) {
   i64 to_step = to.operand.step, from_step = from.operand.step;
-  copy_run(to.at(offsets[0] + column * to_step), to_step, from.at(offsets[1] + column * from_step),
-           from_step, n);
+  auto *y = to.at(offsets[0] + column * to_step), *x = from.at(offsets[1] + column * from_step);
+  i64 nbytes = n * sizeof(*x);
+  if (to_step != 1 || from_step != 1 || nbytes < kSimdBytes || nbytes > kShortRowBytes)
+    return copy_run(y, to_step, x, from_step, n);
+  // A call would cost as much as copying a short row. The last register may overlap the others.
+  auto move = [&](i64 at) {
+    auto bytes = load_simd<Simd<u8>>(reinterpret_cast<const char*>(x) + at);
+    store_simd(reinterpret_cast<char*>(y) + at, bytes);
+  };
+  for (i64 at = 0; at < nbytes - kSimdBytes; at += kSimdBytes) move(at);
+  move(nbytes - kSimdBytes);
 }
 
 // Calls visit(offsets, column, n) on the part of each row that lies in [begin, end).

@@ -5,6 +5,7 @@ As it comes, it truncates to bfloat16 and multiplies bfloat16's bits as integers
 """
 
 import dataclasses
+import functools
 import traceback
 import types
 from typing import Any
@@ -120,12 +121,13 @@ def _check(pointers: Any, mask: Any, writes: bool) -> None:
     )
 
 
+@functools.cache
 def install() -> None:
     builder = interpreter.interpreter_builder
     builder.__class__ = _Builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     # The language is patched once, where the interpreter would do it for every launch and call.
-    interpreter._patch_lang(install)
+    interpreter._patch_lang(_check)  # Any function of this module would do.
     interpreter._patch_lang = lambda _: types.SimpleNamespace(restore=lambda: None)
     interpreter.InterpretedFunction.__call__ = lambda self, *a, **k: self.rewrite()(*a, **k)
     tl.tensor.__index__ = lambda self: int(self.handle.data.item())  # 3.6's fails on NumPy 2.4

@@ -48,7 +48,7 @@ class TileConfig(NamedTuple):
     def fitted(self, call: Call, problem: Problem, kept_tiles: int) -> "TileConfig":
         """Halve the tiles until they fit in a block's shared memory."""
         config, least_step = self, 64 if self.engine == "Bf16x3" else 16
-        while config.shared_bytes(problem, kept_tiles) > most_shared_bytes(call.target.arch):
+        while config.shared_bytes(problem, kept_tiles) > most_shared_bytes(call.target):
             if config.step > least_step:
                 config = config._replace(step=config.step // 2)
             else:
@@ -73,7 +73,7 @@ class TileConfig(NamedTuple):
 def needs_room(call: Call) -> str | None:
     kept_tiles = 2 if call.op.is_gradient else 1
     least = TileConfig("Fma", 1, 16, 16).shared_bytes(Problem.of(call), kept_tiles)
-    fits = least <= most_shared_bytes(call.target.arch)
+    fits = least <= most_shared_bytes(call.target)
     return None if fits else f"{least} bytes of shared memory"
 
 

@@ -98,7 +98,7 @@ def forward(call: Call) -> Work:
     kind, argument = problem.encode(problem.scoring, head)
     of_q = 2 * height * head
     others = 2 * (2 * _STAGES * step * head + height * _BOX_COLUMNS) + _SMALL_BYTES
-    query_stages = min(2, (most_shared_bytes(call.target.arch) - others) // of_q)
+    query_stages = min(2, (most_shared_bytes(call.target) - others) // of_q)
     shared_bytes = query_stages * of_q + others
     parameters = (shared_bytes, groups, step, _STAGES, query_stages, kind)
     launch = Launch(

@@ -2,7 +2,7 @@
 
 import math
 
-from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.backends.cuda.limits import has_weak_tensor_cores, largest_cluster, most_shared_bytes
 from opkiln.backends.cuda.tensor_maps import BOX_ROW_BYTES, tma_tensor
 from opkiln.backends.indexing import Index, Space, ceil_div
 from opkiln.core.builder import sources_beside
@@ -20,10 +20,14 @@ _WARPGROUP = 128
 _MOST_STAGES = 16
 
 
+def _choices(call: Call, product: Product) -> list[Tiling]:
+    return choices(product, largest_cluster(call.target))
+
+
 def needs(call: Call) -> str | None:
     product = Product.of(call)
     if call.tuned and (
-        set(call.tuned) != set(SPACE) or Tiling(**call.tuned) not in choices(product)
+        set(call.tuned) != set(SPACE) or Tiling(**call.tuned) not in _choices(call, product)
     ):
         return "one of the tiles in tiling.py, clusters only of wide ones, and 256 terms a split"
     return (
@@ -55,7 +59,7 @@ def hopper(plan: GemmBuilder) -> None:
     plan.align_operands()
     call, product, index = plan.call, plan.product, plan.product.index
     a, b, c, sms = product.a, product.b, product.c, call.target.processors
-    tiling = Tiling(**call.tuned) if call.tuned else quickest(product, sms, choices(product))
+    tiling = Tiling(**call.tuned) if call.tuned else quickest(product, sms, _choices(call, product))
     groups, width, cluster, _ = tiling
     # TMA ends a row that it stores only on 16 bytes, whatever the map says.
     by_tma = is_aligned(c, True) and product.sizes[1] % 8 == 0 and width >= BOX
@@ -67,7 +71,7 @@ def hopper(plan: GemmBuilder) -> None:
     of_c = tma_tensor(c.slot, c.info, index) if by_tma else of_a  # Without TMA it is never read.
     stage_bytes = groups * _BOX_BYTES + rows_of_b * BOX_ROW_BYTES
     other_bytes = 2 * groups * _BOX_BYTES + _BARRIER_BYTES
-    stages = min(_MOST_STAGES, (most_shared_bytes(call.target.arch) - other_bytes) // stage_bytes)
+    stages = min(_MOST_STAGES, (most_shared_bytes(call.target) - other_bytes) // stage_bytes)
     shared_bytes = stages * stage_bytes + other_bytes
     tiles = product.batch.count * tiling.tiles(*product.sizes[:2])
 
@@ -90,7 +94,8 @@ def bf16x3_suits(call: Call) -> bool:
     """Splitting the operands pays once each is used by enough of the other."""
     product = Product.of(call)
     m, n, k = product.sizes
-    return min(m, n) >= 96 and k >= 64 and product.c.info.numel * k >= 2**28
+    is_large = min(m, n) >= 96 and k >= 64 and product.c.info.numel * k >= 2**28
+    return is_large and not has_weak_tensor_cores(call.target)
 
 
 def bf16x3(plan: GemmBuilder) -> None:

@@ -1,6 +1,5 @@
 """What the tuned CUDA products do before and after their kernel: repack operands, add up splits."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import torch
 
 from opkiln.backends.cuda import pointwise
-from opkiln.backends.indexing import Index, Space, ceil_div
+from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two
 from opkiln.backends.pointwise import Loop, Operand
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
@@ -108,7 +107,9 @@ class GemmBuilder(PlanBuilder):
         kind, argument = product.encode(product.index, per_split, partial)
         self.add(launch(kind, argument, splits))
         if splits > 1:
-            width = math.gcd(product.sizes[1], ALIGNMENT // widened(product.dtype).itemsize)
+            width = common_power_of_two(
+                ALIGNMENT // widened(product.dtype).itemsize, product.sizes[1]
+            )
             add_splits = Launch(
                 _source("split_k.cu", "matmul_add_splits", width, kind),
                 (argument, constant("i", splits)),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from opkiln.backends.indexing import ceil_div
+from opkiln.backends.indexing import ceil_div, typical_of
 from opkiln.ops.matmul.product import Matrices, Product
 
 BOX = 64
@@ -36,14 +36,15 @@ def possible_splits(product: Product) -> range:
     return range(1, max(1, min(_MOST_SPLITS, product.sizes[2] // (4 * BOX))) + 1)
 
 
-def choices(product: Product) -> list[Tiling]:
+def choices(product: Product, largest_cluster: int = 2) -> list[Tiling]:
+    k_major, all_splits = product.b.is_k_major, possible_splits(product)
     return [
         Tiling(groups, width, cluster, splits)
         for groups, widths in WIDTHS.items()
         for width in widths
-        if width >= BOX or product.b.is_k_major
-        for cluster in ((1, 2) if width >= 128 else (1,))
-        for splits in possible_splits(product)
+        if width >= BOX or k_major
+        for cluster in ((1, 2) if width >= 128 and largest_cluster > 1 else (1,))
+        for splits in all_splits
     ]
 
 
@@ -52,7 +53,7 @@ def quickest(product: Product, sms: int, among: Iterable[Tiling], passes: int = 
 
     The model was fitted on an H200. Each step of 64 along k takes `passes` products.
     """
-    (m, n, k), matrices = product.sizes, product.batch.count
+    m, n, k, matrices = map(typical_of, (*product.sizes, product.batch.count))
     k_major = product.b.is_k_major
     a_straddles, b_straddles = _straddles(product.a), _straddles(product.b)
     from_memory = 2 * matrices * (m + n) * k / 3e6

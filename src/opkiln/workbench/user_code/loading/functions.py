@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from opkiln.backends.checking import current_checks
+from opkiln.core import torch_private
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo
@@ -92,7 +93,7 @@ class CFunction:
             device = default_device(self.program)
         if device < 0:
             return self._simulate(values, arguments)
-        if device != torch._C._cuda_getDevice():
+        if device != torch_private.cuda_device():
             with torch.cuda.device(device):
                 return self._run(values[: 8 * is_launch], arguments)
         if device not in self._entries:
@@ -100,7 +101,7 @@ class CFunction:
             self._entries[device] = built.entry(self.function), built.last_error
         entry, last_error = self._entries[device]
         if is_launch:
-            values[7] = torch._C._cuda_getCurrentRawStream(device)
+            values[7] = torch_private.cuda_stream(device)
         result = entry(*values)
         if complaint := last_error():
             raise KernelFault(f"{self._name}: {complaint.decode()}")

@@ -1,0 +1,87 @@
+"""Every private name of PyTorch's that opkiln uses. No other module may spell one.
+
+Each is looked up on first use, so a release that drops one breaks only what needs it.
+"""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+import torch
+
+from opkiln.core.errors import OpkilnError
+
+# Our name for each, and where it lives, as "module:attribute".
+NAMES = {
+    # Schemas and the dispatcher.
+    "parse_schema": "torch:_C.parse_schema",
+    "has_kernel_for": "torch:_C._dispatch_has_kernel_for_dispatch_key",
+    "dispatch_keys": "torch:_C._dispatch_keys",
+    "parse_dispatch_key": "torch:_C._dispatch_key_parse",
+    "DispatchKeySet": "torch:_C.DispatchKeySet",
+    "below_autograd": "torch:_C._AutoDispatchBelowAutograd",
+    "disabled_torch_function": "torch:_C._disabled_torch_function_impl",
+    # What may be watching a call.
+    "is_torch_function_mode_enabled": "torch:_C._is_torch_function_mode_enabled",
+    "torch_function_modes": "torch:_C._len_torch_function_stack",
+    "current_function_mode": "torch.overrides:_get_current_function_mode",
+    "without_function_mode": "torch.overrides:_pop_mode_temporarily",
+    "dispatch_modes": "torch:_C._len_torch_dispatch_stack",
+    "is_jit_tracing": "torch:_C._is_tracing",
+    "are_transforms_active": "torch:_C._are_functorch_transforms_active",
+    "is_any_autocast_enabled": "torch:_C._is_any_autocast_enabled",
+    "RecordFunction": "torch:_C._profiler._RecordFunctionFast",
+    # Autograd.
+    "SingleLevelFunction": "torch.autograd.function:_SingleLevelFunction",
+    "single_level_functions": "torch._functorch.utils:enable_single_level_autograd_function",
+    "increment_versions": "torch:_C._increment_version",
+    "saved_tensors_hooks": "torch:_C._autograd._top_saved_tensors_default_hooks",
+    # What torch.compile's own wrappers use, which is cheaper than the public ways.
+    "TensorGuards": "torch:_C._dynamo.guards.TensorGuards",
+    "empty_strided_cpu": "torch:_C._dynamo.guards._empty_strided_cpu",
+    "empty_strided_cuda": "torch:_C._dynamo.guards._empty_strided_cuda",
+    # Devices and libraries.
+    "cuda_device": "torch:_C._cuda_getDevice",
+    "cuda_stream": "torch:_C._cuda_getCurrentRawStream",
+    "cuda_synchronize": "torch:_C._cuda_synchronize",
+    "cuda_sleep": "torch.cuda:_sleep",
+    "extension_file": "torch:_C.__file__",
+    "has_bfloat16_units": "torch:ops.mkldnn._is_mkldnn_bf16_supported",
+    "aot_config": "torch._functorch:config",
+}
+# Variables of modules, which change and so must be read each time.
+VARIABLES = {
+    "forward_ad_level": "torch.autograd.forward_ad:_current_level",
+    "is_profiling": "torch.autograd.profiler:_is_profiler_enabled",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in VARIABLES:
+        variables, key = variable(name)
+        return variables[key]
+    if name not in NAMES:
+        raise AttributeError(name)
+    globals()[name] = _find(NAMES[name])
+    return globals()[name]
+
+
+@functools.cache
+def variable(name: str) -> tuple[dict[str, Any], str]:
+    """Return the dictionary that holds one of VARIABLES, and its key there."""
+    _find(VARIABLES[name])
+    module, key = VARIABLES[name].split(":")
+    return vars(importlib.import_module(module)), sys.intern(key)
+
+
+def _find(place: str) -> Any:
+    module, path = place.split(":")
+    try:
+        __import__(module, fromlist=[path.partition(".")[0]])
+        return functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    except (AttributeError, ImportError) as error:
+        raise OpkilnError(
+            f"opkiln needs {module}.{path}, which PyTorch {torch.__version__} does not have; "
+            "upgrade opkiln, or install an earlier PyTorch"
+        ) from error
