@@ -29,7 +29,10 @@ def test_the_phi_examples_on_real_paddle(name, dtypes):
     files = {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
     assert files == new.files_of(name, style="phi")
     records = phi("check", name, folder)
-    assert len(records) == dtypes and all(record["passed"] > 5 for record in records)
+    assert [record["simulated"] for record in records] == [False] * dtypes + [True] * dtypes
+    assert all(record["passed"] > 5 for record in records)
+    # reshape only copies, through Paddle's library.
+    assert any("launched no kernel" in note for note in records[-1]["notes"]) == (name == "reshape")
 
 
 @pytest.mark.full
@@ -90,6 +93,33 @@ def test_arguments_that_differ_from_the_contracts_are_one_error():
     error = opkiln_command("check", "softmax", "--with", KERNELS).exception
     assert isinstance(error, OpkilnError) and "nothing for float heat" in str(error)
     assert "softmax(Tensor x, int axis, float heat) -> (Tensor out)" in str(error)
+
+
+@pytest.mark.full
+def test_a_gpu_kernel_that_overruns_is_found_at_its_line(tmp_path):
+    folder = shutil.copytree(ROOT / "examples" / "phi" / "trace", tmp_path / "trace")
+    source = folder / "gpu" / "trace_kernel.cu"
+    source.write_text(source.read_text().replace("ctx, out->numel()", "ctx, out->numel() + 1"))
+    (record,) = phi("check", "trace", source, 1, "--dtype", "float32")
+    messages = [failure["message"] for failure in record["failures"]]
+    assert not record["passed"] and all("trace_functor.h:" in each for each in messages)
+    assert all("out-of-bounds" in each for each in messages)
+
+
+@pytest.mark.full
+def test_a_gpu_file_that_does_not_compile_fails_beside_the_cpus_kernel(tmp_path):
+    folder = shutil.copytree(KERNELS, tmp_path / "kernels")
+    (folder / "broken.cu").write_text("this is not C++\n")
+    on_cpu, on_gpu = phi("check", "rows", folder, 1)
+    assert on_cpu["passed"] and not on_gpu["passed"]
+    assert "broken.cu:1" in on_gpu["failures"][0]["message"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "add", "sum"])
+def test_gpu_kernels_on_paddles_helpers(name):
+    (record,) = phi("check", name, KERNELS.with_name("phi_gpu_kernels"))
+    assert record["simulated"] and record["passed"] > 10 and not record["notes"]
 
 
 def registering(folder, name, header, kernel):

@@ -32,6 +32,7 @@ _FAILURES_SHOWN = 20
 _SIMULATED = {
     "cuda": "cuda ran in the simulator, as an sm_80 device, with every access checked",
     "triton": "triton ran in its interpreter, with every access checked",
+    "phi": "the GPU kernels ran in the CUDA simulator, with every access checked",
     "bang": "bang ran in the simulator, as an mtp_592 device, with every access checked",
 }
 
@@ -102,6 +103,7 @@ def _print(records: list[dict[str, Any]]) -> None:
         passed, skipped = sum(r["passed"] for r in group), sum(r["skipped"] for r in group)
         failed = sum(len(r["failures"]) for r in group)
         result = Text("FAILED", "bold red") if failed else Text("ok", "green")
+        result = result if passed or failed else Text("not checked", "yellow")
         notes += [f"skipped, for example: {r['skip_reason']}" for r in group if r["skipped"]][:1]
         if uncompared := [each for r in group for each in r["not_compared"]]:
             notes.append(
@@ -126,7 +128,7 @@ def _print(records: list[dict[str, Any]]) -> None:
     notes += dict.fromkeys(note for record in records for note in record["notes"])
     out = console()
     out.print(report)
-    for line in notes + failures[:_FAILURES_SHOWN]:
+    for line in (*dict.fromkeys(notes), *failures[:_FAILURES_SHOWN]):
         out.print(line, soft_wrap=True)
     if len(failures) > _FAILURES_SHOWN:
         out.print(f"... and {len(failures) - _FAILURES_SHOWN} more, which --json lists")

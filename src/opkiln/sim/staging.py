@@ -30,6 +30,7 @@ class Program:
     arch: int | None = None  # for BANG C, such as 372
     companions: Sequence[Path] = ()  # more files, which are compiled as if they followed it
     prefix: str = ""  # An #include that starts with this folder is also tried without it.
+    flags: Sequence[str] = ()  # for the preprocessor; headers that they lead to are not staged
 
     @property
     def is_bang(self) -> bool:
@@ -39,7 +40,7 @@ class Program:
         return replace(self, defines={**self.defines, **more})
 
     def include_flags(self) -> list[str]:
-        return [f"-I{folder.absolute()}" for folder in self.include_dirs]
+        return [f"-I{folder.absolute()}" for folder in self.include_dirs] + list(self.flags)
 
 
 def definitions(texts: Sequence[str]) -> dict[str, str]:

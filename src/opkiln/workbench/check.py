@@ -263,8 +263,12 @@ def check_guest(
     """Check a user's function, and return its records. The command calls this in a child."""
     op, device = operator_for(name, [what]), device_for([what], simulate)
     guest = attach(op, what, device, include_dirs)
-    chosen = [dtype for dtype in dtypes or guest.dtypes if dtype in op.dtypes]
-    subjects = [Subject(op, guest.language, guest.name, d, device, guest) for d in chosen]
+    subjects = [
+        Subject(op, each.language, each.name, dtype, device, each)
+        for each in ([guest, guest.sibling()] if guest.sibling else [guest])
+        for dtype in dtypes or each.dtypes
+        if dtype in op.dtypes
+    ]
     results = list(check(subjects, workers=1))
     if not any(result.passed or result.failures for result in results):
         reason = results[0].skip_reason if results else f"{op.base} takes none of these dtypes"

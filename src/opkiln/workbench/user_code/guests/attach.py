@@ -33,9 +33,11 @@ def parse(text: str) -> tuple[list[Path], str | None]:
 
 
 def is_phi(paths: Sequence[Path]) -> bool:
-    """Tell whether these paths are kernels for Paddle's PHI: a folder, or one C++ file."""
-    first = paths[0]
-    return first.is_dir() or (len(paths) == 1 and first.suffix.lower() in (".cc", ".cpp"))
+    """Tell whether these paths are kernels for Paddle's PHI: a folder, or one file."""
+    first, suffix = paths[0], paths[0].suffix.lower() if len(paths) == 1 else ""
+    if suffix == ".cu" and first.is_file():
+        return "PD_REGISTER_" in read_source(first)
+    return first.is_dir() or suffix in (".cc", ".cpp")
 
 
 def attach(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -32,9 +32,11 @@ class Guest:
     program: Program | None = None
     lines: int | None = None
     small_integers: bool = False  # It sums integers in their own dtype, so large ones overflow.
-    notes: tuple[str, ...] = ()  # what a check of it assumes or leaves out
+    # These say what a check of it assumes or leaves out.
+    notes: list[str] = field(default_factory=list, compare=False)
     # This is Paddle's own kernel. Where that misses the accuracy rule, the guest may do the same.
     standard: Callable[..., Any] | None = None
+    sibling: "Callable[[], Guest] | None" = None  # It builds more of the same code, to be checked.
 
 
 class GuestParameter(NamedTuple):

@@ -54,6 +54,11 @@ const char* kind_of(std::type_index type) {
   return type == typeid(paddle::optional<std::vector<const T*>>) ? "Tensor[]?" : "other";
 }
 
+bool is_gpu(phi::Backend backend) {
+  using phi::Backend;
+  return backend == Backend::GPU || backend == Backend::GPUDNN || backend == Backend::KPS;
+}
+
 template <class T>
 std::vector<T> numbers(const Attribute& a) {
   return a.integers ? std::vector<T>(a.integers, a.integers + a.count)
@@ -155,7 +160,7 @@ extern "C" int opkiln_take(const char* name, bool on_gpu) {
   Kernels& found = taken.emplace_back();
   auto& registry = phi::KernelFactory::Instance();
   for (auto& [key, kernel] : registry.SelectKernelMap(name))
-    if (key.backend() == (on_gpu ? phi::Backend::GPU : phi::Backend::CPU) &&
+    if ((on_gpu ? is_gpu(key.backend()) : key.backend() == phi::Backend::CPU) &&
         key.layout() == phi::DataLayout::ALL_LAYOUT) {
       found[phi::DataTypeToString(key.dtype())] = kernel;
       registry.kernels()[name].erase(key);

@@ -41,27 +41,25 @@ def _headers_in(requirement: str, landmark: str) -> list[Path]:
     return [Path(str(file.locate())).parent for file in files if file.name == landmark][:1]
 
 
-def header_folders(include_dirs: Sequence[Path]) -> list[Path]:
-    """List the folders that are searched: the user's first, so that they can replace any other."""
-    paddles = paddle_home() / "include"
-    packaged = (_headers_in(package, landmark) for package, landmark, _ in _LIBRARIES.values())
+def header_flags(include_dirs: Sequence[Path]) -> list[str]:
+    """Return the preprocessor's flags. The user's folders come first, to replace any other."""
+    home = paddle_home()
+    own = [*(each.absolute() for each in include_dirs), Path(__file__).with_name("include")]
+    others = [
+        *(home / "include" / "third_party" / each for each in ("", "install/onednn/include")),
+        *(each for package, mark, _ in _LIBRARIES.values() for each in _headers_in(package, mark)),
+        sysconfig.get_paths()["include"],
+    ]
+    has_mkl = (home / "libs" / "libmklml_intel.so").exists()
     return [
-        *(folder.absolute() for folder in include_dirs),
-        *(paddles, paddles / "third_party", paddles / "third_party/install/onednn/include"),
-        *(folder for folders in packaged for folder in folders),
-        Path(__file__).with_name("include"),
-        Path(sysconfig.get_paths()["include"]),
+        *(f"-I{folder}" for folder in (*own, home / "include")),
+        *(f"-isystem{folder}" for folder in others),
+        *["-DPADDLE_WITH_MKLML"] * has_mkl,
     ]
 
 
-def wheel_macros() -> list[str]:
-    """Return the flags that choose, in Paddle's headers, what its library was built with."""
-    has_mkl = (paddle_home() / "libs" / "libmklml_intel.so").exists()
-    return ["-DPADDLE_DISABLE_PROFILER", *["-DPADDLE_WITH_MKLML"] * has_mkl]
-
-
 def preprocess(program: Program, include_dirs: Sequence[Path]) -> str:
-    flags = [*_FLAGS, *wheel_macros(), *(f"-I{each}" for each in header_folders(include_dirs))]
+    flags = [*_FLAGS, *header_flags(include_dirs)]
     with scratch_folder() as folder, off_the_clock():
         _compile(["-E", *flags, "-x", "c++", str(stage(program, folder)), "-o", f"{folder}/out"])
         return (folder / "out").read_text("utf-8", "replace").replace(f"{folder}/", "")

@@ -39,7 +39,7 @@ def source_files(path: Path) -> list[SourceFile]:
         devices = {device for _, device in found}
         program = Program(file, {}, [root], prefix=_IN_PADDLE)
         names = frozenset(name for name, _ in found)
-        files.append(SourceFile(program, names, bool(devices & {"GPU", "ALL_LAYOUT"})))
+        files.append(SourceFile(program, names, bool(devices & {"GPU", "GPUDNN", "KPS"})))
     return files
 
 
