@@ -4,16 +4,20 @@ import ctypes
 
 import pytest
 import torch
-from helpers import BY_NAME, OPERATORS, qkv, random, script
+from helpers import BY_NAME, OPERATORS, ROOT, qkv, random, script
 from plans import RecordingGpu
 from torch.autograd import forward_ad
 
 import opkiln as ok
 from opkiln.backends.cuda.records import Entries
+from opkiln.core import registry
+from opkiln.core.contract import Operator
+from opkiln.core.plan import Buffer, Launch, Source, Work, constant
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
-from opkiln.dispatch import direct, executor, native
+from opkiln.dispatch import declare, direct, executor, native
 from opkiln.dispatch.routes import run
+from opkiln.ops.common.pointwise import like_input
 from opkiln.workbench.verify import oracle
 
 
@@ -121,6 +125,27 @@ def test_what_was_learned_from_plain_calls_does_not_serve_others(device, in_pyth
         freed.untyped_storage().resize_(0)
         with pytest.raises(ok.OpkilnError, match="has no memory"):
             ok.add(freed, y)
+
+
+def test_both_executors_raise_what_a_cpu_kernel_refuses(in_python):
+    def plan(call):
+        source = Source((ROOT / "tests" / "kernels" / "fussy.cpp",), "fussy")
+        arguments = (call.output(), Buffer(0), constant("q", call.inputs[0].numel))
+        return Work((Launch(source, arguments),))
+
+    op = Operator("fussy", "(Tensor x) -> Tensor", like_input)
+    declare(op, cpu=[registry.Variant("naive", plan)])
+    try:
+        for size in (8, 5000):  # A small call keeps the interpreter's lock.
+            good, bad = torch.ones(size), torch.ones(size).index_fill(0, torch.tensor(6), -1)
+            for _ in range(2):
+                in_python.clear()
+                with pytest.raises(ok.OpkilnError, match="element 6 is negative"):
+                    run(op, (bad,), None, None)
+                assert torch.equal(run(op, (good,), None, None), good)
+            assert not in_python
+    finally:
+        registry.unregister(op)
 
 
 def test_without_python_h_the_python_executor_serves():

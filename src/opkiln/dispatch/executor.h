@@ -28,7 +28,7 @@ struct Patch {
 // Each record starts with the function that it is for. A kernel's arguments follow the record.
 enum Action { kHostCall, kHostFill, kDeviceLaunch, kDeviceFill };
 struct HostCall {
-  void (*function)(const void* arguments, int threads);
+  int (*function)(const void* arguments, int threads);
   int64_t most_threads;
 };
 struct Fill {
@@ -148,8 +148,7 @@ inline int apply(const Patch& patch, const Values& values, char* record) {
 inline int perform(Action action, char* record, int64_t threads) {
   if (action == kHostCall) {
     auto* call = reinterpret_cast<HostCall*>(record);
-    call->function(call + 1, threads < call->most_threads ? threads : call->most_threads);
-    return 0;
+    return call->function(call + 1, threads < call->most_threads ? threads : call->most_threads);
   }
   if (action == kDeviceLaunch) {
     auto* call = reinterpret_cast<DeviceLaunch*>(record);
@@ -172,14 +171,15 @@ inline bool run(const BoundStep& step, const Values& values) {
     status = status ? status : apply(patch, values, record);
 
   Action action = Action(PyLong_AsLong(step.action));
-  if (action == kHostCall && values.is_small) return !perform(action, record, 1);
-  long threads = 0;
-  if (action == kHostCall) {
-    Owned count(PyObject_CallNoArgs(python.get_num_threads));
-    if (!count) return false;
-    threads = PyLong_AsLong(count);
-  }
-  if (!status) {
+  if (action == kHostCall && values.is_small) {
+    status = perform(action, record, 1);
+  } else if (!status) {
+    long threads = 0;
+    if (action == kHostCall) {
+      Owned count(PyObject_CallNoArgs(python.get_num_threads));
+      if (!count) return false;
+      threads = PyLong_AsLong(count);
+    }
     // A kernel can run for long, and a launch can wait for room in the queue.
     PyThreadState* state = PyEval_SaveThread();
     status = perform(action, record, threads);

@@ -61,8 +61,7 @@ def _run_step(
     if step.action == Action.HOST_CALL:
         function, most_threads = _HOST_CALL.unpack_from(record)
         threads = min(most_threads, torch.get_num_threads())
-        _function(function, c_void_p, c_int)(start + _HOST_CALL.size, threads)
-        return 0
+        return _function(function, c_void_p, c_int)(start + _HOST_CALL.size, threads)
     if step.action == Action.DEVICE_LAUNCH:
         launch, kernel = _DEVICE_LAUNCH.unpack_from(record)
         # CU_LAUNCH_PARAM_BUFFER_POINTER, its value, CU_LAUNCH_PARAM_BUFFER_SIZE, its value, end.

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import mmap
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -52,14 +52,14 @@ class CpuRuntime:
     def bind(self, step: Step) -> BoundStep:
         if isinstance(step, Fill):
             return fill_record(step).step(Action.HOST_FILL)
-        arguments, (function, expected) = lay_out(step.arguments), _load(step.source)
+        arguments, (function, expected, fail) = lay_out(step.arguments), _load(step.source)
         if arguments.size != expected:
             raise OpkilnError(
                 f"{step.source.entry} takes {expected} bytes, its plan gives {arguments.size}"
             )
         record = lay_out([constant("Q", function, step.most_threads or _ANY_THREADS)])
         record.add_layout(arguments)
-        return record.step(Action.HOST_CALL)
+        return record.step(Action.HOST_CALL, fail)
 
 
 @contextlib.contextmanager
@@ -89,12 +89,17 @@ def _libc() -> ctypes.CDLL:
 
 
 @functools.cache
-def _load(source: Source) -> tuple[int, int]:
-    """Return the entry point's address, and the length of the arguments that it expects."""
+def _load(source: Source) -> tuple[int, int, Callable[[int], None]]:
+    """Return the entry point's address, its arguments' length, and what raises its refusal."""
     files = (*source.files, INCLUDE_DIRS[0] / "entry.h")
     text = f"#define OK_ENTRY {source.entry}\n{joined(files, INCLUDE_DIRS)}"
     library = build_library(text, _FLAGS)
-    return ctypes.cast(library.ok_run, ctypes.c_void_p).value or 0, library.ok_connect(_pool)
+    library.ok_refusal.restype = ctypes.c_char_p
+
+    def fail(status: int) -> None:
+        raise OpkilnError(library.ok_refusal().decode())
+
+    return ctypes.cast(library.ok_run, ctypes.c_void_p).value or 0, library.ok_connect(_pool), fail
 
 
 def find_thread_pool() -> "ctypes.Array[ctypes.c_void_p]":

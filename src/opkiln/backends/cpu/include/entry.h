@@ -1,6 +1,7 @@
-// The two symbols that a CPU library exports. OK_ENTRY names the function behind them.
+// The symbols that a CPU library exports. OK_ENTRY names the function behind them.
 #pragma once
 #include "parallel.h"
+#include "refusal.h"
 
 namespace ok {
 
@@ -16,8 +17,12 @@ template <>
 struct Unpack<void()> {
   static constexpr int end(int offset) { return offset; }
   template <auto kFunction, class... Ready>
-  static OK_INLINE void call(const char*, int, const Ready&... ready) {
-    kFunction(ready...);
+  static OK_INLINE int call(const char*, int, const Ready&... ready) {
+    if constexpr (kSame<decltype(kFunction(ready...)), void>) {
+      return kFunction(ready...), 0;
+    } else {
+      return kFunction(ready...);
+    }
   }
 };
 
@@ -27,14 +32,15 @@ struct Unpack<void(First, Rest...)> {
   static constexpr int end(int offset) { return Unpack<void(Rest...)>::end(after(offset)); }
 
   template <auto kFunction, class... Ready>
-  static OK_INLINE void call(const char* bytes, int offset, const Ready&... ready) {
+  static OK_INLINE int call(const char* bytes, int offset, const Ready&... ready) {
     First first;
     __builtin_memcpy(&first, bytes + aligned_for<First>(offset), sizeof(First));
-    Unpack<void(Rest...)>::template call<kFunction>(bytes, after(offset), ready..., first);
+    return Unpack<void(Rest...)>::template call<kFunction>(bytes, after(offset), ready..., first);
   }
 };
 
-template <class Function> Unpack<Function> unpacker_of(Function*);
+template <class Result, class... Arguments>
+Unpack<void(Arguments...)> unpacker_of(Result (*)(Arguments...));
 
 constexpr auto kEntry = &OK_ENTRY;
 using Entry = decltype(unpacker_of(kEntry));
@@ -45,9 +51,12 @@ extern "C" __attribute__((visibility("default"))) int ok_connect(const ThreadPoo
   return Entry::end(0);
 }
 
-extern "C" __attribute__((visibility("default"))) void ok_run(const char* arguments, int threads) {
+// Returns 0, unless the function has refused its data. ok_refusal then says why.
+extern "C" __attribute__((visibility("default"))) int ok_run(const char* arguments, int threads) {
   __atomic_store_n(&max_threads, threads, __ATOMIC_RELAXED);
-  Entry::call<kEntry>(arguments, 0);
+  return Entry::call<kEntry>(arguments, 0);
 }
+
+extern "C" __attribute__((visibility("default"))) const char* ok_refusal() { return refusal; }
 
 }  // namespace ok
