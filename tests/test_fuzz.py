@@ -20,6 +20,8 @@ namespace a {
 template <class T, int N> __global__ void __launch_bounds__(64) k(T* x, int n=2) {
   extern __shared__ alignas(16) float tile[]; __shared__ int a[4], b;
   for (int i = 0; i < n; ++i) while (x[i] > 1) { x[i] >>= 1; asm volatile(""); }
+  asm("{ .reg .pred p; L: setp.ne.b32 p, %1, 0; @!p bra L; ld.v2.f32 {%0, _}, [%1+8]; }"
+      : "=f"(x[0]) : "l"(x));
 } }
 __mlu_entry__ void m(float* x) {
   __nram__ float a[8] = {1}, *b; __mlu_shared__ int c; asm("sync;"); }
@@ -71,15 +73,14 @@ def assert_both_outcomes(read, texts):
 
 @pytest.mark.parametrize("reader", READERS)
 def test_code(mutants, reader):
-    text = CODE.replace('asm("sync;");', "") if reader == "cuda" else CODE
-    READERS[reader](source_of(text))
+    READERS[reader](source_of(CODE))
     extra = ["\\", "operator", "static", "__attribute__", '\n# 7 "\\x"\n', "\u4e2d"]
-    assert_both_outcomes(lambda text: READERS[reader](source_of(text)), mutants(text, extra))
+    assert_both_outcomes(lambda text: READERS[reader](source_of(text)), mutants(CODE, extra))
 
 
 @pytest.mark.parametrize(
     "reader, piece",
-    [("cuda", "__global__ "), ("cuda", "asm "), ("bang", "__nram__ "), ("loops", "for (a) ")],
+    [("cuda", "__global__ "), ("bang", "__nram__ "), ("loops", "for (a) ")],
 )
 def test_code_that_would_take_quadratic_time_is_refused(reader, piece):
     with pytest.raises(OpkilnError, match=r"fuzz.cu:1: error: .* statements never end"):

@@ -8,6 +8,7 @@ import torch
 
 from opkiln.backends.checking import Checks, current_checks
 from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
+from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.packing import packer
 from opkiln.core.plan import Fill, Launch, Plan, Source, Step
@@ -20,12 +21,17 @@ class SimulatedRuntime:
     """A kernel is a library whose `oksim_entry` takes eight numbers and the packed arguments."""
 
     device: Device
+    target: Target
 
     def __init__(self) -> None:
-        self._kernels: dict[tuple[Source, bool], tuple[bytes, ctypes.CDLL]] = {}
+        self._kernels: dict[tuple[Source, bool, int], tuple[bytes, ctypes.CDLL]] = {}
 
     def build(self, source: Source, checked: bool) -> bytes:
         raise NotImplementedError
+
+    def operands(self, step: Launch, addresses: list[int]) -> list[Any]:
+        """Return the addresses, followed by whatever else the step's arguments are packed from."""
+        return addresses
 
     def allocator(self, nbytes: int) -> Allocate:
         return allocate_on(torch.device("cpu"))
@@ -47,10 +53,10 @@ class SimulatedRuntime:
         return run
 
     def _kernel(self, source: Source, checked: bool) -> tuple[bytes, ctypes.CDLL]:
-        if (source, checked) not in self._kernels:
+        if (key := (source, checked, self.target.arch)) not in self._kernels:
             image = self.build(source, checked)
-            self._kernels[source, checked] = image, self.device.load(image)
-        return self._kernels[source, checked]
+            self._kernels[key] = image, self.device.load(image)
+        return self._kernels[key]
 
     def _run(
         self,
@@ -70,7 +76,8 @@ class SimulatedRuntime:
                     self.device.fill(addresses[step.slot], step.byte, step.nbytes)
                     continue
                 image, library = kernels[step.source]
-                library.oksim_entry(*entry_arguments(library, step, addresses, scalars))
+                operands = self.operands(step, addresses)
+                library.oksim_entry(*entry_arguments(library, step, operands, scalars))
                 report = self.device.take_report(image, lines=bool(checks and checks.count))
                 if checks:
                     checks.reports.append(report)

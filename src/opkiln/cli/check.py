@@ -1,7 +1,7 @@
 """`opkiln check`."""
 
 from itertools import groupby
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 import typer
@@ -16,6 +16,7 @@ from opkiln.cli.common import (
     Ops,
     Sim,
     Timeout,
+    card_named,
     console,
     one_operator,
     print_json,
@@ -24,13 +25,15 @@ from opkiln.cli.common import (
 )
 from opkiln.core.dtypes import dtype_names
 from opkiln.core.errors import OpkilnError
+from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.workbench import check as checking
 from opkiln.workbench.process.worker import Worker
 from opkiln.workbench.support import selection
+from opkiln.workbench.support.cards import simulating
 
 _FAILURES_SHOWN = 20
 _SIMULATED = {
-    "cuda": "cuda ran in the simulator, as an sm_80 device, with every access checked",
+    "cuda": "cuda ran in the simulator, as an sm_{arch} device, with every access checked",
     "triton": "triton ran in its interpreter, with every access checked",
     "phi": "the GPU kernels ran in the CUDA simulator, with every access checked",
     "bang": "bang ran in the simulator, as an mtp_592 device, with every access checked",
@@ -43,12 +46,18 @@ def check(
     guests: Guests = None,
     dtypes: Dtypes = None,
     include_dirs: IncludeDirs = None,
+    arch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Simulate this card: sm_75, sm_80, sm_86, sm_89 or sm_90."
+        ),
+    ] = None,
     sim: Sim = False,
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
     wanted = [selection.dtype_named(name) for name in dtypes or []]
-    records = []
+    card, sim, records = card_named(arch), sim or bool(arch), []
     for what in guests or []:
         with Worker() as worker:
             records += worker.ask(
@@ -59,14 +68,16 @@ def check(
                 wanted,
                 sim,
                 include_dirs or [],
+                card,
             )
     if backends or not guests:
-        records += _check_ours(ops or [], backends or (["cuda"] if sim else []), wanted, sim)
+        with simulating(card):
+            records += _check_ours(ops or [], backends or (["cuda"] if sim else []), wanted, sim)
     failed = any(record["failures"] for record in records)
     if as_json:
         print_json(ok=not failed, results=records)
     else:
-        _print(records)
+        _print(records, card or DEFAULT_ARCH)
     raise typer.Exit(int(failed))
 
 
@@ -94,7 +105,7 @@ def _kernel(record: dict[str, Any]) -> tuple[str, str, str]:
     return name, record["backend"], record["variant"]
 
 
-def _print(records: list[dict[str, Any]]) -> None:
+def _print(records: list[dict[str, Any]], arch: int) -> None:
     counts = ("dtypes", "passed", "skipped", "failed")
     report = table("operator", "backend", "variant", *counts, "result", numeric=counts)
     notes = []
@@ -124,7 +135,9 @@ def _print(records: list[dict[str, Any]]) -> None:
         for r in records
         for f in r["failures"]
     ]
-    notes += dict.fromkeys(_SIMULATED[r["backend"]] for r in records if r["simulated"])
+    notes += dict.fromkeys(
+        _SIMULATED[r["backend"]].format(arch=arch) for r in records if r["simulated"]
+    )
     notes += dict.fromkeys(note for record in records for note in record["notes"])
     out = console()
     out.print(report)

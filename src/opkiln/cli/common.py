@@ -13,7 +13,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 
 from opkiln.core.errors import OpkilnError
-from opkiln.sim.bang.build import arch_named
+from opkiln.sim.bang import build as bang_build
+from opkiln.sim.cuda import cards
 from opkiln.sim.staging import Program, definitions, read_source
 from opkiln.workbench.support import pages
 from opkiln.workbench.support.printing import console, table
@@ -47,7 +48,12 @@ IncludeDirs = Annotated[
     list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for headers here too.")
 ]
 Arch = Annotated[
-    str | None, typer.Option(metavar="mtp_592|mtp_372", help="Build a .mlu file for this MLU.")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The simulated card: sm_75, sm_80 (the default), sm_86, sm_89 or sm_90. "
+        "For a .mlu file, mtp_592 or mtp_372.",
+    ),
 ]
 Guests = Annotated[
     list[str] | None,
@@ -111,9 +117,11 @@ def program_of(
         raise OpkilnError(
             f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C)"
         )
-    if arch and file.suffix.lower() != ".mlu":
-        raise OpkilnError("--arch is for .mlu files; the CUDA simulator is always an sm_80 device")
-    return configured(file, defines, include_dirs, arch)
+    program = configured(file, defines, include_dirs, arch)
+    if program.at(file) != program:
+        own = "mtp_592 or mtp_372" if program.is_bang else "a card such as sm_90"
+        raise OpkilnError(f"--arch {arch} is not for {file.name}, which takes {own}")
+    return program
 
 
 def configured(
@@ -122,8 +130,14 @@ def configured(
     for folder in include_dirs or []:
         if not folder.is_dir():
             raise OpkilnError(f"-I {folder}: there is no such folder")
-    chosen = arch_named(arch) if arch else None
+    is_mlu = file.suffix.lower() == ".mlu" and arch and not arch.lower().startswith("sm")
+    names = bang_build if is_mlu or (arch or "").lower().startswith(("mtp", "compute")) else cards
+    chosen = names.arch_named(arch) if arch else None
     return Program(file, definitions(defines or []), include_dirs or [], chosen)
+
+
+def card_named(arch: str | None) -> int | None:
+    return cards.arch_named(arch) if arch else None
 
 
 def one_operator(ops: list[str] | None) -> str:

@@ -15,6 +15,7 @@ from opkiln.cli.common import (
     Json,
     Sim,
     Timeout,
+    card_named,
     console,
     print_json,
     program_of,
@@ -32,6 +33,7 @@ from opkiln.workbench.judge import problems
 from opkiln.workbench.process.worker import Worker
 from opkiln.workbench.run.program import Settings
 from opkiln.workbench.support import selection
+from opkiln.workbench.support.cards import simulating
 from opkiln.workbench.support.workloads import cut_to_fit, workloads
 
 
@@ -67,7 +69,7 @@ def explain(
 ) -> None:
     program = None
     if guests:
-        explanation = _explain_guest(name, guests, shape, timeout)
+        explanation = _explain_guest(name, guests, shape, timeout, card_named(arch))
     elif Path(name).suffix:
         program = program_of(Path(name), defines, include_dirs, arch)
         explanation = subjects.explain_program(program, Settings(rest or (), timeout))
@@ -77,7 +79,8 @@ def explain(
         program = program_of(Path(rest[0]), defines, include_dirs, arch, python=True)
         explanation = subjects.explain_solution(problems.named(name), program, sim, timeout)
     else:
-        explanation = _explain_operator(name, backend, variant, shape, dtype, sim)
+        with simulating(card_named(arch)):
+            explanation = _explain_operator(name, backend, variant, shape, dtype, sim or bool(arch))
     if html:
         page.write(html, explanation, program.path if program else None)
     if as_json:
@@ -90,12 +93,14 @@ def explain(
     raise typer.Exit(int(bool(explanation.problem)))
 
 
-def _explain_guest(name: str, guests: list[str], shape: str | None, seconds: float) -> Explanation:
+def _explain_guest(
+    name: str, guests: list[str], shape: str | None, seconds: float, arch: int | None
+) -> Explanation:
     if len(guests) > 1:
         raise OpkilnError("explain takes one --with")
     shapes = [selection.shape_named(shape)] if shape else []
     with scratch_folder() as folder, Worker({"OPKILN_SIM_JOURNAL": str(folder / "log")}) as worker:
-        return worker.ask(seconds, explain_guest, name, guests[0], shapes, folder / "log")
+        return worker.ask(seconds, explain_guest, name, guests[0], shapes, folder / "log", arch)
 
 
 def _explain_operator(

@@ -94,7 +94,8 @@ def judge(
     if results or jobs or ray:
         raise OpkilnError("--results, --jobs and --ray are for --batch")
     if file is None:
-        raise typer.Exit(_judge_folder(Path(name), settings, as_json))
+        like = configured(Path(name), defines, include_dirs, arch)
+        raise typer.Exit(_judge_folder(like, settings, as_json))
     program = program_of(file, defines, include_dirs, arch, python=True)
     judgement = judging.judge(catalogue.named(name), program, **settings)
     if as_json:
@@ -155,7 +156,8 @@ def print_judgement(judgement: Judgement) -> None:
         out.print(listing, "Whole calls, with a cold L2. Above 1.00x, yours is the faster.")
 
 
-def _judge_folder(folder: Path, settings: dict[str, Any], as_json: bool) -> int:
+def _judge_folder(like: Program, settings: dict[str, Any], as_json: bool) -> int:
+    folder = like.path
     if not folder.is_dir():
         wanted = "FILE" if catalogue.find(str(folder)) else "a folder, or PROBLEM FILE"
         raise OpkilnError(f"{folder} is not a folder; give {wanted}")
@@ -163,7 +165,8 @@ def _judge_folder(folder: Path, settings: dict[str, Any], as_json: bool) -> int:
     named = [(problem, path) for problem, path in found if problem]
     if not named:
         raise OpkilnError(f"no file in {folder} is named after a problem; see `problems --init`")
-    rows = [_row(*each, settings) for each in with_progress(named, lambda each: each[1].name)]
+    shown = with_progress(named, lambda each: each[1].name)
+    rows = [_row(problem, like.at(path), settings) for problem, path in shown]
     absent = {problem.name for problem in catalogue.PROBLEMS} - {row["problem"] for row in rows}
     rows += [{"problem": name, "file": None, "state": "untouched"} for name in absent]
     rows.sort(key=lambda row: catalogue.PROBLEMS.index(catalogue.named(row["problem"])))
@@ -188,12 +191,13 @@ def _judge_folder(folder: Path, settings: dict[str, Any], as_json: bool) -> int:
     return int(counts["failed"] > 0)
 
 
-def _row(problem: Problem, path: Path, settings: dict[str, Any]) -> dict[str, Any]:
+def _row(problem: Problem, program: Program, settings: dict[str, Any]) -> dict[str, Any]:
+    path = program.path
     row = {"problem": problem.name, "file": str(path)}
     try:
         if folders.is_untouched(problem, path):
             return {**row, "state": "untouched"}
-        judgement = judging.judge(problem, Program(path), **settings)
+        judgement = judging.judge(problem, program, **settings)
     except OpkilnError as error:
         return {**row, "state": "failed", "message": str(error)}
     return {**asdict(judgement), "state": "solved" if judgement.verdict == "accepted" else "failed"}

@@ -11,6 +11,7 @@ from pathlib import Path
 from opkiln.core.errors import OpkilnError
 from opkiln.core.sources import line_directive
 from opkiln.core.text import read_text
+from opkiln.sim.cuda.cards import CARDS
 from opkiln.sim.toolchain import scratch_folder
 
 MOST_BYTES = 4 << 20
@@ -27,7 +28,7 @@ class Program:
     path: Path
     defines: Mapping[str, str] = field(default_factory=dict)  # They override the file's own.
     include_dirs: Sequence[Path] = ()
-    arch: int | None = None  # for BANG C, such as 372
+    arch: int | None = None  # such as 90 for sm_90, or 372 for mtp_372
     companions: Sequence[Path] = ()  # more files, which are compiled as if they followed it
     prefix: str = ""  # An #include that starts with this folder is also tried without it.
     flags: Sequence[str] = ()  # for the preprocessor; headers that they lead to are not staged
@@ -35,6 +36,11 @@ class Program:
     @property
     def is_bang(self) -> bool:
         return self.path.suffix.lower() == ".mlu"
+
+    def at(self, path: Path) -> "Program":
+        """Return a program like this one in another file, without an `arch` of another language."""
+        moved = replace(self, path=path)
+        return moved if moved.is_bang == (self.arch not in CARDS) else replace(moved, arch=None)
 
     def defining(self, more: Mapping[str, str]) -> "Program":
         return replace(self, defines={**self.defines, **more})

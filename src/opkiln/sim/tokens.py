@@ -91,6 +91,13 @@ class Code:
             at = self.partner(at - 1) if self[at - 1] == ")" else at - 1
         return at
 
+    def is_in_function_or_class(self, at: int) -> bool:
+        """Tell whether the nearest brace around a token is other than a namespace's."""
+        while (at := at - 1) >= 0 and self.words[at] != "{":
+            at = self.partner(at) if self.words[at] == "}" else at
+        heading = self.words[self.start_of_declaration(at) : at] if at >= 0 else ["namespace"]
+        return "namespace" not in heading and heading[-1:] != ['"C"']
+
     def replace(self, at: int, text: str, count: int = 1) -> None:
         self._edits.update({at + offset: "" if offset else text for offset in range(count)})
 
@@ -99,11 +106,16 @@ class Code:
 
     def cut(self, first: int, last: int) -> str:
         """Remove these tokens, and return them as one line."""
+        text = self.spelled(first, last)
+        self.replace(first, "", last + 1 - first)
+        return text
+
+    def spelled(self, first: int, last: int) -> str:
+        """Return these tokens as one line, with the edits so far."""
         pieces = []
         for at in range(first, last + 1):
             touches = self._tokens[at].start == self._tokens[at - 1].start + len(self[at - 1])
             pieces.append(("" if touches else " ") + self._edits.get(at, self[at]))
-        self.replace(first, "", last + 1 - first)
         return "".join(pieces)
 
     def place(self, at: int) -> Line:

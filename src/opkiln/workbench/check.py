@@ -22,6 +22,7 @@ from opkiln.core.tuning import Hardware
 from opkiln.dispatch.direct import allocating_with
 from opkiln.dispatch.routes import call, run
 from opkiln.sim.report import KernelFault
+from opkiln.workbench.support.cards import simulating
 from opkiln.workbench.support.workloads import takes
 from opkiln.workbench.user_code.guests.attach import attach
 from opkiln.workbench.user_code.guests.guest import Guest
@@ -259,10 +260,12 @@ def check_guest(
     dtypes: Sequence[torch.dtype],
     simulate: bool,
     include_dirs: Sequence[Path] = (),
+    arch: int | None = None,
 ) -> list[dict[str, Any]]:
     """Check a user's function, and return its records. The command calls this in a child."""
     op, device = operator_for(name, [what]), device_for([what], simulate)
-    guest = attach(op, what, device, include_dirs)
+    with simulating(arch):
+        guest = attach(op, what, device, include_dirs)
     subjects = [
         Subject(op, each.language, each.name, dtype, device, each)
         for each in ([guest, guest.sibling()] if guest.sibling else [guest])

@@ -5,19 +5,29 @@ from helpers import BY_NAME, assert_right, random
 import opkiln as ok
 from opkiln.ops.matmul.cuda.tiling import WIDTHS, Tiling
 
-pytestmark = pytest.mark.full
+FULL = pytest.mark.full
 BF16 = torch.bfloat16
 
 
+@FULL
 @pytest.mark.parametrize(
     "dtype, variant", [(BF16, "hopper"), (BF16, "wgmma"), (torch.float32, "bf16x3")]
 )
-def test_the_model_runs_the_products_that_a_gpu_has_confirmed(hopper, dtype, variant):
+def test_each_variant(hopper, dtype, variant):
     a, b = random(60, 200, dtype=dtype), random(200, 136, dtype=dtype, seed=1)
     assert_right(BY_NAME["matmul"], (a, b), variant, backend="cuda")
     assert set(hopper.launched) == {f"matmul_{variant}"}
 
 
+def test_a_cluster_shares_its_loads(hopper, monkeypatch):
+    tiling = Tiling(2, 128, cluster=2)
+    monkeypatch.setattr("opkiln.ops.matmul.cuda.hopper.quickest", lambda *_: tiling)
+    a, b = random(300, 200, dtype=BF16), random(200, 264, dtype=BF16, seed=1)
+    torch.testing.assert_close(ok.matmul(a, b, backend="cuda"), (a.float() @ b.float()).to(BF16))
+    assert hopper.launched == ["matmul_hopper"]
+
+
+@FULL
 def test_a_few_rows_that_end_between_vectors(hopper):
     a, b = random(9, 200, dtype=BF16), random(200, 100, dtype=BF16, seed=1)
     whole = a.new_full((9, 128), 7)
@@ -26,10 +36,11 @@ def test_a_few_rows_that_end_between_vectors(hopper):
     assert hopper.launched == ["matmul_hopper"] and whole[:, 100:].eq(7).all()
 
 
+@FULL
 @pytest.mark.parametrize("groups, width", [(n, each) for n in WIDTHS for each in WIDTHS[n]])
 def test_each_tile_with_a_bias(model, monkeypatch, groups, width):
     """The gradients bring the other layouts. An odd width is stored without TMA."""
-    tiling = Tiling(groups, width, cluster=1 if model or width < 128 else 2)
+    tiling = Tiling(groups, width, cluster=1 if width < 128 else 2)
     monkeypatch.setattr("opkiln.ops.matmul.cuda.hopper.quickest", lambda *_: tiling)
     for outputs in (296, 301):
         shapes = (140, 72), (outputs, 72), (outputs,)
@@ -37,6 +48,7 @@ def test_each_tile_with_a_bias(model, monkeypatch, groups, width):
         assert_right(BY_NAME["linear"], (*tensors, None), "hopper", backend="cuda")
 
 
+@FULL
 def test_operands_that_start_anywhere_are_repacked(model):
     whole = random(40, 2 * 67 + 8, dtype=BF16, device="cpu" if model else "cuda")
     for start in range(8):

@@ -16,7 +16,7 @@ from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, constant
 from opkiln.core.registry import Variant
 from opkiln.dispatch import declare
 from opkiln.ops.common.pointwise import like_input
-from opkiln.sim.cuda.build import ARCH
+from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.workbench.check import check, subjects
 
 CPU = torch.device("cpu")
@@ -27,7 +27,7 @@ FAULTY = Path(__file__).with_name("programs") / "copies.cuh"
 def matrix():
     """Every tuned portable variant in one dtype. The rest are in the full matrix."""
     for op in OPERATORS:
-        newer = {v.name for v in registry.variants(op, "cuda") if v.min_arch > ARCH}
+        newer = {v.name for v in registry.variants(op, "cuda") if v.min_arch > DEFAULT_ARCH}
         first = {v.name: (v.dtypes or op.dtypes)[0] for v in registry.variants(op, "cuda")}
         for subject in subjects([op], "cuda", CPU):
             if subject.variant not in newer:

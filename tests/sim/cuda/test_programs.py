@@ -68,7 +68,7 @@ def test_device_output_waits_for_a_synchronization():
     [
         (EXAMPLES / "vector_add.cu", "GUARDED", "0", "out-of-bounds"),
         (EXAMPLES / "reduction.cu", "BARRIER", "0", "race"),
-        (PROGRAMS / "matrices.cu", "NO_WAIT", "1", "uninitialized"),
+        (PROGRAMS / "matrices.cu", "NO_WAIT", "1", "missing-sync"),
     ],
 )
 def test_the_faults_that_a_macro_switches_on_are_found(path, name, value, kind):

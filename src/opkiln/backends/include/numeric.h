@@ -9,7 +9,7 @@
 #define OK_INLINE inline __attribute__((always_inline))
 #endif
 
-// Defined where PTX can be assembled: not on the CPU, and not in a simulator.
+// The architecture where PTX can be used, which is under NVRTC and in the CUDA simulator. Else 0.
 #ifdef __CUDACC_RTC__
 #define OK_PTX __CUDA_ARCH__
 #else

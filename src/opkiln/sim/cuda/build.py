@@ -6,12 +6,12 @@ from pathlib import Path
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.sim import toolchain
+from opkiln.sim.cuda.cards import CARDS, DEFAULT_ARCH
+from opkiln.sim.cuda.device import CudaDevice
+from opkiln.sim.cuda.ptx.lower import KEYWORDS
 from opkiln.sim.cuda.rewrite import rewrite
-from opkiln.sim.device import Device
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.tokens import Code
-
-ARCH, PROCESSORS = 80, 108  # These must match native/state.h.
 
 _OPERATORS = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")  # new and delete
 RUNTIME = toolchain.RuntimeLibrary(
@@ -19,7 +19,7 @@ RUNTIME = toolchain.RuntimeLibrary(
     include_dir=Path(__file__).resolve().with_name("include"),
     wrapped=("printf", "__assert_fail", "malloc", "free", *_OPERATORS),
 )
-DEVICE = Device(RUNTIME)
+DEVICE = CudaDevice(RUNTIME)
 
 # The simulator keeps the contents of these headers in another one, which is included instead.
 _SAME_AS = {
@@ -54,7 +54,9 @@ def build_program(program: Program, checked: bool, entries: str | None = None) -
     text, library = preprocessed(program, entries or ""), entries is not None
     key = [text, str(checked), str(library), *toolchain.identity(RUNTIME)]
     try:
-        return cached("sim", key, lambda: _build(text, checked, library))
+        return cached(
+            "sim", key, lambda: _build(text, checked, library, program.arch or DEFAULT_ARCH)
+        )
     except CompileError as error:
         raise CompileError(_explained(str(error), program)) from None
 
@@ -64,6 +66,7 @@ def preprocessed(program: Program, entries: str = "") -> str:
         main = stage(program, folder, _substitute)
         main.write_text(main.read_text("utf-8") + entries, "utf-8")
         flags = ["-include", "cuda_runtime.h", "-include", "assert.h", *program.include_flags()]
+        flags += CARDS[program.arch or DEFAULT_ARCH].macros()
         if "NDEBUG" in program.defines:
             flags.append("-DNDEBUG")
         return toolchain.preprocess(main, RUNTIME, flags)
@@ -74,13 +77,16 @@ def promotions_to_double(program: Program) -> list[tuple[str, int]]:
     return toolchain.warnings(rewrite(Code(preprocessed(program)), False), "double-promotion")
 
 
-def build_kernel(text: str, entry: str, checked: bool) -> bytes:
+def build_kernel(text: str, entry: str, checked: bool, arch: int) -> bytes:
     """Build a library that launches the kernel `entry`. `text` has its own headers expanded."""
 
     def build() -> bytes:
         with toolchain.scratch_folder() as folder:
-            (folder / "kernel.cu").write_text(f"{text}\nOKSIM_ENTRY({entry})\n", "utf-8")
+            # The simulator stands in for NVRTC here, so kernels take their branches for it.
+            source = f"#define __CUDACC_RTC__ 1\n{text}\nOKSIM_ENTRY({entry})\n"
+            (folder / "kernel.cu").write_text(source, "utf-8")
             flags = [
+                *CARDS[arch].macros(),
                 "-nostdinc++",
                 "-include",
                 "opkiln_sim/device.h",
@@ -88,16 +94,19 @@ def build_kernel(text: str, entry: str, checked: bool) -> bytes:
                 "opkiln_sim/packed.h",
             ]
             preprocessed = toolchain.preprocess(folder / "kernel.cu", RUNTIME, flags)
-        return _build(preprocessed, checked, library=True)
+        return _build(preprocessed, checked, True, arch)
 
-    return cached("sim", [text, entry, str(checked), *toolchain.identity(RUNTIME)], build)
+    return cached(
+        "sim", [text, entry, str(checked), str(arch), *toolchain.identity(RUNTIME)], build
+    )
 
 
-def _build(preprocessed: str, checked: bool, library: bool) -> bytes:
+def _build(preprocessed: str, checked: bool, library: bool, arch: int) -> bytes:
     code = Code(preprocessed)
     # A thread must yield at a volatile access, so such code is traced even when it is not checked.
-    traced = checked or not {"volatile", "__ldcv"}.isdisjoint(code.words)
-    return toolchain.build(rewrite(code, checked), RUNTIME, traced=traced, library=library)
+    traced = checked or "__ldcv" in code.words
+    traced = traced or any(code[at - 1] not in KEYWORDS for at in code.find("volatile"))
+    return toolchain.build(rewrite(code, checked, arch), RUNTIME, traced=traced, library=library)
 
 
 def _substitute(header: str) -> str | None:

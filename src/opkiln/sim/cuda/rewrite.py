@@ -3,56 +3,119 @@
 include/opkiln_sim/kernel.h defines what the rewritten code calls.
 """
 
-from itertools import pairwise
+from collections.abc import Iterator
+from itertools import pairwise, takewhile
 
-from opkiln.sim.launches import assembly_in, move_body, rewrite_launches
+from opkiln.sim.cuda.cards import DEFAULT_ARCH
+from opkiln.sim.cuda.ptx.lower import lower_assembly
+from opkiln.sim.launches import move_body, rewrite_launches
 from opkiln.sim.tokens import Code
 
 # When checking, shared variables lie so far apart that an overrun of one cannot land in the next.
-_SHARED_ALIGNMENT = {False: 128, True: 65536}
+_SHARED_ALIGNMENT = {False: 1024, True: 65536}
 _ATTRIBUTES = ("__attribute__", "alignas")
-_REFUSED = {
-    "__cluster_dims__": "thread-block clusters, which need sm_90",
-    "cudaLaunchKernel": "cudaLaunchKernel; launch with <<<grid, block>>>",
-    "cudaLaunchCooperativeKernel": "cooperative launches",
-}
+_KERNEL_ATTRIBUTES = ("__launch_bounds__", "__cluster_dims__", "__maxnreg__")
+_DYNAMIC = 'asm("oksim_dynamic_shared")'
 
 
-def rewrite(code: Code, checked: bool) -> str:
-    _refuse_what_is_not_modelled(code)
-    for at in code.find("__shared__"):
-        _rewrite_shared(code, at, _SHARED_ALIGNMENT[checked])
+def rewrite(code: Code, checked: bool, arch: int = DEFAULT_ARCH) -> str:
+    lower_assembly(code, arch)
+    _rewrite_shared_variables(code, _SHARED_ALIGNMENT[checked])
     for at in code.find("__global__"):
         _rewrite_kernel(code, at, checked)
     rewrite_launches(code, "oksim::configure")
     return code.edited()
 
 
-def _refuse_what_is_not_modelled(code: Code) -> None:
-    for at, word in enumerate(code.words):
-        if word in _REFUSED:
-            raise code.error(at, f"the simulator does not model {_REFUSED[word]}")
-    for at, ptx in assembly_in(code):
-        raise code.error(at, f"the simulator does not run inline PTX: {ptx}")
-
-
 def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
     """Move a kernel's body into a lambda, which the simulator calls once for each thread."""
     # Kernels are told apart by address, so none may be inlined, cloned or merged with its twin.
     code.replace(keyword, "__attribute__((noinline, noipa))")
-    bounds = ""
+    given, parameters = {"__launch_bounds__": "()", "__cluster_dims__": "(0, 0, 0)"}, 0
     for at in code.walk(code.start_of_declaration(keyword)):
-        if code[at] == "__launch_bounds__":
+        if code[at] in _KERNEL_ATTRIBUTES:
             code.replace(at, "")
-            bounds = code.cut(at + 1, code.partner(at + 1))
+            given[code[at]] = code.cut(at + 1, code.partner(at + 1))
+        elif code[at] == "(" and code[at - 1] not in (
+            *_KERNEL_ATTRIBUTES,
+            *_ATTRIBUTES,
+            "noexcept",
+        ):
+            parameters = at
         elif code[at] == ";":
             return
         elif code[at] == "{" and at > keyword:
-            limit = f"oksim::launch_bounds{bounds or '()'}"
-            return move_body(code, at, limit, "oksim::reach_end();" if checked else "")
+            if parameters < keyword:
+                raise code.error(keyword, "a kernel needs a list of parameters")
+            traits = (
+                f"oksim::launch_bounds{given['__launch_bounds__']}, "
+                f"dim3{given['__cluster_dims__']}, "
+                f"oksim::Caller<void({_parameter_types(code, parameters)})>::call"
+            )
+            code.surround(
+                at, after=f"static constexpr oksim::KernelTraits oksim_traits{{{traits}}};"
+            )
+            return move_body(code, at, "oksim_traits", "oksim::reach_end();" if checked else "")
 
 
-def _rewrite_shared(code: Code, keyword: int, alignment: int) -> None:
+def _parameter_types(code: Code, opening: int) -> str:
+    """Spell a kernel's parameters for use inside its body, where their names may hide types."""
+    groups: list[list[int]] = [[]]
+    depth, is_default = 0, False
+    for at in takewhile(lambda at: code[at] != ")", code.walk(opening + 1)):
+        depth += (code[at] == "<") - (code[at] == ">")
+        if code[at] == "," and depth <= 0:
+            groups.append([])
+            depth, is_default = 0, False
+        elif not (is_default := is_default or (code[at] == "=" and depth == 0)):
+            groups[-1] += range(at, (code.partner(at) if code[at] in "([{" else at) + 1)
+    names = {code[group[-1]] for group in groups if len(group) > 1} - {"*", "&", "]", ")", ">"}
+    return ", ".join(
+        f"decltype({code[group[-1]]})"
+        if code[group[-1]] in names and any(code[at] in names for at in group[:-1])
+        else code.spelled(group[0], group[-1])
+        for group in groups
+        if group
+    )
+
+
+def _rewrite_shared_variables(code: Code, alignment: int) -> None:
+    needs_buffer = True
+    for keyword in code.find("__shared__"):
+        externs, parts = _shared_declaration(code, keyword)
+        if not externs:
+            code.replace(keyword, f"__attribute__((aligned({alignment}))) thread_local")
+        elif code.is_in_function_or_class(keyword):
+            # `extern __shared__ float tile[];` becomes a reference to the launch's dynamic memory.
+            code.replace(keyword, "")
+            code.replace(externs[0], "")
+            for name, end in _declarators(code, parts):
+                code.surround(name, "(&", ")")
+                code.surround(end, before=" = oksim::DynamicShared{}")
+        else:
+            # Outside a function it becomes one more name of a buffer, which the runtime then uses.
+            code.replace(keyword, "__thread")
+            for _, end in _declarators(code, parts):
+                code.surround(end, before=f" {_DYNAMIC}")
+            if needs_buffer:
+                attributes = f"__attribute__((weak, used, aligned({alignment})))"
+                buffer = f" __thread char oksim_buffer[256 << 10] {_DYNAMIC} {attributes};"
+                code.surround(parts[-1], after=buffer)
+            needs_buffer = False
+
+
+def _declarators(code: Code, parts: list[int]) -> Iterator[tuple[int, int]]:
+    """Yield the position of each name that is declared, and of the comma or semicolon after it."""
+    words = [at for at in parts if code[at] not in (*_ATTRIBUTES, "(", "[")]
+    depth = 0
+    for name, after in pairwise(words):
+        depth += (code[name] == "<") - (code[name] == ">")
+        if depth == 0 and code[after] in (",", ";"):
+            yield name, after
+
+
+def _shared_declaration(code: Code, keyword: int) -> tuple[list[int], list[int]]:
+    """Drop a declaration's attributes. Return where it says extern, and where its tokens are."""
     parts = []
     for at in code.walk(code.start_of_declaration(keyword)):
         parts.append(at)
@@ -64,18 +127,4 @@ def _rewrite_shared(code: Code, keyword: int, alignment: int) -> None:
     for at in parts:
         if code[at] in _ATTRIBUTES:
             code.cut(at, code.partner(at + 1))
-    externs = [at for at in parts if code[at] == "extern"]
-    if not externs:
-        code.replace(keyword, f"__attribute__((aligned({alignment}))) thread_local")
-        return
-
-    # `extern __shared__ float tile[];` becomes a reference to the launch's dynamic memory.
-    code.replace(keyword, "")
-    code.replace(externs[0], "")
-    words = [at for at in parts if code[at] not in (*_ATTRIBUTES, "(", "[")]
-    depth = 0
-    for name, after in pairwise(words):
-        depth += (code[name] == "<") - (code[name] == ">")
-        if depth == 0 and code[after] in (",", ";"):
-            code.surround(name, "(&", ")")
-            code.surround(after, before=" = oksim::DynamicShared{}")
+    return [at for at in parts if code[at] == "extern"], parts

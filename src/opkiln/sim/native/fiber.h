@@ -69,18 +69,19 @@ namespace oksim {
 struct Fiber : Context {
   // An odd number of pages, or all stacks would share a few sets of the TLB.
   static constexpr size_t kStackBytes = (1 << 20) + 4096, kGuardBytes = 64 << 10;
-  // Each stack takes two of the 65530 mappings that Linux allows a process.
+  // A stack with a guard takes two of the 65530 mappings that Linux allows a process.
   static constexpr size_t kMost = 24576;
   char* const stack = must_have(reserve(kStackBytes));
 
-  Fiber() { mprotect(stack, kGuardBytes, PROT_NONE); }
+  explicit Fiber(bool has_guard = true) {
+    if (has_guard) mprotect(stack, kGuardBytes, PROT_NONE);
+  }
   ~Fiber() { munmap(stack, kStackBytes); }
   Fiber(const Fiber&) = delete;
 
   // `entry` never returns. Stacks start at different offsets, or all would share a few cache sets.
   void start_at(void (*entry)()) {
-    static size_t started = 0;
-    Context::start_at(entry, stack, kStackBytes - started++ % 11 * 320);
+    Context::start_at(entry, stack, kStackBytes - uintptr_t(stack) / kStackBytes % 11 * 320);
   }
 };
 

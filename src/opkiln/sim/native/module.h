@@ -16,14 +16,20 @@ struct Symbol {
   size_t size;
 
   // The compiler's own note that a variable has been constructed.
-  bool is_guard() const { return mangled.rfind("_ZGV", 0) == 0 || mangled == "__tls_guard"; }
+  bool is_guard() const { return mangled.rfind("_ZGV", 0) == 0 || is_called("__tls_guard"); }
+
+  // Linking may have put a dot and more behind the name.
+  std::string stem() const { return mangled.substr(0, mangled.find('.')); }
+  bool is_called(const char* plain) const {
+    return mangled.compare(0, mangled.find('.'), plain) == 0;
+  }
 
   // As the source spells it, without scopes.
   std::string name() const {
     bool is_mangled = mangled.rfind("_Z", 0) == 0;
     char* full =
-        is_mangled ? abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr) : nullptr;
-    std::string text = full ? full : mangled;
+        is_mangled ? abi::__cxa_demangle(stem().c_str(), nullptr, nullptr, nullptr) : nullptr;
+    std::string text = full ? full : stem();
     free(full);
     return text.substr(text.rfind(':') + 1);
   }

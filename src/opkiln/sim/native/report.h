@@ -5,6 +5,7 @@
 #pragma once
 #include <execinfo.h>
 
+#include <mutex>
 #include <set>
 #include <tuple>
 
@@ -36,6 +37,7 @@ struct Report {
   std::string lines;
   std::set<std::tuple<const char*, Severity, uintptr_t, uintptr_t>> seen;
   int counts[2] = {};
+  std::recursive_mutex mutex;  // Any thread of a launch may end it with a finding.
 
   void write(const std::string& line) {
     if (FILE* file = path ? fopen(path, "a") : nullptr) {
@@ -58,6 +60,7 @@ struct Report {
   }
 
   OKSIM_COLD void add(const Finding& finding, const std::string& message, const char* hint) {
+    std::lock_guard lock(mutex);
     ++counts[finding.severity];
     void* callers[24];
     int depth = backtrace(callers, 24);

@@ -41,11 +41,16 @@ inline void on_signal(int number, siginfo_t* info, void* context) {
   raise(number);
 }
 
-inline void report_signals() {
-  stack_t spare{};  // a stack overflow leaves no room for the handler
+// A stack overflow leaves no room for the handler. Each thread calls this for itself.
+inline void give_signals_a_stack() {
+  stack_t spare{};
   spare.ss_size = 256 << 10;
   spare.ss_sp = reserve(spare.ss_size);
   sigaltstack(&spare, nullptr);
+}
+
+inline void report_signals() {
+  give_signals_a_stack();
   struct sigaction action{};
   action.sa_sigaction = on_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESETHAND;

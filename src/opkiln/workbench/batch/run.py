@@ -4,7 +4,6 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from opkiln.core.errors import OpkilnError
@@ -56,7 +55,7 @@ def judge_all(
     for line in sheet:
         task, refusal = None, {}
         try:
-            task = Task.of(line.problem, replace(like, path=sheet.path_of(line)), settings)
+            task = Task.of(line.problem, like.at(sheet.path_of(line)), settings)
         except OpkilnError as error:
             refusal = not_judged(error)
         # The key covers the row's cells and its files' text, but not its position. So rows may be

@@ -16,6 +16,7 @@ from opkiln.sim.report import KernelFault, joined
 from opkiln.workbench.explain.advice import Explanation
 from opkiln.workbench.explain.subjects import explain_source
 from opkiln.workbench.measure import limits
+from opkiln.workbench.support.cards import simulating
 from opkiln.workbench.support.workloads import cut_to_fit, label_of
 from opkiln.workbench.user_code.guests import attach
 from opkiln.workbench.user_code.guests.setup import operator_for, workloads_for
@@ -23,10 +24,13 @@ from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import first_mismatch
 
 
-def explain_guest(name: str, what: str, shapes: Sequence[Shape], journal: Path) -> Explanation:
+def explain_guest(
+    name: str, what: str, shapes: Sequence[Shape], journal: Path, arch: int | None = None
+) -> Explanation:
     """Explain a guest. `journal` is the file to which the environment sends the simulator's log."""
     op = operator_for(name, [what])
-    guest = attach.attach(op, what, torch.device("cpu"))
+    with simulating(arch):
+        guest = attach.attach(op, what, torch.device("cpu"))
     if guest.program is None:
         raise OpkilnError("explain reads the simulators' counts, which only CUDA and BANG C have")
     usual = max(

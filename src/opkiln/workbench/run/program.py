@@ -9,6 +9,7 @@ from opkiln.core.errors import CompileError
 from opkiln.core.host_compiler import HostCompiler
 from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
+from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.sim.cuda.journal import Event, read_journal
 from opkiln.sim.report import Report, read_report
 from opkiln.sim.staging import Program, stage
@@ -78,7 +79,7 @@ def run_on_hardware(program: Program, settings: Settings) -> Outcome:
             if program.is_bang:
                 executable = _build_with_cncc(program, folder)
             else:
-                executable = build_with_nvcc(program, gpu_arch() or cuda_build.ARCH, folder)
+                executable = build_with_nvcc(program, gpu_arch() or DEFAULT_ARCH, folder)
         except CompileError as error:
             return Outcome(None, str(error))
         ending = supervisor.run_child(

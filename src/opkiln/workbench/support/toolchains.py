@@ -60,6 +60,8 @@ def why_not_hardware(program: Program) -> str | None:
     """Say why this program would have to be simulated, or return None if it need not be."""
     if program.is_bang:
         return why_no_mlu()
-    if gpu_arch() is None:
+    if (arch := gpu_arch()) is None:
         return "there is no GPU"
+    if program.arch not in (None, arch):
+        return f"the GPU is sm_{arch} and not sm_{program.arch}"
     return None if find_nvcc() else "there is a GPU but no nvcc on the PATH"

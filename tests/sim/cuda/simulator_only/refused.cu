@@ -5,9 +5,6 @@ int main() { fine<<<1, 1>>>(); }
 #ifdef UNDECLARED  // undeclared
 __global__ void k() { int x = undeclared; }
 #endif
-#ifdef PTX  // does not run inline PTX: "exit;"
-__global__ void k() { asm volatile("" "exit;"); }
-#endif
 #ifdef CUB  // does not provide CUB
 #include <cub/cub.cuh>
 #endif
@@ -25,12 +22,6 @@ __global__ void k() { asm volatile("" "exit;"); }
 #endif
 #ifdef GRAPH  // nothing defines cudaGraphLaunch
 void f() { cudaGraphLaunch(0, 0); }
-#endif
-#ifdef COOPERATIVE  // does not model cooperative launches
-void f() { cudaLaunchCooperativeKernel(); }
-#endif
-#ifdef CLUSTER  // does not model thread-block clusters
-__global__ void __cluster_dims__(2, 1, 1) k() {}
 #endif
 #ifdef INITIALIZER  // cannot have an initializer
 __global__ void k() { __shared__ int x = 0; }

@@ -1,7 +1,6 @@
 // Named wrappers for mma.sync, ldmatrix and cp.async. They need sm_80.
 //
-// The simulator models these instructions, and runs no other PTX. Operands are spread over a warp
-// as PTX defines. With g = lane / 4 and t = lane % 4:
+// Operands are spread over a warp as PTX defines. With g = lane / 4 and t = lane % 4:
 //
 //   16-bit a[i]   row g + 8 (i % 2), columns 2t and 2t + 1, plus 8 (i / 2)
 //   16-bit b[i]   column g, rows 2t and 2t + 1, plus 8 i
@@ -11,74 +10,7 @@
 #pragma once
 #include "numeric.h"
 
-#ifdef __OPKILN_SIMULATOR__
-#include <opkiln_sim/instructions.h>
-#endif
-
 namespace ok {
-
-// c += a b, for a 16x16 tile of T (f16 or bf16) times a 16x8 tile. The whole warp must call it.
-template <class T>
-OK_INLINE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
-
-// The same for 16x8 times 8x8 in tf32. The 13 lowest bits of each operand are ignored.
-OK_INLINE void mma_m16n8k8_tf32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]);
-
-// A float rounded to tf32: to nearest, ties away from zero.
-OK_INLINE u32 to_tf32(float x);
-
-// Load 1, 2 or 4 matrices of 8x8 16-bit elements from shared memory. Lane 8i + r gives the address
-// of row r of matrix i, and registers[i] gets row g, columns 2t and 2t + 1, of it or its transpose.
-template <bool kTransposed = false, int kMatrices>
-OK_INLINE void ldmatrix(u32 (&registers)[kMatrices], const void* row);
-
-// Start to copy kBytes (4, 8 or 16) from global to shared memory: `source_bytes` of them, then
-// zeros.
-template <int kBytes>
-OK_INLINE void cp_async(void* to, const void* from, int source_bytes = kBytes);
-
-// Close a group of this thread's copies.
-OK_INLINE void cp_async_commit();
-
-// Wait until at most kPending of this thread's groups are in flight. Other threads see the data
-// after a barrier.
-template <int kPending>
-OK_INLINE void cp_async_wait();
-
-#ifdef __OPKILN_SIMULATOR__
-
-template <class T>
-OK_INLINE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  static_assert(kSame<T, f16> || kSame<T, bf16>, "m16n8k16 takes f16 or bf16");
-  oksim::mma_m16n8k16(kSame<T, f16> ? 5 : 8, c, a, b);
-}
-
-OK_INLINE void mma_m16n8k8_tf32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  oksim::mma_m16n8k8_tf32(c, a, b);
-}
-
-OK_INLINE u32 to_tf32(float x) { return bit_cast<u32>(oksim::round_to_tf32(x)); }
-
-template <bool kTransposed, int kMatrices>
-OK_INLINE void ldmatrix(u32 (&registers)[kMatrices], const void* row) {
-  static_assert(kMatrices == 1 || kMatrices == 2 || kMatrices == 4, "ldmatrix loads 1, 2 or 4");
-  oksim::ldmatrix(registers, row, kTransposed);
-}
-
-template <int kBytes>
-OK_INLINE void cp_async(void* to, const void* from, int source_bytes) {
-  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16, "cp.async copies 4, 8 or 16 bytes");
-  oksim::copy_async(to, from, kBytes, source_bytes);
-}
-
-OK_INLINE void cp_async_commit() { oksim::commit_copies(); }
-
-template <int kPending>
-OK_INLINE void cp_async_wait() {
-  oksim::wait_copies(kPending);
-}
-
-#else
 
 #define OK_MMA(shape_and_types)                                         \
   asm volatile("mma.sync.aligned." shape_and_types                      \
@@ -86,6 +18,7 @@ OK_INLINE void cp_async_wait() {
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])         \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
+// c += a b, for a 16x16 tile of T (f16 or bf16) times a 16x8 tile. The whole warp must call it.
 template <class T>
 OK_INLINE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   static_assert(kSame<T, f16> || kSame<T, bf16>, "m16n8k16 takes f16 or bf16");
@@ -96,10 +29,12 @@ OK_INLINE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2])
   }
 }
 
+// The same for 16x8 times 8x8 in tf32. The 13 lowest bits of each operand are ignored.
 OK_INLINE void mma_m16n8k8_tf32(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   OK_MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
 }
 
+// A float rounded to tf32: to nearest, ties away from zero.
 OK_INLINE u32 to_tf32(float x) {
   u32 rounded;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
@@ -119,7 +54,9 @@ OK_INLINE u32 to_tf32(float x) {
                  : "memory");                                                      \
   }
 
-template <bool kTransposed, int kMatrices>
+// Load 1, 2 or 4 matrices of 8x8 16-bit elements from shared memory. Lane 8i + r gives the address
+// of row r of matrix i, and registers[i] gets row g, columns 2t and 2t + 1, of it or its transpose.
+template <bool kTransposed = false, int kMatrices>
 OK_INLINE void ldmatrix(u32 (&registers)[kMatrices], const void* row) {
   u32 address = __cvta_generic_to_shared(row);
   if constexpr (kMatrices == 1) {
@@ -133,8 +70,11 @@ OK_INLINE void ldmatrix(u32 (&registers)[kMatrices], const void* row) {
   }
 }
 
+// Start to copy kBytes (4, 8 or 16) from global to shared memory: `source_bytes` of them, then
+// zeros.
 template <int kBytes>
-OK_INLINE void cp_async(void* to, const void* from, int source_bytes) {
+OK_INLINE void cp_async(void* to, const void* from, int source_bytes = kBytes) {
+  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16, "cp.async copies 4, 8 or 16 bytes");
   u32 address = __cvta_generic_to_shared(to);
   if constexpr (kBytes == 16) {  // only this size may bypass L1
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
@@ -147,8 +87,11 @@ OK_INLINE void cp_async(void* to, const void* from, int source_bytes) {
   }
 }
 
+// Close a group of this thread's copies.
 OK_INLINE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
+// Wait until at most kPending of this thread's groups are in flight. Other threads see the data
+// after a barrier.
 template <int kPending>
 OK_INLINE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
@@ -156,6 +99,5 @@ OK_INLINE void cp_async_wait() {
 
 #undef OK_MMA
 #undef OK_LDMATRIX
-#endif
 
 }  // namespace ok

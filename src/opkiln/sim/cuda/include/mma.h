@@ -2,7 +2,6 @@
 // equal run of the row-major tile.
 #pragma once
 #include "cuda_bf16.h"
-#include "opkiln_sim/instructions.h"
 
 namespace nvcuda::wmma {
 
@@ -26,6 +25,9 @@ template <class Element> struct Stored {
 template <> struct Stored<precision::tf32> {
   using type = float;
 };
+
+// tf32 is a float whose 13 lowest bits are ignored.
+inline float as_tf32(float x) { return __uint_as_float(__float_as_uint(x) & 0xffffe000); }
 
 template <class Element>
 constexpr bool has_shape(int m, int n, int k) {
@@ -61,12 +63,14 @@ struct fragment {
 
   OKSIM_INLINE void widen(double* wide) const {
     for (int i = 0; i < num_elements; ++i)
-      wide[i] = detail::kSame<Element, precision::tf32> ? oksim::as_tf32(__float_as_uint(x[i]))
+      wide[i] = detail::kSame<Element, precision::tf32> ? detail::as_tf32(x[i])
                                                         : double(x[i]);
   }
 };
 
-inline float __float_to_tf32(float x) { return oksim::round_to_tf32(x); }
+inline float __float_to_tf32(float x) { 
+  return __uint_as_float(oksim::ptx::cvt("cvt.rna.tf32.f32", __float_as_uint(x)));
+ }
 
 template <class Fragment>
 OKSIM_INLINE void fill_fragment(Fragment& tile, const typename Fragment::element_type& value) {
@@ -111,7 +115,7 @@ OKSIM_INLINE void mma_sync(fragment<accumulator, kM, kN, kK, Result>& d,
   a.widen(wide_a);
   b.widen(wide_b);
   c.widen(sums);
-  oksim::multiply(oksim::Layout::kSlices, kM, kN, kK, wide_a, wide_b, sums);
+  oksim::multiply(kM, kN, kK, wide_a, wide_b, sums);
   for (int i = 0; i < d.num_elements; ++i) d.x[i] = sums[i];
 }
 

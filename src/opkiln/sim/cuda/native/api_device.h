@@ -26,7 +26,7 @@ cudaError_t set_shared_limit(const void* function, int bytes) {
   return api_call([&] {
     Kernel* kernel = kernel_at(uintptr_t(function));
     if (!kernel) return cudaErrorInvalidDeviceFunction;
-    if (bytes < 0 || bytes + kernel->static_shared > kMostShared) return cudaErrorInvalidValue;
+    if (bytes < 0 || bytes + kernel->static_shared > kernel->module->card->most_shared_kib * 1024u) return cudaErrorInvalidValue;
     kernel->dynamic_limit = bytes;
     return cudaSuccess;
   });
@@ -39,7 +39,7 @@ cudaError_t occupancy(int* blocks, const void* function, int threads, size_t sha
     if (threads < 1) return cudaErrorInvalidValue;
     *blocks = threads > int(kMostThreads)
                   ? 0
-                  : blocks_per_processor(threads, kernel->static_shared + shared_bytes);
+                  : blocks_per_processor(*kernel->module->card, threads, kernel->static_shared + shared_bytes);
     return cudaSuccess;
   });
 }
@@ -83,13 +83,15 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* p, int device) {
   if (device != 0) return status(cudaErrorInvalidDevice);
   *p = {};
   p->totalGlobalMem = memory.capacity;
-  p->multiProcessorCount = kProcessors;
-  p->maxThreadsPerMultiProcessor = kThreadsPerProcessor;
-  p->maxBlocksPerMultiProcessor = kBlocksPerProcessor;
+  const Card& card = *modules.back().card;
+  p->major = card.arch / 10, p->minor = card.arch % 10;
+  p->multiProcessorCount = card.processors;
+  p->maxThreadsPerMultiProcessor = card.threads_per_processor;
+  p->maxBlocksPerMultiProcessor = card.blocks_per_processor;
   p->maxThreadsPerBlock = kMostThreads;
   p->sharedMemPerBlock = kDefaultShared;
-  p->sharedMemPerBlockOptin = kMostShared;
-  p->sharedMemPerMultiprocessor = kSharedPerProcessor;
+  p->sharedMemPerBlockOptin = card.most_shared_kib << 10;
+  p->sharedMemPerMultiprocessor = card.shared_kib_per_processor << 10;
   memcpy(p->maxThreadsDim, &kLargestBlock, sizeof p->maxThreadsDim);
   memcpy(p->maxGridSize, &kLargestGrid, sizeof p->maxGridSize);
   return cudaSuccess;

@@ -1,22 +1,16 @@
 // The check of one memory access: is it inside something, does it read a value, does it race?
 #pragma once
 #include "counters.h"
+#include "dealer.h"
 #include "threads.h"
 #include "tracing.h"
 
 namespace oksim {
 
-// Point a shared variable at the running block's shadow of it.
-inline void attach_shadow(Block& b, u32 variable) {
-  Region& region = launch.shared[variable];
-  Shadow& shadow = b.shared[variable].shadow;
-  if (!shadow.cells.get()) shadow = {Zeros<Cell>(region.words()), Zeros<u8>(region.words())};
-  region.cells = shadow.cells.get();
-  region.written = shadow.written.get();
-}
-
 // The region that an address most likely belongs to, for a message.
 inline const Region* nearest_region(uintptr_t address) {
+  if (running)
+    if (SharedPlace shared = place_of_pointer(address); shared.owner) return &shared.region();
   const Region* nearest = nullptr;
   size_t least = 16 << 20;
   auto consider = [&](const Region& region) {
@@ -29,7 +23,7 @@ inline const Region* nearest_region(uintptr_t address) {
     if (entry.second.space != Space::kVariable || entry.second.holds(address, 1))
       consider(entry.second);
   if (running)
-    for (const Region& region : launch.shared)
+    for (const Region& region : worker->shared)
       if (region.space == Space::kShared) consider(region);
   // Shared variables lie in the host's heap, so mere nearness says little.
   return nearest && (nearest->space != Space::kShared || least < Memory::kGap / 2) ? nearest
@@ -43,35 +37,40 @@ inline std::string place(uintptr_t address, size_t size) {
 }
 
 [[noreturn]] OKSIM_COLD inline void fail_out_of_bounds(uintptr_t address, size_t size,
-                                                       const Site& site) {
+                                                       bool writes, uintptr_t site) {
   const Region* region = nearest_region(address);
   const char* hint =
       "pass memory from cudaMalloc, not a pointer to the host's or to another thread's local "
       "variable";
   if (region) hint = "check the index against the size, in the last block too";
   if (region && region->space == Space::kFreed) hint = "free it only after its last use";
-  if (region && region == &launch.shared.back())
+  if (region && region == &worker->shared.back())
     hint = "the third launch argument is the size of this memory, in bytes";
-  fail({"out-of-bounds", kError, site.address},
-       (site.writes ? "writes " : "reads ") + place(address, size) +
+  fail({"out-of-bounds", kError, site},
+       (writes ? "writes " : "reads ") + place(address, size) +
            (region ? "" : ", which is not device memory"),
        hint, cudaErrorIllegalAddress);
 }
 
 __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, const Site& site) {
-  for (u32 variable = 0; variable < launch.shared.size(); ++variable) {
-    Region& region = launch.shared[variable];
-    if (!region.holds(address, size)) continue;
-    if (!region.cells && region.space == Space::kShared) {
-      launch.shared_used.push_back(variable);
-      attach_shadow(*block, variable);
-    }
+  if (SharedPlace shared = place_of_pointer(address); shared.owner) {
+    Region& region = shared.region();
+    if (!region.holds(address, size)) fail_out_of_bounds(address, size, site.writes, site.address);
+    start_using(shared.variable);
+    attach_shadow(region, shared.owner->shared[shared.variable]);
+    if (shared.owner != block) require_present(*shared.owner, site.address);
     return &region;
   }
+  // clang traces the reads of threadIdx and blockIdx.
+  static Region unchecked{0, size_t(-1)};
+  for (const uint3* index : {&builtin::threadIdx, &builtin::blockIdx})
+    if (address - uintptr_t(index) < sizeof *index) return &unchecked;
+  std::unique_lock lock(memory.mutex);
   Region* region = memory.find(address);
+  lock.unlock();
   if (!region) region = launch.image.holds(address, size) ? &launch.image : &launch.runtime_image;
   if (!region->holds(address, size) || region->space == Space::kFreed)
-    fail_out_of_bounds(address, size, site);
+    fail_out_of_bounds(address, size, site.writes, site.address);
   if (!region->cells && region->space != Space::kUnchecked) {
     region->shadow.cells = Zeros<Cell>(region->words());
     region->cells = region->shadow.cells.get();
@@ -94,33 +93,78 @@ OKSIM_COLD inline void tell_of_unset(uintptr_t address, size_t size, const Site&
           : "new device memory is undefined: fill it with cudaMemset, cudaMemcpy or a kernel");
 }
 
-OKSIM_INLINE void check(uintptr_t address, size_t size, bool writes, Access access,
-                        uintptr_t caller, bool counted = true) {
+OKSIM_COLD inline void tell_of_pending_copy(uintptr_t address, size_t size, const Site& site,
+                                            size_t word) {
+  const Record* copy = races.store_since(*site.region, word, 0);
+  Finding finding{"missing-sync", kError, site.address, copy ? sites.slots[copy->site].address : 0};
+  if (!report.is_new(finding)) return;
+  report.add(finding,
+             who() + (site.writes ? " writes " : " reads ") + place(address, size, *site.region) +
+                 " that the cp.async at {other} may still be writing",
+             "commit the copy and wait for its group; other threads need a barrier after that");
+}
+
+// Returns the site's number, having found the region of this access.
+OKSIM_INLINE u32 visit_site(uintptr_t address, size_t size, bool writes, Access access,
+                            uintptr_t caller) {
   if (writes) races.settle();
   u32 number = sites.number(caller, writes, access);
   Site& site = sites.slots[number];
-  if (!site.region->holds(address, size)) site.region = locate(address, size, site);
-  Region& region = *site.region;
-  if (region.space == Space::kUnchecked) return;
+  // Whether another block is present has to be asked at every access.
+  if (!site.region->holds(address, size) || site.region->is_remote)
+    site.region = locate(address, size, site);
+  return number;
+}
 
+// Checks an access, of which `mine` is the record, word by word.
+OKSIM_INLINE void check_words(uintptr_t address, size_t size, Record mine, bool needs_values = true) {
+  const Site& site = sites.slots[mine.site];
+  Region& region = *site.region;
   size_t begin = address - region.start, end = begin + size;
   u32 any_set = 0, any_unset = 0;
-  for (size_t word = begin / 4; 4 * word < end; ++word) {
-    u32 bytes = bytes_in_word(word, begin, end);
-    races.visit(region, word, races.record(bytes, number, writes, access != Access::kPlain));
+  for (size_t word = begin / 4; 4 * word < end; ++word, ++checked_words) {
+    u32 bytes = mine.bytes = bytes_in_word(word, begin, end);
+    if (region.written && region.written[word] >> 4 & bytes)
+      return tell_of_pending_copy(address, size, site, word);
+    races.visit(region, word, mine);
     if (!region.written) continue;
     any_set |= bytes & region.written[word];
     any_unset |= bytes & ~region.written[word];
-    if (writes) region.written[word] |= bytes;
+    if (mine.writes) region.written[word] |= bytes;
   }
-  if (any_unset && (!writes || access >= Access::kAtomic))
+  if (any_unset && needs_values && (!mine.writes || site.access >= Access::kAtomic))
     tell_of_unset(address, size, site, !any_set);
+}
+
+OKSIM_INLINE void check_inline(uintptr_t address, size_t size, bool writes, Access access,
+                                  uintptr_t caller, bool counted) {
+  u32 number = visit_site(address, size, writes, access, caller);
+  Region& region = *sites.slots[number].region;
+  if (region.space == Space::kUnchecked) return;
+  check_words(address, size, races.record(0, number, writes, access != Access::kPlain));
 
   block->stamp_used = true;
   if (writes) running->history.wrote = true;
-  if (access == Access::kPlain) launch.idle_polls = 0, block->has_news |= writes;
+  if (access == Access::kPlain) worker->idle_polls = 0, block->has_news |= writes;
   if (options.count && counted && region.space != Space::kVariable)
     counters.add(number, region, address, size);
+}
+
+__attribute__((noinline)) inline void check(uintptr_t address, size_t size, bool writes,
+                                               Access access, uintptr_t site, bool counted = true) {
+  check_inline(address, size, writes, access, site, counted);
+}
+
+// The accumulators of a wgmma are variables of the thread, and out of bounds to it until the wait.
+OKSIM_COLD inline void check_accumulators(uintptr_t address, bool writes, uintptr_t site) {
+  for (const AsyncUse& use : running->accumulators) {
+    Finding finding{"missing-sync", kError, site, use.site};
+    if (address - use.address >= use.bytes || !report.is_new(finding)) continue;
+    report.add(finding,
+               who() + (writes ? " writes" : " reads") +
+                   " an accumulator that the wgmma at {other} may still be writing",
+               "first call wgmma.commit_group and wgmma.wait_group");
+  }
 }
 
 [[noreturn]] OKSIM_COLD inline void fail_on_host(uintptr_t address, size_t size, bool writes,
@@ -142,25 +186,29 @@ OKSIM_INLINE bool read_quickly(uintptr_t address, size_t size, uintptr_t caller)
   if (size != 4 || !sites.is_at(number, caller, false) || options.count) return false;
   Region& region = *sites.slots[number].region;
   size_t offset = address - region.start, word = offset / 4;
-  if (offset % 4 || word >= region.size / 4 || !region.cells) return false;
+  if (offset % 4 || word >= region.size / 4 || !region.cells || region.is_remote) return false;
   if (region.written && region.written[word] != 15) return false;
   block->stamp_used = true;
-  launch.idle_polls = 0;
+  worker->idle_polls = 0;
+  ++checked_words;
   return races.join_quickly(region, word, races.record(15, number, false, false));
 }
 
 __attribute__((noinline)) inline void check_read(uintptr_t address, size_t size, uintptr_t site) {
   make_room_to_count();
-  check(address, size, false, Access::kPlain, site);
+  check_inline(address, size, false, Access::kPlain, site, true);
 }
 __attribute__((noinline)) inline void check_write(uintptr_t address, size_t size, uintptr_t site) {
   make_room_to_count();
-  check(address, size, true, Access::kPlain, site);
+  check_inline(address, size, true, Access::kPlain, site, true);
 }
 
 // False for host code, and for a thread's own variables and parameters.
 OKSIM_INLINE bool is_device_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
-  if (on_running_stack(address)) return false;
+  if (on_running_stack(address)) {
+    if (checking && !running->accumulators.empty()) check_accumulators(address, writes, site);
+    return false;
+  }
   if (in_kernel())
     return address - uintptr_t(launch.call.parameters) >= launch.call.parameter_bytes;
   if (memory.is_device(address)) fail_on_host(address, size, writes, site);
@@ -168,7 +216,7 @@ OKSIM_INLINE bool is_device_access(uintptr_t address, size_t size, bool writes, 
 }
 
 OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
-  if (!options.check || !is_device_access(address, size, writes, site)) return;
+  if (!options.check || !is_device_access(address, size, writes, site) || !checking) return;
   if (writes) return check_write(address, size, site);
   if (!read_quickly(address, size, site)) check_read(address, size, site);
 }
@@ -219,7 +267,7 @@ OKSIM_EXPORT void __ubsan_handle_type_mismatch_v1(const Mismatch* what, uintptr_
 // Only a warning, since tile[0][i] may stay inside the array. If it does not, an error follows.
 OKSIM_EXPORT void __ubsan_handle_out_of_bounds(const BadIndex* what, uintptr_t index) {
   Finding finding{"out-of-bounds", kWarning, OKSIM_CALLER};
-  if (!in_kernel() || !report.is_new(finding)) return;
+  if (!checking || !report.is_new(finding)) return;
   long long value = what->index->info == (5 << 1 | 1) ? int(index) : index;  // 11 describes `int`
   report.add(finding,
              who() + format(" uses index %lld in an array of type %s", value,

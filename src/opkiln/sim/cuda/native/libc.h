@@ -8,23 +8,21 @@
 namespace oksim {
 
 inline void* allocate_in_kernel(size_t size) {
+  std::lock_guard lock(memory.mutex);
   Region* region = memory.allocate(std::max<size_t>(size, 1), Space::kGlobal);
-  if (region && options.check) region->start_uninitialized();
+  if (region && checking && !is_parallel) region->start_uninitialized();
   return region ? reinterpret_cast<void*>(region->start) : nullptr;
 }
 
 inline void free_in_kernel(void* address, uintptr_t site) {
   races.settle();
-  if (address && !memory.release(uintptr_t(address)))
+  // The checker may be looking at the region, so its helpers leave that alone.
+  if (!address || (options.check && !checking)) return;
+  if (!(std::lock_guard(memory.mutex), memory.release(uintptr_t(address))))
     fail({"out-of-bounds", kError, site},
          format("frees %p, which is not a live allocation", address), "free each allocation once",
          cudaErrorIllegalAddress);
-  sites.forget_regions();
-}
-
-void trap() {
-  require_kernel(OKSIM_CALLER);
-  fail({"crash", kError, OKSIM_CALLER}, "calls __trap()", "", cudaErrorLaunchFailure);
+  if (checking) sites.forget_regions();
 }
 
 OKSIM_EXPORT int __wrap_printf(const char* pattern, ...) {
@@ -32,8 +30,10 @@ OKSIM_EXPORT int __wrap_printf(const char* pattern, ...) {
   va_start(values, pattern);
   int result = 0;
   if (in_kernel()) {
-    device_output += vformat(pattern, values);
-    if (device_output.size() > 1 << 20) flush_output();
+    static std::mutex mutex;
+    std::lock_guard lock(mutex);
+    launch_output.emplace_back(block->id, vformat(pattern, values));
+    if (launch_output.size() > 1 << 15) flush_output();
   } else {
     result = vprintf(pattern, values);
   }

@@ -1,12 +1,15 @@
 // Every piece of memory that a kernel may touch, and what the checker remembers about it.
 #pragma once
+#include <mutex>
+
 #include "module.h"
 
 namespace oksim {
 
 // One past access to a 4-byte word. races.h says what a stamp is.
 struct Record {
-  u64 bytes : 4, writes : 1, synchronizes : 1, thread : 10, site : 14, stamp : 34;
+  u64 bytes : 4, writes : 1, synchronizes : 1, by_mbarrier : 1;
+  u64 thread : 10, site : 14, stamp : 33;  // With `by_mbarrier`, `thread` numbers an mbarrier.
 };
 struct Cell {
   Record records[3];
@@ -15,7 +18,9 @@ struct Cell {
 // 6.25 bytes for each byte of the program's.
 struct Shadow {
   Zeros<Cell> cells;
-  Zeros<u8> written;  // for each word, a bit for each byte that holds a value
+  // For each word, a bit for each byte that holds a value, and above those, one for each byte that
+  // a cp.async has yet to write.
+  Zeros<u8> written;
 };
 
 enum class Space { kGlobal, kShared, kHostVisible, kVariable, kUnchecked, kFreed };
@@ -33,6 +38,7 @@ struct Region {
   std::string name;
   Cell* cells = nullptr;
   u8* written = nullptr;  // null where every byte counts as initialised
+  bool is_remote = false;  // It is the shared memory of another block of the cluster.
   Shadow shadow;          // owns the two above, except in shared memory, where each block does
 
   size_t words() const { return size / 4 + 1; }
@@ -70,6 +76,7 @@ struct Memory {
   // a gap or in freed memory, and not in another allocation.
   static constexpr size_t kGap = 64 << 10;
   std::map<uintptr_t, Region> regions;
+  std::mutex mutex;  // for the time of a launch, when several workers may allocate
   // The lower half of the arena is device memory; the host may touch the upper half too.
   uintptr_t arena = 0;
   size_t half_arena = 0, used[2] = {}, allocated = 0, capacity = size_t(8) << 30;

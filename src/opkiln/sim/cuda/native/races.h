@@ -7,10 +7,13 @@
 //   - a barrier, or a warp operation of both threads, came after its stamp;
 //   - its block *published* the stamp by a fence, and this thread later *acquired* by an atomic or
 //     a volatile read. An atomic or volatile write with no fence only *signals*, which is enough
-//     within a block and earns a warning between blocks.
+//     within a block and earns a warning between blocks;
+//   - this thread's clock has its stamp. A clock has an entry for each *agent* of the cluster: a
+//     thread, a whole block, or an mbarrier, which stands for the copies that report to it.
 #pragma once
 #include <deque>
 
+#include "shared_memory.h"
 #include "sites.h"
 
 namespace oksim {
@@ -27,22 +30,41 @@ class Races {
     b.unsignalled.clear();
     b.acquired = b.acquired_by_any = 0;
     b.has_news = false;
+    b.known = nullptr;
+    b.mbarriers.clear();
     take_stamp(b);
-    b.barrier_stamp = b.stamp;
+    b.barrier_stamp = b.proxy_fenced = b.stamp;
+    b.horizon = b.cluster->blocks[0].barrier_stamp;
+    b.keeps_horizon = launch.has_clusters;
   }
 
   void pass_barrier() {
     block->barrier_stamp = advance();
-    block->acquired = block->acquired_by_any;
+    block->acquired = std::max(block->acquired, block->acquired_by_any);
+    if (!block->keeps_horizon) block->horizon = block->barrier_stamp;
+    if (!block->cluster->has_clocks) return;
+    for (Thread* thread : block->at_barrier) {
+      block->known = joined(block->known, std::exchange(thread->known, nullptr));
+      block->acquired = std::max(block->acquired, thread->history.acquired);
+    }
   }
 
   void pass_warp_operation(Warp& warp, u32 mask, u32 lanes) {
     u32 stamp = advance(), acquired = 0;
-    if (block->acquired_by_any > block->acquired) {
+    if (block->acquired_by_any > block->acquired || block->cluster->has_clocks) {
       for_each_lane(lanes, [&](u32 lane) {
         acquired = std::max(acquired, warp.lanes[lane]->history.acquired);
       });
       for_each_lane(lanes, [&](u32 lane) { warp.lanes[lane]->history.acquired = acquired; });
+    }
+    if (block->cluster->has_clocks) {
+      Knowledge all;
+      for_each_lane(lanes, [&](u32 lane) {
+        if (warp.lanes[lane]->known != all) all = oksim::joined(all, warp.lanes[lane]->known);
+      });
+      for_each_lane(lanes, [&](u32 lane) {
+        if (warp.lanes[lane]->known != all) set_knowledge(*warp.lanes[lane], all);
+      });
     }
     if (mask == kWholeWarp) return void(warp.synced = stamp);
     // Each lane is now after the others, and after whatever any of them was after.
@@ -74,6 +96,45 @@ class Races {
 
   void acquire() { running->history.acquired = block->acquired_by_any = stamps_.size() - 1; }
 
+  // Hands a barrier everything that is ordered before the running thread.
+  void release(Gathering& gathering) {
+    settle();
+    block->cluster->has_clocks = true;
+    gathering.absorb(running->known, block->known);
+    Clock& clock = gathering.clock;
+    clock.raise(kAcquired, std::max(running->history.acquired, block->acquired));
+    clock.raise(agent(block->rank, kWholeBlock), block->barrier_stamp);
+    const u32 first = running->id - running->lane();
+    for (u32 id = first; id < std::min(first + 32, launch.threads); ++id)
+      clock.raise(agent(block->rank, id), id == running->id ? advance() : time_of_lane(id % 32));
+  }
+
+  // Hands an mbarrier of `owner` the copies that have reported to it.
+  void release_copies(Block& owner, MbarrierOrder& order) {
+    block->cluster->has_clocks = true;
+    order.gathering.clock.raise(agent(owner.rank, launch.threads + order.number), advance(owner));
+  }
+
+  void learn(Thread& thread, const Knowledge& news) {
+    if (!news) return;
+    set_knowledge(thread, joined(thread.known, news));
+    thread.history.acquired = std::max(thread.history.acquired, news->time(kAcquired));
+  }
+
+  // A stamp later than every access of the block so far.
+  u32 advance(Block& b = *block) {
+    if (b.stamp_used) take_stamp(b);
+    return b.stamp;
+  }
+
+  // Returns a store of this block to the word that has this stamp or a later one, if there is one.
+  const Record* store_since(const Region& region, size_t word, u32 stamp) const {
+    for (const Record& record : region.cells[word].records)
+      if (record.writes && record.stamp >= first_ + stamp && stamp_of(record).block == block->id)
+        return &record;
+    return nullptr;
+  }
+
   // Check one word's share of an access against the word's records, and then join them.
   OKSIM_INLINE void visit(Region& region, size_t word, Record mine) {
     if (!join_quickly(region, word, mine)) compare(region, word, mine, horizon_of(region));
@@ -81,7 +142,13 @@ class Races {
 
   // The running thread's access, as a record.
   OKSIM_INLINE Record record(u32 bytes, u32 site, bool writes, bool synchronizes) const {
-    return {bytes, writes, synchronizes, running->id, site, first_ + block->stamp};
+    return {bytes, writes, synchronizes, false, running->id, site, first_ + block->stamp};
+  }
+
+  // A write that only an mbarrier of `owner` orders.
+  Record record_of_copy(u32 site, Block& owner, const MbarrierOrder& order) const {
+    owner.stamp_used = owner.keeps_horizon = true;
+    return {0, true, false, true, order.number, site, first_ + owner.stamp};
   }
 
   // False unless the word has no past that matters, or this is one more of its many readers.
@@ -101,7 +168,7 @@ class Races {
   // Two threads that write the same value do no harm. A hook runs before its store, so the verdict
   // on such a pair waits until the thread's next write or pause.
   void settle() {
-    if (has_suspects()) settle_suspects();
+    if (checking && has_suspects()) settle_suspects();
   }
   bool has_suspects() const { return !suspects_.empty(); }
   void discard() { suspects_.clear(); }
@@ -120,6 +187,9 @@ class Races {
     char before[4];
   };
   enum Order { kOrdered, kSignalled, kUnordered };
+  // A clock's first entry is what its threads have acquired. The agents of a block are numbered
+  // from the whole block, through its threads, to its mbarriers.
+  static constexpr u32 kAcquired = 0, kWholeBlock = -1;
 
   u64 first_ = 0;  // a record holds this plus the stamp, so that old launches need no clearing
   std::deque<Stamp> stamps_;
@@ -133,20 +203,50 @@ class Races {
     b.unsignalled.push_back(b.stamp);
   }
 
-  // A stamp later than every access of this block so far.
-  u32 advance() {
-    if (block->stamp_used) take_stamp(*block);
-    return block->stamp;
+  static size_t agent(u32 rank, u32 number) {
+    return 1 + size_t(number + 1) * launch.cluster_size() + rank;
+  }
+
+  static void set_knowledge(Thread& thread, const Knowledge& known) {
+    thread.known = known;
+    thread.history.has_leftovers = true;
+  }
+
+  // The stamp up to which the running thread is after this lane of its warp.
+  static u32 time_of_lane(u32 lane) {
+    const Warp& warp = my_warp();
+    return std::max(warp.synced, warp.pairs.empty() ? 0 : warp.pairs[32 * running->lane() + lane]);
+  }
+
+  bool is_in_clock(Record earlier) const {
+    if (!block->cluster->has_clocks) return false;
+    u32 time = earlier.stamp - first_;
+    for (const Block& other : block->cluster->blocks) {
+      if (other.id != stamp_of(earlier).block) continue;
+      for (const Clock* clock : {running->known.get(), block->known.get()}) {
+        if (!clock) continue;
+        auto knows = [&](u32 number) { return time < clock->time(agent(other.rank, number)); };
+        if (earlier.by_mbarrier ? knows(launch.threads + earlier.thread)
+                                : knows(earlier.thread) || knows(kWholeBlock))
+          return true;
+      }
+    }
+    return false;
   }
 
   // Records older than this are ordered before everything to come.
   u64 horizon_of(const Region& region) const {
-    return first_ + (region.space == Space::kShared ? block->barrier_stamp : 1);
+    return first_ + (region.space == Space::kShared ? block->horizon : 1);
   }
 
   const Stamp& stamp_of(Record record) const { return stamps_[record.stamp - first_]; }
 
   Order order(Record earlier) const {
+    Order found = earlier.by_mbarrier ? kUnordered : order_without_clocks(earlier);
+    return found != kOrdered && is_in_clock(earlier) ? kOrdered : found;
+  }
+
+  Order order_without_clocks(Record earlier) const {
     u32 time = earlier.stamp - first_,
         acquired = std::max(running->history.acquired, block->acquired);
     const Stamp& stamp = stamp_of(earlier);
@@ -157,9 +257,7 @@ class Races {
     if (earlier.thread == running->id || time < block->barrier_stamp || stamp.signalled <= acquired)
       return kOrdered;
     if (earlier.thread / 32 != running->id / 32) return kUnordered;
-    const Warp& warp = my_warp();
-    u32 pair = warp.pairs.empty() ? 0 : warp.pairs[32 * running->lane() + earlier.thread % 32];
-    return time < std::max(warp.synced, pair) ? kOrdered : kUnordered;
+    return time < time_of_lane(earlier.thread % 32) ? kOrdered : kUnordered;
   }
 
   __attribute__((noinline)) void compare(Region& region, size_t word, Record mine, u64 horizon) {
@@ -194,6 +292,7 @@ class Races {
   }
 
   void judge(const Conflict& c, Order found) {
+    if (c.earlier.by_mbarrier || c.mine.by_mbarrier) return tell_of_copy(c);
     Access theirs = sites.slots[c.earlier.site].access, mine = sites.slots[c.mine.site].access;
     bool any_volatile = theirs == Access::kVolatile || mine == Access::kVolatile;
     bool both_synchronize = c.earlier.synchronizes && c.mine.synchronizes;
@@ -252,13 +351,28 @@ class Races {
                         : "put __syncthreads() between them, or use atomics");
   }
 
+  OKSIM_COLD void tell_of_copy(const Conflict& c) {
+    if (!c.earlier.by_mbarrier)
+      return tell(c, kError, ", and nothing orders the two",
+                  "before refilling a buffer, wait until every thread has finished with it");
+    Finding finding{"missing-sync", kError, sites.slots[c.mine.site].address,
+                    sites.slots[c.earlier.site].address};
+    if (!report.is_new(finding)) return;
+    report.add(finding, deed(c) + " that the copy at {other} may still be writing",
+               "first wait for the copy's mbarrier, and check its parity and the bytes it expects");
+  }
+
+  static std::string deed(const Conflict& c) {
+    return who() + (c.mine.writes ? " writes " : " reads ") +
+           place(uintptr_t(address_of(c)), size_of(c), *c.region);
+  }
+
   void tell(const Conflict& c, Severity severity, const char* remark, const char* hint) {
     Finding finding{"race", severity, sites.slots[c.mine.site].address,
                     sites.slots[c.earlier.site].address};
     if (!report.is_new(finding)) return;
     report.add(finding,
-               who() + (c.mine.writes ? " writes " : " reads ") +
-                   place(uintptr_t(address_of(c)), size_of(c), *c.region) + " that " +
+               deed(c) + " that " +
                    thread_name(c.earlier.thread, stamp_of(c.earlier).block) +
                    (c.earlier.writes ? " wrote" : " read") + " at {other}" + remark,
                hint);

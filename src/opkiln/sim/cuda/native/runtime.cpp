@@ -1,10 +1,9 @@
 // The CUDA simulator's runtime, and the two ways in: as a program's library, and from Python.
 #include "api_device.h"
 #include "libc.h"
-#include "narrow.h"
-#include "ordering.h"
-#include "signals.h"
-#include "warps.h"
+#include "ptx/control.h"
+#include "ptx/integers.h"
+#include "ptx/matrices.h"
 
 namespace oksim {
 
@@ -15,7 +14,7 @@ const bool is_program = [] {
   if (!settings ||
       sscanf(settings, "%d %d %llu %zu", &check, &count, &options.seed, &memory.capacity) != 4)
     return false;
-  options.check = check, options.count = count;
+  options.check = check, options.count = count, options.samples = !count;
   report.path = getenv("OPKILN_SIM_REPORT");
   setvbuf(stdout, nullptr, _IOLBF, 0);
   report_signals();
@@ -49,6 +48,14 @@ OKSIM_EXPORT void oksim_take_back(uintptr_t start) { memory.regions.erase(start)
 OKSIM_EXPORT void oksim_fill(void* start, int byte, size_t size) {
   memset(start, byte, size);
   if (Region* region = memory.find(uintptr_t(start))) region->set_written(uintptr_t(start), size);
+}
+
+// Writes a tensor map with the 128-byte swizzle to `map`. Returns why it cannot, or null.
+OKSIM_EXPORT const char* oksim_encode_tensor_map(void* map, u32 data_type, u32 rank, uintptr_t address,
+                                                 const u64* sizes, const u64* strides,
+                                                 const u32* box) {
+  const u32 steps[] = {1, 1, 1, 1, 1};
+  return ptx::encode_tensor_map(map, data_type, rank, address, sizes, strides, box, steps, 3, 0);
 }
 
 // The report since the last call. A fault does not outlive it, as it would on a GPU.

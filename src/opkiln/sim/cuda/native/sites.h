@@ -4,7 +4,13 @@
 
 namespace oksim {
 
-enum class Access : u8 { kPlain, kVolatile, kAtomic, kCompareAndSwap };
+enum class Access : u8 {
+  kPlain,
+  kVolatile,
+  kScoped,  // a load or store that is relaxed, acquiring or releasing
+  kAtomic,
+  kCompareAndSwap
+};
 
 struct Site {
   uintptr_t address;  // in the code

@@ -1,6 +1,11 @@
-// The simulated device, and the launch that is running on it. One launch runs at a time.
+// The launch that is running. One launch runs at a time, on one or several threads of the host.
 #pragma once
+#include <atomic>
+#include <mutex>
+#include <utility>
+
 #include "opkiln_sim/abi.h"
+#include "clocks.h"
 #include "fiber.h"
 #include "memory.h"
 #include "report.h"
@@ -8,29 +13,30 @@
 // Kernels see these as constants. The scheduler sets them at every switch.
 #pragma GCC visibility push(default)
 namespace oksim::builtin {
-uint3 threadIdx, blockIdx;
+OKSIM_PER_WORKER uint3 threadIdx, blockIdx;
 dim3 blockDim, gridDim;
 }  // namespace oksim::builtin
 #pragma GCC visibility pop
 
 namespace oksim {
 
-// An A100.
-constexpr int kProcessors = 108, kThreadsPerProcessor = 2048, kBlocksPerProcessor = 32;
-constexpr u32 kMostThreads = 1024, kWholeWarp = ~0u;
-constexpr size_t kDefaultShared = 48 << 10, kMostShared = 163 << 10,
-                 kSharedPerProcessor = 164 << 10;
+// These limits are the same on every card.
+constexpr u32 kMostThreads = 1024, kWholeWarp = ~0u, kNamedBarriers = 16;
+constexpr size_t kDefaultShared = 48 << 10, kReservedShared = 1024;
 constexpr dim3 kLargestBlock(1024, 1024, 64), kLargestGrid(0x7fffffff, 65535, 65535);
 
 struct Options {
   bool check = false, count = false;
   u64 seed = 0;
+  bool samples = false;  // A long launch is checked only in part.
 };
 
 struct Thread;
 struct Warp;
+struct Cluster;
 using Combine = void (*)(Warp&, u32 lanes);
 
+// A cp.async that has not been waited for.
 struct AsyncCopy {
   void* to;
   const void* from;
@@ -39,8 +45,16 @@ struct AsyncCopy {
   uintptr_t site;
 };
 
+// Memory that a wgmma or a bulk store uses until its group has been waited for.
+struct AsyncUse {
+  uintptr_t address;
+  u32 bytes, group, issued;  // `issued` is a stamp
+  uintptr_t site;
+};
+
 // A fiber, and the CUDA thread that it is running now.
 struct Thread : Fiber {
+  using Fiber::Fiber;
   u32 id;  // within the block
   uint3 index;
 
@@ -52,11 +66,18 @@ struct Thread : Fiber {
 
   // These start at zero for each CUDA thread.
   struct History {
-    u32 acquired, polls, copy_groups;
+    u32 acquired, polls;
+    u32 copy_groups, bulk_groups, wgmma_groups;  // how many it has committed
+    u32 cluster_arrivals;
     bool wrote, reached_end;  // `wrote`: since its last barrier
+    bool carry, was_woken;
+    bool has_leftovers;  // in the containers below
     uintptr_t polled;
   } history;
   std::vector<AsyncCopy> copies;
+  std::vector<AsyncUse> bulk_reads, wgmma_reads, accumulators;
+  std::map<std::string, u64> registers;  // those that outlive an asm statement
+  Knowledge known;
 
   u32 lane() const { return id % 32; }
 };
@@ -72,11 +93,25 @@ struct Warp {
 struct SharedCopy {
   std::vector<char> contents;
   Shadow shadow;
+  Region remote;  // `contents`, as the other blocks of the cluster reach it
+};
+
+struct NamedBarrier {
+  u32 arrived, votes, last_votes;
+  Gathering gathering;
+};
+
+// What the checker keeps of an mbarrier. Its counts lie in its own eight bytes.
+struct MbarrierOrder {
+  u32 number;
+  Gathering gathering;
+  Knowledge completed;
 };
 
 struct Block {
-  u32 id;
+  u32 id, rank;  // within the grid, and within its cluster
   uint3 index;
+  Cluster* cluster;
   u32 started, live;
   Warp warps[kMostThreads / 32];
   // A turn runs each thread once. `ready` is a stack; `later` waits for the next turn.
@@ -89,40 +124,89 @@ struct Block {
     bool wrote;
   } skipper;  // a thread that has run off the end, or -1
   std::vector<SharedCopy> shared;
+  std::map<u32, NamedBarrier> named_barriers;
+  std::map<u64, MbarrierOrder> mbarriers;
 
   // See races.h.
-  u32 stamp, barrier_stamp, acquired, acquired_by_any;
-  bool stamp_used, has_news;
+  u32 stamp, barrier_stamp, horizon, proxy_fenced, acquired, acquired_by_any;
+  bool stamp_used, has_news, keeps_horizon;
   std::vector<u32> unfenced, unsignalled;
+  Knowledge known;
+};
+
+// A thread that sleeps until a named barrier, an mbarrier or the cluster's barrier opens.
+struct Sleeper {
+  Thread* thread;
+  Block* block;
+  u64 barrier;
+  std::string (*describe)(const Sleeper&);  // says what it lacks, if that never comes
+  bool may_give_up;
+};
+
+// Blocks that start and end together. Without clusters, each block is one by itself.
+struct Cluster {
+  explicit Cluster(size_t size) : blocks(size) {}
+  std::vector<Block> blocks;
+  u32 live;  // threads
+  bool is_checked, has_clocks;
+  std::vector<Sleeper> sleepers;
+  u32 turns, fruitless_wakings;
+  struct {
+    u32 arrived, phase;
+    Gathering gathering;
+    Knowledge completed;
+  } barrier;
 };
 
 struct Launch {
   KernelCall call{};
-  u32 threads = 0;
-  std::vector<uint3> indices;    // of each thread of a block
+  const Module* module = nullptr;
+  const Card* card = nullptr;
+  dim3 cluster;  // (1,1,1) if the launch has none
+  bool has_clusters = false;
+  size_t static_shared = 0, dynamic_shared = 0;
+  void* grid_barrier = nullptr;  // Only a cooperative launch has one.
+  u32 threads = 0;               // of a block
+  std::vector<uint3> indices;    // of each of those
+  Region image, runtime_image;   // constants and tables
+
+  u32 cluster_size() const { return cluster.x * cluster.y * cluster.z; }
+};
+
+// A thread of the host that runs blocks.
+struct Worker {
+  Context scheduler;
+  std::vector<std::unique_ptr<Thread>> fibers;
+  std::vector<Thread*> idle_fibers;
+  pthread_t owner{};
+
+  // See shared_memory.h.
   std::vector<Region> shared;    // every shared variable of the module, then the dynamic memory
   std::vector<u32> shared_used;  // those that a change of block has to swap
-  Region image, runtime_image;   // constants and tables
-  cudaError_t failure = cudaSuccess;
-  u64 idle_polls = 0;  // since anything else happened
+  std::vector<u32> window;       // where each lies among the 32-bit addresses
+  u32 window_end;
+  char* buffer = nullptr;
+
+  u64 idle_polls;  // since anything else happened
 };
 
 inline Options options;
 inline Launch launch;
-inline Block* block;
-inline Thread* running;
-inline uintptr_t running_stack;  // 0 outside a kernel
-inline Context scheduler;
+inline std::atomic<cudaError_t> launch_failure;
+inline std::atomic<bool> is_parallel;  // Several workers are running the launch.
+
+inline OKSIM_PER_WORKER Worker* worker;
+inline OKSIM_PER_WORKER Block* block;
+inline OKSIM_PER_WORKER Thread* running;
+inline OKSIM_PER_WORKER uintptr_t running_stack;  // 0 outside a kernel
+// Whether the running block is checked. Only the first worker runs such blocks.
+inline OKSIM_PER_WORKER bool checking;
 
 inline bool on_running_stack(uintptr_t address) {
   return address - running_stack < Fiber::kStackBytes;
 }
 
-// Going by the stack keeps other host threads out, which may run while a kernel does.
-OKSIM_INLINE bool in_kernel() {
-  char here;
-  return on_running_stack(uintptr_t(&here));
-}
+OKSIM_INLINE bool in_kernel() { return running; }
 
 inline Warp& my_warp() { return block->warps[running->id / 32]; }
 
@@ -130,6 +214,8 @@ template <class Visit>
 void for_each_lane(u32 lanes, Visit visit) {
   for (; lanes; lanes &= lanes - 1) visit(u32(__builtin_ctz(lanes)));
 }
+
+inline u64 volume(dim3 size) { return u64(size.x) * size.y * size.z; }
 
 inline uint3 unflatten(u64 id, dim3 size) {
   return {u32(id % size.x), u32(id / size.x % size.y), u32(id / size.x / size.y)};
@@ -146,17 +232,41 @@ std::string who() {
   return running ? launch.call.name + (": " + thread_name(running->id, block->id)) : "host code";
 }
 
-// End the launch, as a fault does on a GPU. Its fibers are never resumed.
-[[noreturn]] inline void abandon(cudaError_t error) {
-  launch.failure = error;
-  running->switch_to(scheduler);
+// End the launch, as a fault does on a GPU. Only its first fault is told.
+inline void fail_launch(const Finding& finding, const std::string& message, const char* hint,
+                        cudaError_t error) {
+  cudaError_t none = cudaSuccess;
+  if (launch_failure.compare_exchange_strong(none, error)) report.add(finding, message, hint);
+}
+
+// The running thread fails. Its fiber is never resumed.
+[[noreturn]] inline void fail(const Finding& finding, const std::string& what, const char* hint,
+                              cudaError_t error) {
+  fail_launch(finding, who() + " " + what, hint, error);
+  running->switch_to(worker->scheduler);
   abort();
 }
 
-[[noreturn]] inline void fail(const Finding& finding, const std::string& what, const char* hint,
-                              cudaError_t error) {
-  report.add(finding, who() + " " + what, hint);
-  abandon(error);
+// An instruction has operands that the hardware would not take.
+[[noreturn]] OKSIM_COLD inline void fail_illegal(uintptr_t site, const std::string& what,
+                                                 const char* hint = "") {
+  fail({"crash", kError, site}, what, hint, cudaErrorIllegalInstruction);
+}
+
+[[noreturn]] OKSIM_COLD inline void fail_unsupported(uintptr_t site, const std::string& what,
+                                                     const char* hint = "") {
+  Finding finding{"unsupported", kError, site};
+  if (running) fail(finding, "reaches " + what, hint, cudaErrorNotSupported);
+  report.add(finding, "host code reaches " + what, hint);
+  exit(1);
+}
+
+void unsupported(const char* what, const char* hint) { fail_unsupported(OKSIM_CALLER, what, hint); }
+
+inline void require_kernel(uintptr_t site) {
+  if (running) return;
+  report.add({"crash", kError, site}, "host code calls a function that only a kernel may call", "");
+  exit(1);
 }
 
 }  // namespace oksim

@@ -7,19 +7,18 @@
 
 namespace oksim {
 
-inline std::vector<std::unique_ptr<Thread>> all_fibers;
-inline std::vector<Thread*> idle_fibers;
-
 inline void run_threads();
 
 inline Thread* idle_fiber() {
-  if (idle_fibers.empty()) {
-    all_fibers.push_back(std::make_unique<Thread>());
-    all_fibers.back()->start_at(run_threads);
-    return all_fibers.back().get();
+  if (worker->idle_fibers.empty()) {
+    static std::atomic<size_t> made;
+    bool has_guard = made++ < Fiber::kMost || worker->fibers.size() < kMostThreads / 16;
+    Thread* fiber = worker->fibers.emplace_back(std::make_unique<Thread>(has_guard)).get();
+    fiber->start_at(run_threads);
+    return fiber;
   }
-  Thread* fiber = idle_fibers.back();
-  idle_fibers.pop_back();
+  Thread* fiber = worker->idle_fibers.back();
+  worker->idle_fibers.pop_back();
   return fiber;
 }
 
@@ -33,7 +32,7 @@ inline void pass_on(Context& from) {
   } else if (block->started < launch.threads) {
     next = idle_fiber();
   } else {
-    return from.switch_to(scheduler);
+    return from.switch_to(worker->scheduler);
   }
   running = next;
   running_stack = uintptr_t(next->stack);
@@ -48,10 +47,51 @@ inline void give_way() {
   pass_on(*running);
 }
 
-inline void require_kernel(uintptr_t site) {
-  if (running) return;
-  report.add({"crash", kError, site}, "host code calls a function that only a kernel may call", "");
-  exit(1);
+// Sleeps until `open_for_sleepers` names the barrier. Returns false if it gave up instead.
+inline bool sleep_at(u64 barrier, std::string (*describe)(const Sleeper&), uintptr_t site,
+                     bool may_give_up = false) {
+  races.settle();
+  Thread& self = *running;
+  self.site = site;
+  self.history.was_woken = false;
+  block->cluster->sleepers.push_back({&self, block, barrier, describe, may_give_up});
+  pass_on(self);
+  return self.history.was_woken;
+}
+
+// Lets the chosen sleepers run in their blocks' next turns, and returns whether there were any.
+template <class Choose>
+bool wake(Cluster& cluster, Choose choose) {
+  size_t kept = 0, count = cluster.sleepers.size();
+  for (const Sleeper& sleeper : cluster.sleepers) {
+    if (choose(sleeper)) {
+      sleeper.block->later.push_back(sleeper.thread);
+    } else {
+      cluster.sleepers[kept++] = sleeper;
+    }
+  }
+  cluster.sleepers.resize(kept);
+  return kept < count;
+}
+
+inline void open_for_sleepers(u64 barrier, const Knowledge& news) {
+  block->cluster->fruitless_wakings = worker->idle_polls = 0;
+  wake(*block->cluster, [&](const Sleeper& sleeper) {
+    if (sleeper.barrier != barrier) return false;
+    races.learn(*sleeper.thread, news);
+    return sleeper.thread->history.was_woken = true;
+  });
+}
+
+constexpr u64 kClusterBarrier = ~0ull;
+
+inline void open_cluster_barrier_if_full() {
+  auto& barrier = block->cluster->barrier;
+  if (!barrier.arrived || barrier.arrived < block->cluster->live) return;
+  barrier.arrived = 0;
+  ++barrier.phase;
+  if (checking) barrier.completed = barrier.gathering.result();
+  open_for_sleepers(kClusterBarrier, barrier.completed);
 }
 
 // Barriers. A thread that has returned counts as arrived, as it does on a GPU.
@@ -70,7 +110,7 @@ OKSIM_COLD inline void tell_of_skipper() {
 }
 
 inline void open_barrier() {
-  if (options.check) {
+  if (checking) {
     if (block->skipper.thread >= 0) tell_of_skipper();
     races.pass_barrier();
   }
@@ -89,17 +129,17 @@ OKSIM_COLD inline void tell_of_other_barrier(uintptr_t site) {
       "every thread of a block must reach the same __syncthreads(); move it out of the branches");
 }
 
-unsigned barrier(bool vote, int line) {
-  require_kernel(OKSIM_CALLER);
+OKSIM_INLINE u32 block_barrier(bool vote, int line, uintptr_t site) {
+  require_kernel(site);
   Thread& self = *running;
   Block& b = *block;
-  if (options.check) {
+  if (checking) {
     races.settle();
-    self.site = OKSIM_CALLER;
+    self.site = site;
     self.history.wrote = false;
-    // Lines, since a compiler may copy one call to two addresses.
+    // Lines, since a compiler may copy one call to two addresses. With no line, any barrier will do.
     if (b.at_barrier.empty()) b.barrier_line = line;
-    if (b.barrier_line != line) tell_of_other_barrier(self.site);
+    if (line && b.barrier_line && b.barrier_line != line) tell_of_other_barrier(self.site);
   }
   b.votes += vote;
   b.at_barrier.push_back(&self);
@@ -107,6 +147,8 @@ unsigned barrier(bool vote, int line) {
   pass_on(self);
   return b.last_votes;
 }
+
+unsigned barrier(bool vote, int line) { return block_barrier(vote, line, OKSIM_CALLER); }
 
 // Warp operations. Each lane leaves its operand, and the last to arrive computes for them all.
 
@@ -119,7 +161,7 @@ inline void try_to_combine(Warp& warp, const Thread& member) {
   });
   if (!agree) return;  // some are still in an earlier operation, or else it ends as a deadlock
   member.combine(warp, lanes);
-  if (options.check) races.pass_warp_operation(warp, member.mask, lanes);
+  if (checking) races.pass_warp_operation(warp, member.mask, lanes);
   warp.arrived &= ~lanes;
   for (int lane = 31; lane >= 0; --lane)
     if (lanes >> lane & 1) block->ready.push_back(warp.lanes[lane]);
@@ -146,16 +188,29 @@ inline void join_warp(u32 mask, Combine combine, void* operand, uintptr_t site) 
 
 void reach_end() { running->history.reached_end = true; }
 
+OKSIM_COLD inline void drop_leftovers(Thread& self) {
+  self.copies.clear();
+  for (auto* uses : {&self.bulk_reads, &self.wgmma_reads, &self.accumulators}) uses->clear();
+  self.registers.clear();
+  self.known = nullptr;
+}
+
 inline void retire(Thread& self, Block& b) {
-  if (options.check) {
+  if (checking) {
     races.settle();
-    launch.idle_polls = 0;
+    worker->idle_polls = 0;
     if (self.history.reached_end && !b.skipper.wrote)
       b.skipper = {int(self.id), self.history.wrote};
   }
   Warp& warp = b.warps[self.id / 32];
   warp.live &= ~(1u << self.lane());
   --b.live;
+  --b.cluster->live;
+  if (self.history.has_leftovers) drop_leftovers(self);
+  if (launch.has_clusters) {
+    b.cluster->barrier.arrived -= self.history.cluster_arrivals > b.cluster->barrier.phase;
+    open_cluster_barrier_if_full();
+  }
   // Others may have been waiting for this thread alone.
   for_each_lane(warp.arrived, [&](u32 lane) {
     if (warp.arrived >> lane & 1) try_to_combine(warp, *warp.lanes[lane]);
@@ -170,13 +225,21 @@ inline void run_threads() {
       self.id = b.started++;
       builtin::threadIdx = self.index = launch.indices[self.id];
       self.history = {};
-      self.copies.clear();
       launch.call.thread(launch.call.parameters);
       retire(self, b);
     }
-    idle_fibers.push_back(&self);
+    worker->idle_fibers.push_back(&self);
     pass_on(self);
   }
+}
+
+// Ends the thread from any depth of calls. Its fiber starts afresh.
+[[noreturn]] inline void exit_thread() {
+  retire(*running, *block);
+  running->start_at(run_threads);
+  Context abandoned;
+  abandoned.switch_to(*running);
+  abort();
 }
 
 }  // namespace oksim

@@ -1,4 +1,4 @@
-// What a warp computes together: shuffles, votes, reductions and matrix products.
+// What a warp computes together: shuffles, votes, reductions and wmma's products.
 #pragma once
 #include "threads.h"
 
@@ -30,32 +30,36 @@ OKSIM_COLD inline void tell_of_absent_lane(const Thread& reader, u32 source) {
       "the result is undefined; keep every lane alive and give the spare ones a neutral value");
 }
 
-void sync_warp(unsigned mask) {
-  join_warp(mask, [](Warp&, u32) {}, nullptr, OKSIM_CALLER);
+inline void nothing_to_combine(Warp&, u32) {}
+
+void sync_warp(unsigned mask) { join_warp(mask, nothing_to_combine, nullptr, OKSIM_CALLER); }
+
+inline void shuffle_lanes(Warp& warp, u32 lanes) {
+  for_each_lane(lanes, [&](u32 lane) {
+    u32 source = operand_of(warp, lane).argument;
+    if (lanes >> source & 1) {
+      operand_of(warp, lane).result = operand_of(warp, source).value;
+    } else if (checking && warp.lanes[lane]->mask >> source & 1) {
+      tell_of_absent_lane(*warp.lanes[lane], source);
+    }
+  });
 }
 
 u64 shuffle(unsigned mask, u64 value, unsigned source_lane) {
-  return exchange(mask, value, source_lane, OKSIM_CALLER, [](Warp& warp, u32 lanes) {
-    for_each_lane(lanes, [&](u32 lane) {
-      u32 source = operand_of(warp, lane).argument;
-      if (lanes >> source & 1) {
-        operand_of(warp, lane).result = operand_of(warp, source).value;
-      } else if (options.check && warp.lanes[lane]->mask >> source & 1) {
-        tell_of_absent_lane(*warp.lanes[lane], source);
-      }
+  return exchange(mask, value, source_lane, OKSIM_CALLER, shuffle_lanes);
+}
+
+inline void match_lanes(Warp& warp, u32 lanes) {
+  for_each_lane(lanes, [&](u32 lane) {
+    Exchange& mine = operand_of(warp, lane);
+    for_each_lane(lanes, [&](u32 other) {
+      mine.result |= u64(operand_of(warp, other).value == mine.value) << other;
     });
   });
 }
 
 unsigned match(unsigned mask, u64 value) {
-  return exchange(mask, value, 0, OKSIM_CALLER, [](Warp& warp, u32 lanes) {
-    for_each_lane(lanes, [&](u32 lane) {
-      Exchange& mine = operand_of(warp, lane);
-      for_each_lane(lanes, [&](u32 other) {
-        mine.result |= u64(operand_of(warp, other).value == mine.value) << other;
-      });
-    });
-  });
+  return exchange(mask, value, 0, OKSIM_CALLER, match_lanes);
 }
 
 inline long long fold(long long a, long long b, Reduction how) {
@@ -89,11 +93,11 @@ unsigned ballot(unsigned mask, bool vote) {
 }
 
 // The lanes that reach the same call within one turn.
-unsigned active_lanes() {
-  require_kernel(OKSIM_CALLER);
+inline u32 lanes_at(uintptr_t site) {
+  require_kernel(site);
   Thread& self = *running;
   Warp& warp = my_warp();
-  self.site = OKSIM_CALLER;
+  self.site = site;
   warp.lanes[self.lane()] = &self;
   warp.asking |= 1u << self.lane();
   give_way();
@@ -107,6 +111,8 @@ unsigned active_lanes() {
   return self.mask;
 }
 
+unsigned active_lanes() { return lanes_at(OKSIM_CALLER); }
+
 inline void require_whole_warp(Warp& warp, u32 lanes) {
   if (lanes != kWholeWarp)
     fail({"barrier", kError, warp.lanes[__builtin_ctz(lanes)]->site},
@@ -114,72 +120,44 @@ inline void require_whole_warp(Warp& warp, u32 lanes) {
          "all 32 lanes must make the call", cudaErrorIllegalInstruction);
 }
 
-void gather(const void* mine, size_t bytes, void* all) {
-  struct Gather {
-    const void* mine;
-    size_t bytes;
-    char* all;
-  } operand{mine, bytes, static_cast<char*>(all)};
-  join_warp(
-      kWholeWarp,
-      [](Warp& warp, u32 lanes) {
-        require_whole_warp(warp, lanes);
-        Gather& first = operand_of<Gather>(warp, 0);
-        for (u32 lane = 0; lane < 32; ++lane)
-          memcpy(first.all + lane * first.bytes, operand_of<Gather>(warp, lane).mine, first.bytes);
-        for (u32 lane = 1; lane < 32; ++lane)
-          memcpy(operand_of<Gather>(warp, lane).all, first.all, 32 * first.bytes);
-      },
-      &operand, OKSIM_CALLER);
+// Runs `kCombine` once, when all 32 lanes have left their operands.
+template <class Operand, void (*kCombine)(Operand* (&)[32])>
+void with_whole_warp(Operand& mine, uintptr_t site) {
+  auto combine = [](Warp& warp, u32 lanes) {
+    require_whole_warp(warp, lanes);
+    Operand* all[32];
+    for (u32 lane = 0; lane < 32; ++lane) all[lane] = &operand_of<Operand>(warp, lane);
+    kCombine(all);
+  };
+  join_warp(kWholeWarp, combine, &mine, site);
 }
 
-struct Product {
-  Layout layout;
+struct Slices {
   int m, n, k;
   const double *a, *b;
   double* c;
 
-  // Where element i of a lane lies in the row-major matrix. mma.sync deals rows out to groups of
-  // four lanes, and columns to the lanes of a group: in pairs if they are 16 bits wide.
-  int in_a(int lane, int i) const {
-    if (layout == Layout::kSlices) return lane * (m * k / 32) + i;
-    if (layout == Layout::kMma32) return (lane / 4 + i % 2 * 8) * k + lane % 4 + i / 2 * 4;
-    return (lane / 4 + i / 2 % 2 * 8) * k + lane % 4 * 2 + i % 2 + i / 4 * 8;
-  }
-  int in_b(int lane, int i) const {
-    if (layout == Layout::kSlices) return lane * (k * n / 32) + i;
-    if (layout == Layout::kMma32) return (lane % 4 + i * 4) * n + lane / 4;
-    return (lane % 4 * 2 + i % 2 + i / 2 * 8) * n + lane / 4;
-  }
-  int in_c(int lane, int i) const {
-    if (layout == Layout::kSlices) return lane * (m * n / 32) + i;
-    return (lane / 4 + i / 2 * 8) * n + lane % 4 * 2 + i % 2;
+  static void multiply(Slices* (&all)[32]) {
+    const auto [m, n, k, own_a, own_b, own_c] = *all[0];
+    double a[32 * 16], b[16 * 32];
+    for (int lane = 0; lane < 32; ++lane) {
+      std::copy_n(all[lane]->a, m * k / 32, a + lane * m * k / 32);
+      std::copy_n(all[lane]->b, k * n / 32, b + lane * k * n / 32);
+    }
+    for (int lane = 0, each = m * n / 32; lane < 32; ++lane) {
+      const int row = lane * each / n, first = lane * each % n;
+      double sums[8];
+      std::copy_n(all[lane]->c, each, sums);
+      for (int j = 0; j < k; ++j)
+        for (int i = 0; i < each; ++i) sums[i] += a[row * k + j] * b[j * n + first + i];
+      std::copy_n(sums, each, all[lane]->c);
+    }
   }
 };
 
-void multiply(Layout layout, int m, int n, int k, const double* a, const double* b, double* c) {
-  Product operand{layout, m, n, k, a, b, c};
-  join_warp(
-      kWholeWarp,
-      [](Warp& warp, u32 lanes) {
-        require_whole_warp(warp, lanes);
-        double a[32 * 16], b[16 * 32];
-        for (int lane = 0; lane < 32; ++lane) {
-          const Product& p = operand_of<Product>(warp, lane);
-          for (int i = 0; i < p.m * p.k / 32; ++i) a[p.in_a(lane, i)] = p.a[i];
-          for (int i = 0; i < p.k * p.n / 32; ++i) b[p.in_b(lane, i)] = p.b[i];
-        }
-        for (int lane = 0; lane < 32; ++lane) {
-          const Product& p = operand_of<Product>(warp, lane);
-          for (int i = 0; i < p.m * p.n / 32; ++i) {
-            int row = p.in_c(lane, i) / p.n, column = p.in_c(lane, i) % p.n;
-            double sum = p.c[i];
-            for (int j = 0; j < p.k; ++j) sum += a[row * p.k + j] * b[j * p.n + column];
-            p.c[i] = sum;
-          }
-        }
-      },
-      &operand, OKSIM_CALLER);
+void multiply(int m, int n, int k, const double* a, const double* b, double* c) {
+  Slices mine{m, n, k, a, b, c};
+  with_whole_warp<Slices, Slices::multiply>(mine, OKSIM_CALLER);
 }
 
 }  // namespace oksim

@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.staging import Program, definitions, read_source
+from opkiln.workbench.support.cards import chosen_arch
 
 _EXTENSION = re.compile(r"^\s*PYBIND11_MODULE\b", re.MULTILINE)
 
@@ -62,6 +64,8 @@ def load(
         raise OpkilnError(f"load: give .cu files or .mlu files, and perhaps .cpp; got {names}")
     macros = definitions([f"{name}={value}" for name, value in (defines or {}).items()])
     program = Program(files[0], macros, list(map(Path, include_dirs)), companions=tuple(files[1:]))
+    if not program.is_bang:
+        program = replace(program, arch=chosen_arch())
     if any(map(_EXTENSION.search, texts)):
         return Module(program, extension.functions_in(program), {})
     return Module(program, *functions.functions_in(program))

@@ -54,7 +54,7 @@ _Ask = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.POINTER(_Value))
 
 class _Simulated:
     def __init__(self, program: Program) -> None:
-        key = ["extension", staged_text(program), *toolchain.identity(RUNTIME)]
+        key = ["extension", staged_text(program), str(program.arch), *toolchain.identity(RUNTIME)]
         self._image = cached("load", key, lambda: build_program(program, True, entries=""))
         self._library = library = load_checked(program, self._image, DEVICE.load)
         library.oksim_open.restype = library.oksim_call.restype = ctypes.c_char_p

@@ -1,6 +1,6 @@
 // Programmatic dependent launch. From sm_90, a Launch that is marked `early` starts while the
-// kernel before it still runs, which hides the microsecond or two between them. On older cards and
-// in the simulator, both functions do nothing.
+// kernel before it still runs, which hides the microsecond or two between them. On older cards,
+// both functions do nothing.
 #pragma once
 #include "numeric.h"
 

@@ -18,31 +18,49 @@ struct dim3 {
 
 typedef struct CUstream_st* cudaStream_t;
 
+// Each thread of the host that runs blocks has its own.
+#define OKSIM_PER_WORKER __thread __attribute__((tls_model("initial-exec")))
+
 #pragma GCC visibility push(default)
 namespace oksim {
 
+// cards.py has the numbers.
+struct Card {
+  int arch, processors, threads_per_processor, blocks_per_processor;
+  int shared_kib_per_processor, most_shared_kib, l2_mib;
+  int clock_mhz, memory_clock_mhz, memory_bus_bits;
+};
+
 // What stands between <<< and >>>. The next kernel that is called takes it.
 void configure(dim3 grid, dim3 block, size_t shared_bytes = 0, cudaStream_t stream = nullptr);
+void configure_cluster(dim3 blocks);  // for a plan, which may ask for up to 16
+
+// What a kernel's declaration says. The runtime finds it by its name, oksim_traits.
+struct KernelTraits {
+  unsigned most_threads;  // from __launch_bounds__
+  dim3 cluster;           // from __cluster_dims__, or else zeros
+  void (*call)(const void* kernel, void** arguments);
+};
 
 struct KernelCall {
   const char* name;
-  unsigned most_threads;        // from __launch_bounds__
+  const KernelTraits* traits;
   void (*thread)(const void*);  // runs one thread, given the parameters
   const void* parameters;
   size_t parameter_bytes;
-  const char* shared_anchor;  // locates the module's __shared__ variables
+  const char* (*shared_anchor)();  // locates the module's __shared__ variables
 };
 void run_kernel(const KernelCall& call);
 cudaError_t set_shared_limit(const void* kernel, int bytes);
-int add_module(const void* address_inside);
+int add_module(const Card* card);  // The card lies in the module.
+[[noreturn]] void unsupported(const char* what, const char* hint);
 void* dynamic_shared();
 void reach_end();  // the thread leaves its kernel by the closing brace, not by `return`
 
-// Returns how many threads voted.
+// Returns how many threads voted. A line of 0 may meet any other barrier.
 unsigned barrier(bool vote, int line);
 void fence(bool whole_device);
 void sleep();
-[[noreturn]] void trap();
 void require_aligned(const void* address, size_t alignment);
 
 // Warp operations. Each waits for the lanes in `mask`.
@@ -53,16 +71,9 @@ unsigned match(unsigned mask, unsigned long long value);
 unsigned ballot(unsigned mask, bool vote);
 long long reduce(unsigned mask, long long value, Reduction how);
 unsigned active_lanes();
-// all[lane] = that lane's `mine`, for the whole warp.
-void gather(const void* mine, size_t bytes, void* all);
 
-// c += a b for one tile, which the warp holds between its lanes.
-enum class Layout {
-  kSlices,  // each lane holds an equal run of the row-major matrix
-  kMma16,   // as mma.sync holds 16-bit operands
-  kMma32,   // as it holds tf32 operands
-};
-void multiply(Layout layout, int m, int n, int k, const double* a, const double* b, double* c);
+// c += a b for one wmma tile. Each lane holds an equal run of each row-major matrix.
+void multiply(int m, int n, int k, const double* a, const double* b, double* c);
 
 // An atomic operation is a load and then a store, with no other thread in between.
 enum class Atomic {
@@ -72,11 +83,6 @@ enum class Atomic {
 };
 unsigned long long atomic_load(void* address, size_t bytes, Atomic kind);
 void atomic_store(void* address, size_t bytes, Atomic kind, unsigned long long value);
-
-// cp.async: the copy lands only when its group is waited for.
-void copy_async(void* to, const void* from, size_t bytes, size_t source_bytes);
-void commit_copies();
-void wait_copies(unsigned groups_left);
 
 }  // namespace oksim
 #pragma GCC visibility pop

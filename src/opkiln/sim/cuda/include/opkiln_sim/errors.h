@@ -25,6 +25,7 @@
   ROW(cudaErrorMisalignedAddress, 716, "misaligned address")                         \
   ROW(cudaErrorLaunchFailure, 719, "unspecified launch failure")                     \
   ROW(cudaErrorNotSupported, 801, "operation not supported")                         \
+  ROW(cudaErrorInvalidClusterSize, 912, "cluster misconfiguration")                  \
   ROW(cudaErrorUnknown, 999, "unknown error")
 
 #define OKSIM_ENUMERATOR(name, code, text) name = code,

@@ -21,7 +21,7 @@ constexpr size_t packed_bytes(void (*)(Parameters...)) {
   return size;
 }
 
-// `shape` is the grid, the block and the bytes of dynamic shared memory.
+// `shape` is the grid, the block, the bytes of dynamic shared memory and the blocks of a cluster.
 template <class... Parameters>
 void launch_packed(void (*kernel)(Parameters...), const unsigned* shape, const char* bytes) {
   struct Call {
@@ -30,6 +30,7 @@ void launch_packed(void (*kernel)(Parameters...), const unsigned* shape, const c
   size_t offset = 0;
   if (shape[6]) set_shared_limit(reinterpret_cast<const void*>(kernel), shape[6]);
   configure({shape[0], shape[1], shape[2]}, {shape[3], shape[4], shape[5]}, shape[6]);
+  if (shape[7] > 1) configure_cluster(shape[7]);
   Call{kernel, take<Parameters>(bytes, offset)...};  // braces evaluate from left to right
 }
 

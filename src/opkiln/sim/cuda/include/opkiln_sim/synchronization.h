@@ -36,7 +36,11 @@ OKSIM_INLINE void __threadfence_block() { oksim::fence(false); }
 OKSIM_INLINE void __threadfence() { oksim::fence(true); }
 OKSIM_INLINE void __threadfence_system() { oksim::fence(true); }
 OKSIM_INLINE void __nanosleep(unsigned) { oksim::sleep(); }
-[[noreturn]] OKSIM_INLINE void __trap() { oksim::trap(); }
+[[noreturn]] OKSIM_INLINE void __trap() { oksim::ptx::trap("trap"); }
+
+OKSIM_INLINE size_t __cvta_generic_to_shared(const void* pointer) {
+  return oksim::ptx::cvta("cvta.to.shared", size_t(pointer));
+}
 
 OKSIM_INLINE void __syncwarp(unsigned mask = ~0u) { oksim::sync_warp(mask); }
 OKSIM_INLINE unsigned __activemask() { return oksim::active_lanes(); }

@@ -1,0 +1,21 @@
+"""The CUDA simulator inside this process."""
+
+import ctypes
+
+from opkiln.core.errors import OpkilnError
+from opkiln.core.plan import TensorMap
+from opkiln.sim.device import Device
+
+
+class CudaDevice(Device):
+    def encode(self, recipe: TensorMap, address: int) -> bytes:
+        """Return the tensor map of a recipe, refusing what cuTensorMapEncodeTiled would."""
+        encode = self._native.oksim_encode_tensor_map
+        encode.restype = ctypes.c_char_p
+        rank, encoded = len(recipe.sizes), ctypes.create_string_buffer(128)
+        sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))
+        data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]  # The unsigned type stands for all.
+        box = (ctypes.c_uint32 * rank)(*recipe.box)
+        if fault := encode(encoded, data_type, rank, ctypes.c_size_t(address), sizes, strides, box):
+            raise OpkilnError(f"cannot encode {recipe}: {fault.decode()}")
+        return encoded.raw

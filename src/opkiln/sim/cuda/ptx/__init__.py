@@ -1,0 +1,1 @@
+"""Inline PTX: `syntax` parses it, `table` names each instruction's model, and `lower` calls it."""
