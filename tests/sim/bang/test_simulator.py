@@ -101,7 +101,7 @@ def slow(*row):
         slow("int n, m = 2;", "a[0] = m;", "uses the host variable m"),
         slow("struct S { int f() { return 1; } };", "a[0] = S().f();", "host function f"),
         slow("", "__bang_pow2((half*)a, (half*)a, 4);", "takes no half"),
-        slow("", "__bang_active_tanh((int*)a, (int*)a, 4);", "takes only float and half"),
+        slow("", "__bang_active_tanh((int*)a, (int*)a, 4);", "takes no integers"),
         slow("", "__bang_nan_maxpool(a, a + 8, 1, 2, 2, 2, 2);", "only the form that ends"),
         slow("", "__bang_float2half_rn((half*)a, a, 4, 0);", "with no position"),
     ],
@@ -116,6 +116,11 @@ def test_device_code_may_use_constants_and_shadow_the_hosts_names(tmp_path):
     host = "int n; const int m = 2; constexpr int f() { return 1; } int g() { return n; }"
     kernel = "int n = 1; auto g = [] { return 1; }; static const int c = 1;"
     assert problem_of(tmp_path, f"{kernel} a[0] = n + m + f() + g() + c;", host) is None
+
+
+@pytest.mark.full
+def test_spaces_pasted_from_a_web_page_are_spaces_except_in_strings(tmp_path):
+    assert problem_of(tmp_path, 'static_assert(sizeof\u00a0"\u00a0" ==\u30003);') is None
 
 
 def test_a_sweep_overrides_macros_and_the_task_type():

@@ -26,6 +26,8 @@ RUNTIME = toolchain.RuntimeLibrary(
 DEVICE = Device(RUNTIME)
 
 _TYPE_NAME = re.compile(r"(?:cnrt_?func_?type_?)?(block|union(?:1|2|4|8|16))", re.IGNORECASE)
+# cncc takes any Unicode space for a space, and g++ does not. Those in strings stay as they are.
+_ODD_SPACE = re.compile(r'("(?:[^"\\\n]|\\.)*")|[\u00a0\u3000]')
 _MISSING_NAME = re.compile(
     r"undeclared identifier .((?:__|cn)\w+)|[\u2018']((?:__|cn)\w+)[\u2019'] was not declared"
 )
@@ -65,7 +67,9 @@ def preprocessed(program: Program, entries: str = "") -> str:
         flags.append(f"-DOKSIM_TASK_TYPE={task_type}")
     with toolchain.scratch_folder() as folder:
         main = stage(program, folder, _substitute)
-        main.write_text(main.read_text("utf-8") + entries, "utf-8")
+        for file in folder.iterdir():
+            text = _ODD_SPACE.sub(lambda found: found[1] or " ", file.read_text("utf-8"))
+            file.write_text(text + entries * (file == main), "utf-8")
         return _preprocess(main, program.arch or ARCH, flags)
 
 

@@ -10,8 +10,8 @@ TYPES = {
     **dict.fromkeys(("float", "f32"), "float"),
     **dict.fromkeys(("half", "f16"), "half"),
     **dict.fromkeys(("bfloat16", "bf16"), "bfloat16_t"),
-    **{word: f"int{bits}_t" for bits in (8, 16, 32) for word in (f"int{bits}", f"s{bits}")},
-    **{word: f"uint{bits}_t" for bits in (8, 16, 32) for word in (f"uint{bits}", f"u{bits}")},
+    **{word: f"int{bits}_t" for bits in (8, 16, 32, 64) for word in (f"int{bits}", f"s{bits}")},
+    **{word: f"uint{bits}_t" for bits in (8, 16, 32, 64) for word in (f"uint{bits}", f"u{bits}")},
     **{word: word for word in ("char", "short", "int")},
     **{f"u{word}": f"unsigned {word}" for word in ("char", "short", "int")},
 }

@@ -15,6 +15,7 @@
 #include "opkiln_sim/fused.h"
 #include "opkiln_sim/kernel.h"
 #include "opkiln_sim/math_library.h"
+#include "opkiln_sim/older_names.h"
 #include "opkiln_sim/registers.h"
 #include "opkiln_sim/synchronization.h"
 #include "opkiln_sim/whole_vectors.h"

@@ -133,7 +133,8 @@ void fill(const char* name, Space space, Pipe pipe, void* to, unsigned count, co
           size_t size, Walk walk) {
   const uintptr_t site = OKSIM_CALLER;
   require_kernel(name, site);
-  if (running->is_memory_core() || !is_positive(count * size, name, site)) return;
+  if (running->is_memory_core() != (space == kSram) || !is_positive(count * size, name, site))
+    return;
   Span span{uintptr_t(to), count * size, walk};
   locate(span, space, "fills", site);
   touch(span, true, {pipe}, site);
@@ -143,7 +144,7 @@ void fill(const char* name, Space space, Pipe pipe, void* to, unsigned count, co
       memcpy(bytes + done, bytes, std::min(done, end - begin - done));
   });
   if (span.region) span.add_to(span.region->written);
-  if (space == kGdram) {
+  if (space != kNram) {
     issue(kIo, io_ns(launch.device(), span.bytes(), runs_in(span), false), site);
     if (pipe == kPipes) catch_up_with(kIo);
     return;

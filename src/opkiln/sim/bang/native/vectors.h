@@ -30,6 +30,10 @@ auto with_type(Type type, Visit visit) {
       return visit(int32_t());
     case Type::kU32:
       return visit(uint32_t());
+    case Type::kI64:
+      return visit(int64_t());
+    case Type::kU64:
+      return visit(uint64_t());
     default:
       return visit(float());
   }
@@ -115,7 +119,7 @@ class VectorCall {
         numbers[i] = {double(element), doubtful};
       }
     });
-    if (!doubtful) return numbers;
+    if (!doubtful) return require_exact(numbers, count, type), numbers;
     source_ = span.region;
     auto clear = [&](uintptr_t begin, uintptr_t end) {
       for (size_t i = (begin - span.start + size - 1) / size; i < (end - span.start) / size; ++i)
@@ -125,7 +129,7 @@ class VectorCall {
     // Bytes that are on their way have been told of as a missing sync.
     for (Pipe pipe : {kIo, kMove})
       running->pipes[pipe].writes.for_each(span.start, span.high(), clear);
-    return numbers;
+    return require_exact(numbers, count, type), numbers;
   }
 
   void write(Operand operand, const Number* numbers, size_t count) const {
@@ -134,6 +138,7 @@ class VectorCall {
 
   void store(const Span& span, Type type, const Number* numbers) const {
     const size_t size = size_of(type), count = span.size / size;
+    require_exact(numbers, count, type);
     with_type(type, [&](auto element) {
       using T = decltype(element);
       for (size_t i = 0; i < count; ++i) {
@@ -168,6 +173,16 @@ class VectorCall {
   }
 
  private:
+  // Numbers are held as doubles, which have too few digits for the largest 64-bit integers.
+  void require_exact(const Number* numbers, size_t count, Type type) const {
+    for (size_t i = 0; type >= Type::kI64 && i < count; ++i)
+      if (!numbers[i].unwritten &&
+          (fabs(numbers[i].value) >= 0x1p53 || (type == Type::kU64 && numbers[i].value < 0)))
+        fail({"unsupported", kError, site},
+             format("calls %s with an integer of over 53 bits", name),
+             "the simulator computes on 64-bit integers only below 2^53");
+  }
+
   size_t buffers_used_ = 0;
   Region* source_ = nullptr;  // of unwritten numbers
 };

@@ -64,7 +64,7 @@ void require_space(const char* name, Space space, const void* address, size_t si
 void wait_for(unsigned pipes);  // a bit for each
 void barrier(const char* name, bool cores, bool memory_cores, bool whole_union);
 
-enum class Type { kFloat, kHalf, kBfloat16, kI8, kU8, kI16, kU16, kI32, kU32 };
+enum class Type { kFloat, kHalf, kBfloat16, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64 };
 
 struct Intrinsic {
   const char* name;

@@ -71,6 +71,11 @@ typedef struct {
 typedef enum {
   cnrtFloat, cnrtHalf, cnrtBfloat, cnrtChar, cnrtUchar, cnrtShort, cnrtUshort, cnrtInt, cnrtUint,
 } cnrtDataType_V2_t;
+typedef enum {  // as CNRT spelled them before version 6
+  CNRT_INVALID, CNRT_FLOAT16 = 0x12, CNRT_FLOAT32, CNRT_FLOAT64,
+  CNRT_INT8 = 0x21, CNRT_INT16, CNRT_INT32, CNRT_INT64,
+  CNRT_UINT8 = 0x31, CNRT_UINT16, CNRT_UINT32, CNRT_BOOL = 0x61,
+} cnrtDataType_t;
 typedef enum {
   cnrtRounding_rn, cnrtRounding_rz, cnrtRounding_rd, cnrtRounding_ru, cnrtRounding_ro,
   cnrtRounding_rm,

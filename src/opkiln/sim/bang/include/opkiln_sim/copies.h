@@ -56,6 +56,7 @@ OKSIM_FILL(__memset_nram, kNram, kCompute)
 OKSIM_FILL(__nramset, kNram, kCompute)
 OKSIM_FILL(__memset_nram_async, kNram, kMove)
 OKSIM_FILL(__nramset_async, kNram, kMove)
+OKSIM_FILL(__sramset, kSram, kPipes)
 OKSIM_FILL(__gdramset, kGdram, kPipes)
 OKSIM_FILL(__gdramset_async, kGdram, kIo)
 

@@ -22,7 +22,8 @@ OKSIM_INLINE Formula formula_of(F f) {
 // Integers wrap, and a double cannot hold all the digits of their product.
 template <class T>
 OKSIM_INLINE double product(double a, double b) {
-  return std::is_integral_v<T> ? double(uint32_t(int64_t(a) * int64_t(b))) : a * b;
+  return std::is_integral_v<T> && sizeof(T) <= 4 ? double(uint32_t(int64_t(a) * int64_t(b)))
+                                                 : a * b;
 }
 
 }  // namespace oksim
@@ -93,6 +94,8 @@ OKSIM_BINARY(minimum, 592, {}, fmin(a, b))
 OKSIM_BINARY(nan_maximum, 592, {}, b > a || b != b ? b : a)
 OKSIM_BINARY(nan_minimum, 592, {}, b < a || b != b ? b : a)
 OKSIM_UNARY(abs, {}, fabs(a))
+OKSIM_UNARY(neg, {}, -a)
+OKSIM_SCALAR(relun, 372, {}, a < 0 ? 0 : a > b ? b : a)
 OKSIM_UNARY(square, {}, a * a)
 OKSIM_UNARY(relu, {}, a < 0 ? 0 : a)
 OKSIM_UNARY(floor, {}, floor(a))
@@ -109,8 +112,9 @@ OKSIM_UNARY(floor, {}, floor(a))
   template <class T>                                                                            \
   OKSIM_INLINE void __bang_##name##_scalar(T* dst, const T* src, oksim::Same<T> value,          \
                                            unsigned n) {                                        \
-    static_assert(std::is_integral_v<T>, "__bang_" #name "_scalar takes integers");             \
-    OKSIM_BITS(name##_scalar, oksim::number(uint32_t(value)), uint32_t(a) symbol uint32_t(b));  \
+    uint32_t mask = 0;                                                                          \
+    __builtin_memcpy(&mask, &value, sizeof value);                                              \
+    OKSIM_BITS(name##_scalar, oksim::number(mask), uint32_t(a) symbol uint32_t(b));             \
   }                                                                                             \
   template <class T> OKSIM_INLINE void __bang_cycle_##name(                                     \
       T* dst, const T* src, const T* seg, unsigned n, unsigned seg_n) {                         \
@@ -141,8 +145,7 @@ OKSIM_UNIT(sin, sinf(a))     OKSIM_UNIT(cos, cosf(a))
 // Table lookups. The tables are not published, so these are libm with the documented clamps.
 #define OKSIM_TABLE(name, hidden, range, ...)                                                   \
   template <class T> OKSIM_INLINE void __bang_active_##name(T* dst, const T* src, unsigned n) { \
-    static_assert(oksim::is_one_of<T, float, half>,                                             \
-                  "__bang_active_" #name " takes only float and half");                         \
+    static_assert(!std::is_integral_v<T>, "__bang_active_" #name " takes no integers");         \
     OKSIM_MAP(active_##name, 372, (oksim::Limits{OKSIM_ALLOWS(range), true, hidden}),           \
               oksim::vector(src), {}, {}, __VA_ARGS__);                                         \
   }
@@ -161,6 +164,7 @@ OKSIM_TABLE(gelu, 0, true, a < -3.875 ? -5.96e-8 : a * erfc(-a * M_SQRT1_2) / 2)
 OKSIM_TABLE(gelup, 0, true, a < -3.875 ? -5.96e-8 : a * erfc(-a * M_SQRT1_2) / 2)
 OKSIM_TABLE(recip, 0, a >= 0.0078125 && a <= 65472, 1 / a)
 OKSIM_TABLE(reciphp, 0, a >= 2.2e-16 && a <= 2e6, 1 / a)
+OKSIM_TABLE(recip_greater_1, 0, a >= 1, 1 / a)
 OKSIM_TABLE(loghp, 0, a > 0, logf(a))
 OKSIM_TABLE(sqrthp, 0, a >= 0, sqrt(a))
 OKSIM_TABLE(log, 0, a >= 6.1e-5 && a <= 63484, logf(a))

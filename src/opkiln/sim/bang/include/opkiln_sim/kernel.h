@@ -113,11 +113,10 @@ constexpr Type type_of() {
     return Type::kHalf;
   } else if constexpr (std::is_same_v<U, bfloat16_t>) {
     return Type::kBfloat16;
-  } else if constexpr (std::is_integral_v<U> && sizeof(U) <= 4) {
-    return Type(int(Type::kI8) + sizeof(U) / 2 * 2 + std::is_unsigned_v<U>);
+  } else if constexpr (std::is_integral_v<U>) {
+    return Type(int(Type::kI8) + 2 * __builtin_ctz(sizeof(U)) + std::is_unsigned_v<U>);
   } else {
-    static_assert(std::is_same_v<U, float>,
-                  "a vector holds float, half, bfloat16_t or integers of up to 32 bits");
+    static_assert(std::is_same_v<U, float>, "a vector holds float, half, bfloat16_t or integers");
     return Type::kFloat;
   }
 }

@@ -21,6 +21,7 @@ _LIBRARIES = {
     "MKL": ("mkl-include==2019.0", "mkl.h", r"mkl\w*\.h"),
 }
 _MISSING_HEADER = re.compile(r"error: '?([\w/.]+)'?:? (?:No such file|file not found)")
+_CUDA_HEADER = r"cu(da|blas|dnn|fft|rand|solver|sparse|tlass|b/)|thrust/|nccl"
 _FLAGS = ("-std=c++17", "-O2", "-w", "-fPIC")
 _MOST_ERRORS = 10
 
@@ -101,7 +102,10 @@ def explained(log: str) -> CompileError:
     """Keep a compiler's first errors, and say where a missing header is to be had."""
     lines = log.splitlines()
     kept = [line for line in lines if "error" in line][:_MOST_ERRORS] or lines
-    if missing := _MISSING_HEADER.search(log):
+    missing = _MISSING_HEADER.search(log)
+    if missing and re.match(_CUDA_HEADER, missing[1]):
+        kept.append(f"note: the CUDA simulator does not provide {missing[1]}")
+    elif missing:
         hints = (
             f"Paddle's wheel lacks {name}'s headers: pip install {package}, or give"
             for name, (package, _, pattern) in _LIBRARIES.items()
