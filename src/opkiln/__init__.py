@@ -71,6 +71,7 @@ __all__ = [
     "cumsum",
     "fnv1a",
     "geglu",
+    "gelu",
     "interleave",
     "invert_colors",
     "kernels",

@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from opkiln.core.registry import kernels
-from opkiln.ops.activation import clip, leaky_relu, relu, sigmoid, silu
+from opkiln.ops.activation import clip, gelu, leaky_relu, relu, sigmoid, silu
 from opkiln.ops.add import add
 from opkiln.ops.attention import attention
 from opkiln.ops.copy import copy, reshape

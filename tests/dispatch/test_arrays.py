@@ -19,6 +19,8 @@ def public(op, module, arguments):
     function = getattr(module, op.base)
     if op.base == "attention":
         return function(*arguments[:4], is_causal=arguments[4], scale=arguments[5])
+    if op.name == "gelu.tanh":
+        return function(*arguments, "tanh")
     if op.name == "add.number":
         return function(*arguments[:2])
     return function(*arguments, *[True] * (op.base == "max_pool2d" and op.overload != "default"))

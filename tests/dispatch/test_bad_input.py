@@ -30,6 +30,7 @@ BAD_CALLS = [
     (lambda x: ok.add(x, x.to("meta")), "all tensors must be on one device, got"),
     (lambda x: ok.swiglu(x), "the last dimension must be even, got shape (4, 7); pass the two"),
     (lambda x: ok.geglu(x[0, 0]), "as geglu(x, gate)"),
+    (lambda x: ok.gelu(x, "Tanh"), "gelu: unknown value of approximate 'Tanh' (did you mean"),
     (lambda x: ok.clip(x), "give at least one"),
     (lambda x: ok.clip(x, x), "min must be a number, got Tensor"),
     (lambda x: ok.leaky_relu(x, 1j), "must be real"),

@@ -63,13 +63,24 @@ def test_a_0d_double_does_not_widen_half_and_gets_its_own_gradient(device):
     assert (a.grad.dtype, b.grad.dtype, b.grad.item()) == (torch.float16, torch.float64, 35)
 
 
-@pytest.mark.parametrize("function", [ok.sigmoid, ok.silu, ok.swiglu, ok.geglu])
+@pytest.mark.parametrize(
+    "function", [ok.sigmoid, ok.silu, ok.swiglu, ok.geglu, ok.gelu, lambda x: ok.gelu(x, "tanh")]
+)
 def test_finite_input_never_gives_nan(device, function):
     values = Samples.seeded(torch.float32, device).extremes()[:21]
     x = torch.cartesian_prod(values, values).requires_grad_()
     y = function(x)
     y.backward(torch.full_like(y, 2.0))
     assert not y.isnan().any() and not x.grad.isnan().any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_gpus_short_gelu_is_within_one_step_for_every_16_bit_value(device, dtype):
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16, device=device).view(dtype)
+    x = x[x.isfinite() & (x > -6) & (x.abs() > 1e-30)]
+    exact = x.double() * torch.special.log_ndtr(x.double()).exp()
+    steps = ok.gelu(x, backend="cuda").view(torch.int16) - exact.to(dtype).view(torch.int16)
+    assert steps.abs().max() <= 1 and steps.abs().float().mean() < 0.01
 
 
 def test_fnv1a_known_values(device):

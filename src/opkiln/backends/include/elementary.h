@@ -151,4 +151,28 @@ struct Normal {
   }
 };
 
+// Normal's probability alone, for a result that is rounded to Stored. Where arithmetic would set
+// the time, it comes from a shorter fit to the tail.
+template <class Stored, class W = Wide<Stored>>
+OK_INLINE W normal_probability(W x) {
+#ifdef __CUDACC__
+  if constexpr (sizeof(Stored) == 2) {
+    // The fit is to the tail's logarithm, with a relative error of 5e-6 up to |x| = 6.
+    W tail = quick_exp2(polynomial<W>(magnitude(x), -1.793769e-6, 6.07259598e-5, -9.23184399e-4,
+                                      8.47684309e-3, -5.3890932e-2, -0.458541589, -1.15121437, -1));
+    return x > 0 ? 1 - tail : tail;
+  }
+#else
+  if constexpr (sizeof(W) == 4) {
+    // The fit is to (2 tail)^(-1/8), which needs no exponential. The tail's error is under 3e-8.
+    W root =
+        polynomial<W>(magnitude(x), 2.39758401e-6, -1.04625553e-5, 6.81379979e-5, 1.81981578e-4,
+                      8.88114541e-4, 8.65680382e-3, 4.47664709e-2, 9.97352742e-2, 1);
+    W square = root * root, fourth = square * square, tail = 0.5f / (fourth * fourth);
+    return x > 0 ? 1 - tail : tail;
+  }
+#endif
+  return Normal<W>(x).probability;
+}
+
 }  // namespace ok

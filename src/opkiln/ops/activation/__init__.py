@@ -1,15 +1,16 @@
-"""relu, leaky_relu, sigmoid, silu and clip."""
+"""relu, leaky_relu, sigmoid, silu, gelu and clip."""
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms
-from opkiln.core.errors import OpkilnError
+from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
+from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
 from opkiln.dispatch import call, declare
@@ -66,6 +67,23 @@ def silu(
     return call(SILU, (x,), (), (), backend, variant, out)
 
 
+def gelu(
+    x: Tensor,
+    /,
+    approximate: str = "none",
+    *,
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`x` times the standard normal distribution function at `x`, or its `"tanh"` approximation."""
+    if approximate == "none":
+        return call(GELU, (x,), (), (), backend, variant, out)
+    if approximate == "tanh":
+        return call(GELU_TANH, (x,), (), (), backend, variant, out)
+    raise unknown_name("value of approximate", approximate, ("none", "tanh"), "gelu")
+
+
 def clip(
     x: Tensor,
     /,
@@ -115,10 +133,11 @@ def _activation(
     terms: Callable[..., Terms] = lambda x, *_: Terms(),
     **contract: Any,
 ) -> tuple[Operator, Operator]:
-    """Declare the operators `name` and `name_grad`."""
+    """Declare the operator `name`, which may be an overload, and its gradient."""
+    base, dot, overload = name.partition(".")
     saved = "y" if saves_output else "x"
     grad = Operator(
-        f"{name}_grad",
+        f"{base}_grad{dot}{overload}",
         f"(Tensor grad, Tensor {saved}{scalars}) -> Tensor",
         _infer_grad,
         batching=Batching(),
@@ -140,6 +159,37 @@ def _activation(
         **contract,
     )
     return declare(op, __name__), declare(grad, __name__)
+
+
+def _gelu_cases(samples: Samples) -> Iterator[Case]:
+    yield from unary_cases(samples)
+    # Past this size, the float64 reference overflows in the cube of x.
+    largest = min(1e100, torch.finfo(samples.dtype).max)
+    yield Case("extremes", (samples.extremes().clamp(-largest, largest),))
+    yield Case("NaN and infinity", (samples.non_finite(),))
+
+
+def _gelu(name: str, approximate: str) -> tuple[Operator, Operator]:
+    arguments = one_tensor()
+    return _activation(
+        name,
+        reference=partial(F.gelu, approximate=approximate),
+        public=partial(gelu, approximate=approximate),
+        terms=lambda x: Terms(x.abs()),
+        gradient_terms=lambda g, x: [Terms(g.abs() * (1 + x.abs().clamp(max=40)))],
+        flops_per_element=8,
+        cases=_gelu_cases,
+        workloads=tuple(
+            Workload(device, shape, dtype, arguments, name.partition(".")[2], backward)
+            for device, shape, dtype, backward in [
+                ("cuda", (2**27,), torch.bfloat16, False),
+                ("cuda", (2**27,), torch.bfloat16, True),
+                ("cuda", (50_000_000,), torch.float32, False),
+                ("cpu", (2**18,), torch.float32, False),
+            ]
+        ),
+        peers={"flag_gems": lambda gems, x: gems.gelu(x, approximate=approximate)},
+    )
 
 
 def _clip_reference(x: Tensor, low: float, high: float) -> Tensor:
@@ -189,6 +239,8 @@ SILU, SILU_GRAD = _activation(
     workloads=on_both(one_tensor(), (2**27,), torch.bfloat16),
     peers={"flag_gems": lambda gems, x: gems.silu(x)},
 )
+GELU, GELU_GRAD = _gelu("gelu", "none")
+GELU_TANH, GELU_TANH_GRAD = _gelu("gelu.tanh", "tanh")
 CLIP, CLIP_GRAD = _activation(
     "clip",
     ", Scalar min, Scalar max",
@@ -198,12 +250,7 @@ CLIP, CLIP_GRAD = _activation(
     workloads=on_both(one_tensor(-0.5, 1.0), (50_000_000,)),
     peers={"flag_gems": lambda gems, x, low, high: gems.clamp(x, low, high)},
 )
-# GELU's forward pass exists only inside `linear`.
-GELU_GRAD = declare(
-    Operator("gelu_grad", "(Tensor grad, Tensor x) -> Tensor", like_input, batching=Batching()),
-    __name__,
-)
 OPERATORS = (
-    *(RELU, LEAKY_RELU, SIGMOID, SILU, CLIP),
-    *(RELU_GRAD, LEAKY_RELU_GRAD, SIGMOID_GRAD, SILU_GRAD, CLIP_GRAD, GELU_GRAD),
+    *(RELU, LEAKY_RELU, SIGMOID, SILU, GELU, GELU_TANH, CLIP),
+    *(RELU_GRAD, LEAKY_RELU_GRAD, SIGMOID_GRAD, SILU_GRAD, GELU_GRAD, GELU_TANH_GRAD, CLIP_GRAD),
 )

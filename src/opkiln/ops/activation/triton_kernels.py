@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from triton.language import tensor
 
-from opkiln.backends.triton.language import gelu_slope, sigmoid, silu_slope
+from opkiln.backends.triton.language import exact, gelu_slope, normal, sigmoid, silu_slope
 
 
 @triton.jit
@@ -54,5 +54,27 @@ def clip_grad(dy: tensor, x: tensor, low: tensor, high: tensor) -> tensor:
 
 
 @triton.jit
+def gelu(x: tensor) -> tensor:
+    return x * normal(x)
+
+
+@triton.jit
 def gelu_grad(dy: tensor, x: tensor) -> tensor:
     return dy * gelu_slope(x)
+
+
+@triton.jit
+def _gate(x: tensor) -> tensor:
+    return sigmoid(exact(1.5957691216057308, x) * x * (1 + exact(0.044715, x) * x * x))
+
+
+@triton.jit
+def gelu_tanh(x: tensor) -> tensor:
+    return x * _gate(x)
+
+
+@triton.jit
+def gelu_grad_tanh(dy: tensor, x: tensor) -> tensor:
+    s = _gate(x)
+    bump = exact(1.5957691216057308, x) * (x * (s * (1 - s)))
+    return dy * (s + bump + exact(3 * 0.044715, x) * (bump * x * x))

@@ -7,4 +7,4 @@ from opkiln.ops.activation import OPERATORS
 from opkiln.ops.common.pointwise_variants import formulas_in
 
 for _op in OPERATORS:
-    register(_op, **formulas_in(Path(__file__).with_name("activation"), _op.name))
+    register(_op, **formulas_in(Path(__file__).with_name("activation"), _op.name.replace(".", "_")))
