@@ -113,6 +113,7 @@ def test_a_gpu_file_that_does_not_compile_fails_beside_the_cpus_kernel(tmp_path)
     on_cpu, on_gpu = phi("check", "rows", folder, 1)
     assert on_cpu["passed"] and not on_gpu["passed"]
     assert "broken.cu:1" in on_gpu["failures"][0]["message"]
+    assert not on_gpu["simulated"]
 
 
 @pytest.mark.full

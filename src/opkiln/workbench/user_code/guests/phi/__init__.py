@@ -94,7 +94,7 @@ def _on_gpu(
         if op.base not in kernels:
             raise CompileError(f"error: no file registers {op.base} for the GPU")
     except CompileError as error:
-        return Guest(name, "phi", functools.partial(_raise, error), op.dtypes[:1], True)
+        return Guest(name, "phi", functools.partial(_raise, error), op.dtypes[:1])
     gradient = kernels.get(names[1]) or Kernel(names[1], on_gpu=True)
     texts = [gpu.preprocess(file.program, include_dirs) for file in files]
     guest = _guest(op, name, files, texts, kernels[op.base], gradient, runs)
