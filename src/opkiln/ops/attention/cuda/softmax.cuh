@@ -87,7 +87,7 @@ struct OnlineSoftmax {
 #pragma unroll
     for (float each : shift) is_large |= fabsf(each) * scale > kLargeScore;
     if (!__any_sync(0xffffffff, is_large)) return;
-    float inverse_scale = __frcp_rn(scale);
+    float inverse_scale = reciprocal(scale);
     s.each([&](float& x, int r, int) {
       x = (__fmul_rn(x, scale) - __fmul_rn(shift[r], scale)) * inverse_scale;
     });
@@ -149,7 +149,7 @@ OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* sta
     for (int i = 0; i < 2 * kGroups; ++i)
       is_large |= stats[i / 2].max[threadIdx.x % kWarp * 2 + i % 2] != 0;
     if (__any_sync(0xffffffff, is_large)) {
-      float inverse_scale = __frcp_rn(params.scale);
+      float inverse_scale = reciprocal(params.scale);
       each([&](float x, const auto& own, int at) {
         return own.max[at] == 0 ? x : below_max(x, params.scale, own.max[at]) * inverse_scale;
       });
