@@ -1,9 +1,12 @@
+import contextlib
+import dataclasses
 import os
 import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import torch
 from typer.testing import CliRunner
@@ -13,6 +16,8 @@ from opkiln.cli import app
 from opkiln.core import registry
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
+from opkiln.dispatch import planning
+from opkiln.dispatch.direct import forget_plans
 from opkiln.dispatch.routes import run
 from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import first_mismatch
@@ -53,6 +58,22 @@ def assert_right(op, arguments, variant=None, grads=None, backend=None):
         grads = grads or oracle.incoming_gradients(expected)
         got = oracle.backward_of(op, ours, arguments, grads)()
         assert first_mismatch(got, oracle.expected_gradients(op, arguments, grads)) is None
+
+
+@contextlib.contextmanager
+def tuned_to(**parameters):
+    """Plan every tunable variant as if the tuner had chosen these, where its space has them."""
+
+    def tuned(op, variant, call):
+        own = {name: value for name, value in parameters.items() if name in variant.space}
+        return own if variant.lack(dataclasses.replace(call, tuned=own)) is None else None
+
+    with mock.patch.object(planning, "_tuned", tuned):
+        forget_plans()
+        try:
+            yield
+        finally:
+            forget_plans()
 
 
 def assert_large_scores_are_right(dtype, device, queries, size=64, **choice):

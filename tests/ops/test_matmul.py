@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import BY_NAME, assert_right, random
+from helpers import BY_NAME, assert_right, random, tuned_to
 
 import opkiln as ok
 
@@ -42,6 +42,36 @@ def test_rows_that_end_between_vectors_leave_their_neighbours_alone():
     whole = a.new_full((200, 128), 7)
     ok.matmul(a, b, out=whole[:, :100])
     assert whole[:, 100:].eq(7).all() and torch.equal(whole[:, :100], ok.matmul(a, b))
+
+
+def layer(m, k, n, dtype, device, activation=None):
+    shapes = enumerate([(m, k), (n, k), (n,)])
+    return *(random(*s, dtype=dtype, device=device, seed=seed) for seed, s in shapes), activation
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("height, width, splits", [(8, 8, 1), (16, 32, 2), (32, 16, 1), (32, 32, 4)])
+def test_sliced_tiles(device, dtype, height, width, splits):
+    with tuned_to(height=height, width=width, splits=splits, warps=4):
+        arguments = layer(37, 1096, 44, dtype, device, "silu")
+        assert_right(BY_NAME["linear"], arguments, "sliced", backend="cuda")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "variant, height, width, depth",
+    [
+        *(("mma", *tile) for tile in [(128, 256, 32), (128, 128, 64), (64, 64, 32), (32, 128, 64)]),
+        *(("mma_staged", *tile) for tile in [(128, 128, 32), (64, 32, 64), (32, 64, 32)]),
+    ],
+)
+@pytest.mark.parametrize("sizes", [(136, 200, 264), (131, 531, 77)])
+def test_mma_tiles(device, variant, height, width, depth, sizes):
+    """The gradients bring the other layouts."""
+    with tuned_to(height=height, width=width, depth=depth, stages=3):
+        arguments = layer(*sizes, torch.float16, device)
+        assert_right(BY_NAME["linear"], arguments, variant, backend="cuda")
 
 
 def test_several_blocks_on_the_cpu():

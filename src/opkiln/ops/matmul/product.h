@@ -19,15 +19,19 @@ struct Lines {
 
 // With too few tiles to fill the device, the inner dimension is split (split-K). Each split then
 // leaves its sums in `partial`, and cuda/split_k.cu adds them up in a fixed order.
-template <class T, class Batch, Activation kActivation>
+//
+// With kIsTransposed this describes c^T = b^T a^T: a and b have changed places, and the bias runs
+// along the rows. That lets a kernel put whichever side suits it in either role.
+template <class T, class Batch, Activation kActivation, bool kIsTransposed = false>
 struct Product {
+  static constexpr bool kTransposed = kIsTransposed;
   using Stored = T;
   using W = Wide<T>;
   using Index = typename Batch::Index;
 
   T* c;
   const T *a, *b, *bias;  // bias may be null
-  W* partial;             // [split][matrix][m][n], or null
+  W* partial;             // [split][matrix][m][n] as c lies, or null
   Batch batch;            // strides of c, a and b
   Index m, n, k, per_split;
   Index c_row, c_column, a_row, a_inner, b_column, b_inner, bias_step;
@@ -50,25 +54,38 @@ struct Product {
     return x;
   }
 
-  OK_INLINE W bias_of(Index column) const {
-    return bias && column < n ? widen(bias[column * bias_step]) : 0;
+  // Takes a column, or a row if the product is transposed.
+  OK_INLINE W bias_of(Index line) const { return widen(stored_bias(line)); }
+
+  // A thread waits for a load where it first uses the value, and widening is a use.
+  OK_INLINE T stored_bias(Index line) const {
+    T value = {};
+    if (bias && line < (kTransposed ? m : n)) value = bias[line * bias_step];
+    return value;
   }
 
   OK_INLINE W* partial_of(const One& one, Index split, Index row, Index column) const {
-    return partial + ((i64(split) * batch.count + one.matrix) * m + row) * n + column;
+    Index within = kTransposed ? column * m + row : row * n + column;
+    return partial + (i64(split) * batch.count + one.matrix) * m * n + within;
   }
 
+  OK_INLINE void finish(const One& one, Index row, Index column, W sum, T own_bias) const {
+    one.c[row * c_row + column * c_column] = narrow<T>(activate(sum + widen(own_bias)));
+  }
   OK_INLINE void finish(const One& one, Index row, Index column, W sum) const {
-    one.c[row * c_row + column * c_column] = narrow<T>(activate(sum + bias_of(column)));
+    finish(one, row, column, sum, stored_bias(kTransposed ? row : column));
   }
 
-  // Takes one split's sum for any element of a tile, inside the matrix or not.
-  OK_INLINE void put(const One& one, Index split, Index row, Index column, W sum) const {
+  // Takes one split's sum for any element of a tile, inside the matrix or not. A kernel may pass
+  // the bias too, if it has loaded that early so as not to wait for memory at its very end.
+  template <class... Bias>
+  OK_INLINE void put(const One& one, Index split, Index row, Index column, W sum,
+                     Bias... own_bias) const {
     if (row >= m || column >= n) return;
     if (partial) {
       *partial_of(one, split, row, column) = sum;
     } else {
-      finish(one, row, column, sum);
+      finish(one, row, column, sum, own_bias...);
     }
   }
 

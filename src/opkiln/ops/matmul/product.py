@@ -1,10 +1,11 @@
 """See a call of matmul or linear as a batch of products. This builds the struct in product.h."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
-from opkiln.backends.indexing import Axis, Index, Space, are_aligned
+from opkiln.backends.indexing import Axis, Index, Space, are_aligned, ceil_div
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import NULL, Argument, Buffer, Struct, instance, struct
@@ -52,6 +53,7 @@ class Product:
     b: Matrices  # transposed: (n, k)
     bias: Bias | None
     activation: str | None
+    is_transposed: bool = False  # see product.h
 
     @staticmethod
     def of(call: Call) -> "Product":
@@ -81,6 +83,14 @@ class Product:
         activation = call.option("activation") if is_linear else None
         return Product(c_matrices, a_matrices, b_matrices, bias, activation)
 
+    def transposed(self) -> "Product":
+        info = self.c.info
+        info = replace(
+            info, shape=last_two_swapped(info.shape), strides=last_two_swapped(info.strides)
+        )
+        c = Matrices(self.c.slot, info)
+        return replace(self, c=c, a=self.b, b=self.a, is_transposed=not self.is_transposed)
+
     @property
     def dtype(self) -> torch.dtype:
         return self.c.info.dtype
@@ -90,12 +100,16 @@ class Product:
         """m, n and k."""
         return self.c.info.shape[-2], self.c.info.shape[-1], self.a.info.shape[-1]
 
-    @property
+    def tiles(self, height: int, width: int) -> int:
+        m, n, _ = self.sizes
+        return self.batch.count * ceil_div(m, height) * ceil_div(n, width)
+
+    @cached_property
     def batch(self) -> Space:
         strides = (x.info.strides[:-2] for x in (self.c, self.a, self.b))
         return Space.of(self.c.info.shape[:-2], *strides)
 
-    @property
+    @cached_property
     def index(self) -> Index:
         return Index.covering(x.info for x in (self.c, self.a, self.b, self.bias) if x)
 
@@ -105,7 +119,8 @@ class Product:
         batch_type, batch = self.batch.encode(index)
         activation = f"Activation::k{str(self.activation).title()}"
         bias_step = self.bias.step if self.bias else 0
-        return instance("Product", cpp_type(self.dtype), batch_type, activation), struct(
+        kind = instance("Product", cpp_type(self.dtype), batch_type, activation, self.is_transposed)
+        return kind, struct(
             *(Buffer(x.slot) for x in (self.c, self.a, self.b)),
             Buffer(self.bias.slot) if self.bias else NULL,
             partial,
@@ -124,6 +139,12 @@ def is_aligned(x: Matrices, k_major: bool) -> bool:
         step * x.info.dtype.itemsize for size, step in zip(shape, strides, strict=True) if size > 1
     )
     return dense_rows and are_aligned(x.info.misalignment, *starts)
+
+
+def has_whole_vectors(x: Matrices, k_major: bool) -> bool:
+    """Tell whether x's rows in that direction are aligned, and end on 16 bytes too."""
+    length = x.info.shape[-1 if k_major else -2]
+    return is_aligned(x, k_major) and are_aligned(length * x.info.dtype.itemsize)
 
 
 def distinct_shape(info: TensorInfo) -> Shape:

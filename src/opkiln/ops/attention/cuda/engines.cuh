@@ -6,8 +6,9 @@
 // gemm_ss<true> gives the same bits as gemm_ss with a and b exchanged. So the backward pass, which
 // also computes K Q^T, sees the very scores that the forward pass saw.
 //
-// The three engines here are rungs of the ladder. bf16x3.cuh has a fourth.
+// The three engines here are rungs of the ladder. bf16x3_engine.cuh has a fourth.
 #pragma once
+#include "tf32x3.cuh"
 #include "tiles.cuh"
 
 namespace ok {
@@ -114,42 +115,17 @@ struct Mma : WithPaddedTiles {
   }
 };
 
-// float32 runs on tensor cores too. Each value is the sum of two tf32 parts, and three of the four
-// products of parts are enough. An infinite value has no such parts, and gives NaN.
-//
-// Splitting takes more instructions than multiplying does, so all else here is about saving them.
+// float32 runs on tensor cores too; see tf32x3.cuh. Splitting a value takes more instructions than
+// multiplying it does, so all else here is about saving them.
 struct Tf32x3 : WithPaddedTiles {
-  // A thread's share of an operand, for two instructions of 8 terms each.
-  template <int N>
-  struct Parts {
-    u32 high[2][N], low[2][N];
-    OK_INLINE void set(int half, int i, u32 bits) {
-      high[half][i] = (bits + 0x1000) & ~0x1fff;
-      low[half][i] = bit_cast<u32>(bit_cast<float>(bits) - bit_cast<float>(high[half][i]));
-    }
-  };
-
-  // Adds one step's products to columns 8 j and on. Tensor cores round towards zero, which would
-  // build up in a long sum. So they sum one step only, with the small products first.
+  // Adds one step's products to columns 8 j and on.
   template <bool kExchanged = false, class S, int kDown>
-  static OK_INLINE void add(S& sums, int j, const Parts<4> (&a)[kDown], const u32 (&right)[4]) {
-    Parts<2> b;
+  static OK_INLINE void add(S& sums, int j, const Tf32Parts<4> (&a)[kDown], const u32 (&right)[4]) {
+    Tf32Parts<2> b;
 #pragma unroll
     for (int e = 0; e < 4; ++e) b.set(e / 2, e % 2, right[e]);
 #pragma unroll
-    for (int i = 0; i < kDown; ++i) {
-      float terms[4] = {};
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        if (kExchanged) mma_m16n8k8_tf32(terms, a[i].high[half], b.low[half]);
-        mma_m16n8k8_tf32(terms, a[i].low[half], b.high[half]);
-        if (!kExchanged) mma_m16n8k8_tf32(terms, a[i].high[half], b.low[half]);
-      }
-      mma_m16n8k8_tf32(terms, a[i].high[0], b.high[0]);
-      mma_m16n8k8_tf32(terms, a[i].high[1], b.high[1]);
-#pragma unroll
-      for (int e = 0; e < 4; ++e) sums.at[i][j][e] += terms[e];
-    }
+    for (int i = 0; i < kDown; ++i) add_product<kExchanged>(sums.at[i][j], a[i], b);
   }
 
   // ldmatrix moves floats too, as pairs of halves: 8 x 4 of them to a matrix.
@@ -160,7 +136,7 @@ struct Tf32x3 : WithPaddedTiles {
     int lane = threadIdx.x % kWarp;
 #pragma unroll 2
     for (int d = 0; d < kHead; d += 16) {
-      Parts<4> left[kRows / 16];
+      Tf32Parts<4> left[kRows / 16];
       u32 bits[4];
 #pragma unroll
       for (int i = 0; i < kRows / 8; ++i) {
@@ -184,7 +160,7 @@ struct Tf32x3 : WithPaddedTiles {
     int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
 #pragma unroll
     for (int k = 0; k < kStep / 16; ++k) {
-      Parts<4> left[kRows / 16];
+      Tf32Parts<4> left[kRows / 16];
 #pragma unroll
       for (int e = 0; e < kRows / 2; ++e) {
         float weight = a.at[e / 8][2 * k + e / 4 % 2][e % 2 * 2 + e % 4 / 2];

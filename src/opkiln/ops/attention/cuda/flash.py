@@ -63,7 +63,7 @@ class TileConfig(NamedTuple):
         engine = instance("Swizzled", self.engine) if self.is_swizzled else self.engine
         config = instance("TileConfig", engine, *self[1:4], problem.is_aligned)
         shared_bytes = self.shared_bytes(problem, kept_tiles)
-        files = ("bf16x3.cuh" if self.engine == "Bf16x3" else "engines.cuh", f"{name}.cu")
+        files = ("bf16x3_engine.cuh" if self.engine == "Bf16x3" else "engines.cuh", f"{name}.cu")
         entry = instance(f"attention_{name}", shared_bytes, mode, config, kind)
         source = Source(tuple(map(Path(__file__).with_name, files)), entry)
         block = (self.warps * _WARP, 1, 1)

@@ -67,7 +67,8 @@ struct alignas(16) RowTile {
     if constexpr (kCopiesInBackground) cp_async_commit();
   }
 
-  // A thread calls this once its copies have landed. Only bf16x3.cuh's tiles have work left then.
+  // A thread calls this once its copies have landed. Only bf16x3_engine.cuh's tiles have work left
+  // then.
   template <class Config> OK_INLINE void complete() {}
 };
 

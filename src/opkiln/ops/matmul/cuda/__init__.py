@@ -12,7 +12,7 @@ from opkiln.core.registry import Variant
 from opkiln.core.tensors import ALIGNMENT
 from opkiln.dispatch import register
 from opkiln.ops.matmul import LINEAR, MATMUL
-from opkiln.ops.matmul.cuda import hopper, tiling
+from opkiln.ops.matmul.cuda import bf16x3, hopper, mma, sliced, tiling
 from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.ops.matmul.product import Product, few_rows, is_aligned
 
@@ -22,45 +22,28 @@ _THREADS = 256
 _LEAST_PER_SPLIT = 256
 
 
-def _tiles(product: Product, height: int, width: int) -> int:
-    m, n, _ = product.sizes
-    return product.batch.count * ceil_div(m, height) * ceil_div(n, width)
-
-
 def _thread_for_each(name: str, height: int, width: int, *parameters: int) -> Variant:
     def plan(call: Call) -> Work:
         product = Product.of(call)
         kind, argument = product.encode(product.index)
         kernel = _source(f"{name}.cu", f"matmul_{name}", *parameters, kind)
-        grid = (_tiles(product, height, width), 1, 1)
+        grid = (product.tiles(height, width), 1, 1)
         return Work((Launch(kernel, (argument,), grid, (width, height, 1)),))
 
     return Variant(name, plan)
 
 
-def _in_tiles(plan: GemmBuilder, name: str, height: int, width: int, depth: int) -> None:
-    product = plan.product
-    tiles = _tiles(product, height, width)
-    layouts = product.a.is_k_major, product.b.is_k_major
+def _registers(plan: GemmBuilder) -> None:
+    product, sms = plan.product, plan.call.target.processors
+    fills = min(product.sizes[:2]) > 64 and product.tiles(128, 128) >= sms
+    side = 128 if fills and product.dtype != torch.float64 else 64
+    tiles, layouts = product.tiles(side, side), (product.a.is_k_major, product.b.is_k_major)
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
-        kernel = _source(f"{name}.cu", f"matmul_{name}", height, *layouts, kind)
+        kernel = _source("registers.cu", "matmul_registers", side, *layouts, kind)
         return Launch(kernel, (argument,), (tiles, splits, 1), (_THREADS, 1, 1))
 
-    splits = min(2 * plan.call.target.processors // tiles, product.sizes[2] // _LEAST_PER_SPLIT)
-    plan.add_split_k(splits, depth, launch)
-
-
-def _registers(plan: GemmBuilder) -> None:
-    product = plan.product
-    fills = min(product.sizes[:2]) > 64 and _tiles(product, 128, 128) >= plan.call.target.processors
-    side = 128 if fills and product.dtype != torch.float64 else 64
-    _in_tiles(plan, "registers", side, side, 8)
-
-
-def _mma(plan: GemmBuilder) -> None:
-    plan.align_operands()
-    _in_tiles(plan, "mma", 32 if plan.product.sizes[0] <= 64 else 128, 128, 32)
+    plan.add_split_k(min(2 * sms // tiles, product.sizes[2] // _LEAST_PER_SPLIT), 8, launch)
 
 
 def _skinny(plan: GemmBuilder) -> None:
@@ -76,12 +59,12 @@ def _skinny(plan: GemmBuilder) -> None:
         lanes = 8 if width > 1 else 32
         columns = lanes * width
         # A second launch pays only where a block would otherwise loop for long.
-        splits = min(4 * plan.call.target.processors // _tiles(product, m, columns), k // 2048)
+        splits = min(4 * plan.call.target.processors // product.tiles(m, columns), k // 2048)
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
         name = "matmul_skinny_along" if along else "matmul_skinny_across"
         kernel = _source("skinny.cu", name, power_of_two_from(m), lanes, width, kind)
-        grid = (_tiles(product, m, columns), splits, 1)
+        grid = (product.tiles(m, columns), splits, 1)
         return Launch(kernel, (argument,), grid, (_THREADS, 1, 1))
 
     plan.add_split_k(splits, _THREADS, launch)
@@ -94,19 +77,47 @@ def _skinny_suits(call: Call) -> bool:
 
 
 _planner = GemmBuilder.planner
-_ON_HOPPER: dict[str, Any] = {"needs": hopper.needs, "min_arch": 90, "max_arch": 90}
+_ON_HOPPER: dict[str, Any] = {"min_arch": 90, "max_arch": 90}
 _VARIANTS = [
     Variant("skinny", _planner(_skinny), few_rows, _skinny_suits),
-    Variant("hopper", _planner(hopper.hopper), dtypes=_16_BITS, space=tiling.SPACE, **_ON_HOPPER),
     Variant(
-        "bf16x3",
-        _planner(hopper.bf16x3),
-        suits=hopper.bf16x3_suits,
-        dtypes=(torch.float32,),
+        "sliced",
+        _planner(sliced.plan),
+        sliced.needs,
+        sliced.suits,
+        dtypes=(*_16_BITS, torch.float32),
+        min_arch=80,
+        space=sliced.SPACE,
+    ),
+    Variant(
+        "mma_staged",
+        _planner(mma.staged),
+        mma.needs_staged,
+        mma.staged_suits,
+        dtypes=_16_BITS,
+        space=mma.STAGED_SPACE,
+    ),
+    Variant(
+        "hopper",
+        _planner(hopper.hopper),
+        hopper.needs,
+        dtypes=_16_BITS,
+        space=tiling.SPACE,
         **_ON_HOPPER,
     ),
-    Variant("wgmma", _planner(hopper.wgmma), dtypes=_16_BITS, **_ON_HOPPER),
-    Variant("mma", _planner(_mma), dtypes=_16_BITS, min_arch=80),
+    Variant(
+        "bf16x3",
+        _planner(bf16x3.plan),
+        hopper.needs_sizes,
+        bf16x3.suits,
+        dtypes=(torch.float32,),
+        space=bf16x3.SPACE,
+        **_ON_HOPPER,
+    ),
+    Variant("wgmma", _planner(hopper.wgmma), hopper.needs_sizes, dtypes=_16_BITS, **_ON_HOPPER),
+    Variant(
+        "mma", _planner(mma.pipelined), mma.needs, dtypes=_16_BITS, min_arch=80, space=mma.SPACE
+    ),
     Variant("registers", _planner(_registers)),
     _thread_for_each("tiled", 16, 16, 16),
     _thread_for_each("naive", 8, 32),

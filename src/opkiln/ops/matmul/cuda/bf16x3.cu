@@ -4,24 +4,35 @@
 // nine products of parts, the three smallest lie below float32's rounding, so six remain, and on an
 // H100 they run at sixteen times the rate of float32 arithmetic. The skeleton is that of hopper.cu.
 //
+// wgmma can take a from registers, so a is read as it is and split there. Only b needs an earlier
+// launch, and the planner makes that the smaller side.
+//
 // Tensor cores truncate as they accumulate, which over a long sum is far worse than rounding. So
 // they only ever sum one stage, smallest products first, and ordinary additions carry the total.
-#include "hopper_parts.cuh"
+#include "sm90/bf16x3.cuh"
+
+#include "epilogues.cuh"
+#include "tile_scheduler.cuh"
 
 namespace ok {
 
-// An earlier launch has written each matrix's three parts one after another. `parts` gives a
-// matrix's offset in c, and then the offsets of its first parts of a and b.
-template <bool kAKMajor, bool kBKMajor, class Parts, class P>
+// The three parts of each of b's matrices lie one after another. `parts` gives a
+// matrix's offset in c, and then that of its first part of b.
+template <int kGroups, int kTileWidth, int kNumStages, bool kAKMajor, bool kBKMajor, class Parts,
+          class P>
 struct Bf16x3Mainloop {
   using Index = typename P::Index;
-  static constexpr int kConsumers = 2, kWidth = 128, kStages = 2, kCluster = 1, kParts = 3;
+  static constexpr int kConsumers = kGroups, kWidth = kTileWidth;
+  static constexpr int kStages = kNumStages, kCluster = 1;
   struct Stage {
-    Box<bf16, 64> a[kParts][2], b[kParts][2];
+    Box<float, 64> a[kConsumers][2];  // A Box is 32 floats wide.
+    If<kBKMajor, SharedTile<bf16, kWidth, 64>, SharedTile<bf16, 64, ceil_div(kWidth, 64) * 64>>
+        b[3];
   };
 
   const P& p;
-  const TmaTensor<typename Parts::Index>&a, &b;
+  const TmaTensor<Index>& a;
+  const TmaTensor<typename Parts::Index>& b;
   const Parts& parts;
 
   OK_INLINE void prefetch() const {
@@ -32,39 +43,60 @@ struct Bf16x3Mainloop {
   // Producer: returns the function that starts the loads of one stage.
   template <class Tile>
   OK_INLINE auto loader(const Tile& tile) const {
-    auto offsets = parts.offsets(tile.matrix);
-    int a_matrix = a.matrix_at(offsets[1]), b_matrix = b.matrix_at(offsets[2]);
+    int a_matrix = a.matrix_at(p.batch.offsets(tile.matrix)[1]);
+    int b_matrix = b.matrix_at(parts.offsets(tile.matrix)[1]);
     return [&, a_matrix, b_matrix](Stage& stage, Mbarrier& full, int k) {
       full.arrive_and_expect(sizeof(Stage));
 #pragma unroll
-      for (int i = 0; i < 2 * kParts; ++i) {
-        int part = i / 2, half = i % 2;
-        stage.a[part][half].template load<kAKMajor>(a.map, full, tile.row + 64 * half, k,
-                                                    a_matrix + part);
-        stage.b[part][half].template load<kBKMajor>(b.map, full, tile.column + 64 * half, k,
-                                                    b_matrix + part);
+      for (int i = 0; i < 2 * kConsumers; ++i) {
+        int row = tile.row + 64 * (i / 2), half = 32 * (i % 2);
+        stage.a[i / 2][i % 2].template load<kAKMajor>(a.map, full, kAKMajor ? row : row + half,
+                                                      kAKMajor ? k + half : k, a_matrix);
+      }
+#pragma unroll
+      for (int part = 0; part < 3; ++part) {
+        int column = tile.column - 64;
+        for (auto& box : stage.b[part].boxes)
+          box.template load<kBKMajor>(b.map, full, column += 64, k, b_matrix + part);
       }
     };
   }
 
-  // Consumer: six products for each stage, and then ordinary additions to the total.
-  template <class Tile>
+  // Returns this thread's share of the warp's 16 rows of a, for the 16 steps of k from `first` on.
+  static OK_INLINE Array<float, 8> fragment(Box<float, 64> (&boxes)[2], int first) {
+    Array<float, 8> values;
+#pragma unroll
+    for (int e = 0; e < 8; e += 2) {
+      int row = threadIdx.x % kWarpgroup / kWarp * 16 + threadIdx.x % kWarp / 4 + e / 2 % 2 * 8;
+      int k = first + e / 4 * 8, own = threadIdx.x % 4 * 2;
+      if constexpr (kAKMajor) {
+        auto pair = Vector<float, 2>::load(boxes[k / 32].at(row, k % 32 + own)).unpack();
+        values[e] = pair[0];
+        values[e + 1] = pair[1];
+      } else {
+        values[e] = *boxes[row / 32].at(k + own, row % 32);
+        values[e + 1] = *boxes[row / 32].at(k + own + 1, row % 32);
+      }
+    }
+    return values;
+  }
+
+  // Consumer: split a, make six products for each stage, and then add them to the total. While one
+  // warpgroup splits and adds, the other one has the tensor cores.
+  template <class Tile, class Meanwhile>
   OK_INLINE void multiply(Accumulator<16, kWidth>& total, const Tile& tile, int group,
-                          Stage* stages, Pipeline<kStages>& pipeline,
-                          PipelineState<kStages>& state) const {
-    constexpr int kPartOfA[] = {2, 0, 1, 1, 0, 0}, kPartOfB[] = {0, 2, 1, 0, 1, 0};
+                          Stage* stages, Pipeline<kStages>& pipeline, PipelineState<kStages>& state,
+                          Meanwhile) const {
     Accumulator<16, kWidth> terms;
     total = {};
     for (Index k = tile.k_begin; k < tile.k_end; k += kStageDepth) {
       pipeline.consumer_wait(state);
-      const Stage& stage = stages[state.stage];
-#pragma unroll
-      for (int i = 0; i < 6; ++i) {
-        start_gemm_ss<kStageDepth, kAKMajor, kBKMajor>(terms, stage.a[kPartOfA[i]][group], 0,
-                                                       stage.b[kPartOfB[i]][0], i > 0);
-      }
-      wgmma_wait<0>();
-      fence_operands(terms);
+      Stage& stage = stages[state.stage];
+      RegisterParts<kStageDepth> left([&](int first) { return fragment(stage.a[group], first); });
+      multiply_parts<kStageDepth / 16>(terms, [&](int of_a, int of_b, int step, bool add) {
+        wgmma_rs<bf16, kWidth, kBKMajor>(terms.at[0][0], left.at[of_a][step].words.at,
+                                         stage.b[of_b].template descriptor<kBKMajor>(step), add);
+      });
       pipeline.consumer_release_and_advance(state);
       total.each([&](float& sum, int r, int c) { sum += terms(r, c); });
     }
@@ -92,15 +124,16 @@ struct Bf16x3Mainloop {
   }
 };
 
-template <u32 kSharedBytes, bool kAKMajor, bool kBKMajor, class Parts, class P,
-          class Index = typename Parts::Index>
-__global__ void __launch_bounds__(3 * kWarpgroup, 1)
-    matmul_bf16x3(const __grid_constant__ TmaTensor<Index> a,
-                  const __grid_constant__ TmaTensor<Index> b, const __grid_constant__ P p,
-                  const __grid_constant__ Parts parts, u32 tiles, u32 splits) {
-  warp_specialized_gemm<kSharedBytes>(TileScheduler<128, 128, 1, P>{p, tiles, splits},
-                                      Bf16x3Mainloop<kAKMajor, kBKMajor, Parts, P>{p, a, b, parts},
-                                      FloatEpilogue<P>{p});
+template <u32 kSharedBytes, int kGroups, int kWidth, int kStages, bool kAKMajor, bool kBKMajor,
+          class Parts, class P>
+__global__ void __launch_bounds__(kWarpgroup*(kGroups + 1), 1)
+    matmul_bf16x3(const __grid_constant__ TmaTensor<typename P::Index> a,
+                  const __grid_constant__ TmaTensor<typename Parts::Index> b,
+                  const __grid_constant__ P p, const __grid_constant__ Parts parts, u32 tiles,
+                  u32 splits) {
+  using Loop = Bf16x3Mainloop<kGroups, kWidth, kStages, kAKMajor, kBKMajor, Parts, P>;
+  warp_specialized_gemm<kSharedBytes>(TileScheduler<64 * kGroups, kWidth, 1, P>{p, tiles, splits},
+                                      Loop{p, a, b, parts}, FloatEpilogue<kGroups, kWidth, P>{p});
 }
 
 }  // namespace ok

@@ -2,11 +2,12 @@
 //
 // Warp specialization: one producer thread only issues TMA loads, and the consumer warpgroups only
 // multiply, so the tensor cores never wait at a block-wide barrier. Persistence: a block stays for
-// many tiles, so the next tile's loads run under this tile's epilogue. Clusters: two blocks work
-// one above the other, and each loads half of b for both by multicast.
+// many tiles, so one tile is stored while the next is loaded and multiplied. Clusters: two blocks
+// work one above the other, and each loads half of b for both by multicast.
 //
 // The roles and the pipeline are in sm90/gemm.cuh. This file is the mainloop.
-#include "hopper_parts.cuh"
+#include "epilogues.cuh"
+#include "tile_scheduler.cuh"
 
 namespace ok {
 
@@ -60,10 +61,10 @@ struct Mainloop {
   }
 
   // Consumer: one stage's products are always in flight while the next one is waited for.
-  template <class Tile>
+  template <class Tile, class Meanwhile>
   OK_INLINE void multiply(Accumulator<16, kWidth>& c, const Tile& tile, int group, Stage* stages,
-                          Pipeline<kStages, kCluster>& pipeline,
-                          PipelineState<kStages>& state) const {
+                          Pipeline<kStages, kCluster>& pipeline, PipelineState<kStages>& state,
+                          Meanwhile meanwhile) const {
     int previous = 0;
     for (Index k = tile.k_begin; k < tile.k_end; k += kStageDepth) {
       pipeline.consumer_wait(state);
@@ -74,6 +75,7 @@ struct Mainloop {
       if (k > tile.k_begin) pipeline.consumer_release(previous);
       previous = state.stage;
       state.advance();
+      meanwhile();
     }
     wgmma_wait<0>();
     fence_operands(c);
@@ -81,17 +83,24 @@ struct Mainloop {
   }
 };
 
+enum class Output { kByTma, kByElements, kPartialSums };
+
 template <u32 kSharedBytes, int kGroups, int kWidth, int kStages, int kCluster, int kBoxRows,
-          bool kAKMajor, bool kBKMajor, bool kStoreByTma, class P, class Index = typename P::Index>
+          bool kAKMajor, bool kBKMajor, Output kOutput, class P, class Index = typename P::Index>
 __global__ void __launch_bounds__(kWarpgroup*(kGroups + 1), 1)
     matmul_hopper(const __grid_constant__ TmaTensor<Index> c,
                   const __grid_constant__ TmaTensor<Index> a,
                   const __grid_constant__ TmaTensor<Index> b, const __grid_constant__ P p,
                   u32 tiles, u32 splits, u32 rows_of_a) {
   using Loop = Mainloop<kGroups, kWidth, kStages, kCluster, kBoxRows, kAKMajor, kBKMajor, P>;
-  warp_specialized_gemm<kSharedBytes>(
-      TileScheduler<64 * kGroups, kWidth, kCluster, P>{p, tiles, splits}, Loop{p, a, b, rows_of_a},
-      RoundingEpilogue<kGroups, kStoreByTma, P>{p, c});
+  TileScheduler<64 * kGroups, kWidth, kCluster, P> scheduler{p, tiles, splits};
+  Loop mainloop{p, a, b, rows_of_a};
+  if constexpr (kOutput == Output::kPartialSums) {
+    warp_specialized_gemm<kSharedBytes>(scheduler, mainloop, FloatEpilogue<kGroups, kWidth, P>{p});
+  } else {
+    using Epilogue = RoundingEpilogue<kGroups, kWidth, kOutput == Output::kByTma, P>;
+    warp_specialized_gemm<kSharedBytes>(scheduler, mainloop, Epilogue{p, c});
+  }
 }
 
 }  // namespace ok

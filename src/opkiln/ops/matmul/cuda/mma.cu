@@ -2,117 +2,105 @@
 //
 // One mma.sync multiplies 16 x 16 by 16 x 8 across a warp's registers, and ldmatrix loads those
 // fragments from shared memory, transposing them if need be. At that rate the loads must be far
-// ahead: cp.async keeps kStages - 1 tiles on their way without passing through registers.
-#include "../product.h"
-#include "tensor_core.cuh"
-#include "vector.cuh"
+// ahead, on both levels. cp.async keeps kStages - 1 tiles on their way to shared memory, and each
+// warp loads its next fragments while it multiplies the present ones.
+#include "mma_parts.cuh"
 
 namespace ok {
 
-constexpr int kThreads = 256, kDepth = 32, kStages = 3;
+// Copies an operand's tiles to shared memory. Its rows start on 16 bytes. A thread keeps to one
+// column of chunks, so that between two copies its address moves by a fixed amount.
+template <class To, int kThreads, class T, class Index>
+struct AsyncCopier {
+  static constexpr int kAcross = To::kColumns / 8, kDown = kThreads / kAcross;
+  static_assert(To::kRows % kDown == 0, "every thread makes the same number of copies");
+  const T* source;
+  Index row_step, lines_left;
+  int row = threadIdx.x / kAcross, column = threadIdx.x % kAcross * 8;
 
-// kLines lines of an operand by kDepth in shared memory, lying as they do in global memory. The
-// 16-byte chunks of a row are permuted by XOR, so that the 8 rows of an ldmatrix meet no bank
-// twice.
-template <int kLines, bool kKMajor, class T>
-struct Stage {
-  static constexpr int kRows = kKMajor ? kLines : kDepth, kChunks = kLines * kDepth / 8 / kRows;
-  Vector<T, 8> chunks[kRows][kChunks];
-
-  OK_INLINE auto* chunk(int line, int k) {
-    int row = kKMajor ? line : k, along = (kKMajor ? k : line) / 8;
-    return &chunks[row][along ^ (kChunks >= 8 ? row % 8 : row / 2 % kChunks)];
+  OK_INLINE AsyncCopier(const Lines<T, Index>& from, Index first_line, Index first_k) {
+    Index line = first_line + (To::kKMajor ? row : column);
+    source = from.at(line, first_k + (To::kKMajor ? column : row));
+    row_step = To::kKMajor ? from.line_step : from.inner_step;
+    lines_left = from.count - line;
   }
 
-  // What lies outside the matrix arrives as zeros.
-  template <class Index>
-  OK_INLINE void fetch(const Lines<T, Index>& from, Index first, Index k, Index end) {
+  // Starts the given share of this thread's copies. What lies outside the matrix arrives as zeros.
+  template <int kShares>
+  OK_INLINE void copy(To& to, Index depth_left, int share) const {
+    Index rows_left = To::kKMajor ? lines_left : depth_left - row;
+    Index columns_left = To::kKMajor ? depth_left - column : lines_left;
+    int bytes = 2 * larger<Index>(0, smaller<Index>(8, columns_left));
 #pragma unroll
-    for (int step = 0; step < kRows * kChunks; step += kThreads) {
-      u32 i = step + threadIdx.x;
-      if (kRows * kChunks < kThreads && i >= kRows * kChunks) break;
-      int line = kKMajor ? i / kChunks : i % kChunks * 8,
-          depth = kKMajor ? i % kChunks * 8 : i / kChunks;
-      Index lines_left = from.count - first - line, depth_left = end - k - depth;
-      int count = lines_left > 0 && depth_left > 0
-                      ? smaller<Index>(8, kKMajor ? depth_left : lines_left)
-                      : 0;
-      cp_async<16>(chunk(line, depth), count ? from.at(first + line, k + depth) : from.data,
-                   2 * count);
-    }
+    for (int i = share * kDown; i < To::kRows; i += kShares * kDown)
+      cp_async<16>(to.at(row + i, column), source + i64(i) * row_step, i < rows_left ? bytes : 0);
   }
 
-  // Loads a fragment of 16 lines by 16, as four 8 x 8 matrices: the lines first if kLinesFirst.
-  template <bool kLinesFirst>
-  OK_INLINE void load(u32 (&fragment)[4], int line, int k) {
-    int lane = threadIdx.x % 32, low = lane / 8 % 2 * 8, high = lane / 16 * 8;
-    line += kLinesFirst ? low : high;
-    k += kLinesFirst ? high : low;
-    ldmatrix<!kKMajor>(fragment, kKMajor ? chunk(line + lane % 8, k) : chunk(line, k + lane % 8));
-  }
+  OK_INLINE void advance() { source += To::kKMajor ? To::kColumns : i64(To::kRows) * row_step; }
 };
 
-// Eight warps, 2 x 4, share a tile of kHeight x 128. Rows and pointers are aligned to 16 bytes.
-template <int kHeight, bool kAKMajor, bool kBKMajor, class P>
-__global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 : 1)
-    matmul_mma(P p) {
+template <u32 kSharedBytes, class Tile, int kStages, bool kAKMajor, bool kBKMajor, bool kCAligned,
+          class P>
+__global__ void __launch_bounds__(Tile::kThreads) matmul_mma(P p) {
   using T = typename P::Stored;
   using Index = typename P::Index;
-  constexpr int kWidth = 128, kDown = kHeight / 32, kAcross = 4;  // fragments of each warp
-  __shared__ Stage<kHeight, kAKMajor, T> a[kStages];
-  __shared__ Stage<kWidth, kBKMajor, T> b[kStages];
+  using Stage = MmaStage<Tile, kAKMajor, kBKMajor, T>;
+  constexpr int kSteps = Tile::kDepth / 16;
+  union Shared {
+    Stage stages[kStages];
+    MmaEpilogue<Tile, kCAligned, P> epilogue;
+  };
+  auto& shared = dynamic_shared<Shared, kSharedBytes>();
 
-  auto tile = p.tile(blockIdx.x, kHeight, kWidth);
+  auto tile = p.tile(blockIdx.x, Tile::kHeight, Tile::kWidth);
   auto one = p[tile.matrix];
-  Index begin = blockIdx.y * p.per_split, end = smaller(p.k, begin + p.per_split);
-  int warp = threadIdx.x / 32, own_row = warp / 4 * (kHeight / 2), own_column = warp % 4 * 32;
-  auto fetch = [&](int stage, Index k) {
-    if (k < end) {
-      a[stage].fetch(one.a, tile.row, k, end);
-      b[stage].fetch(one.b, tile.column, k, end);
-    }
+  Index begin = blockIdx.y * p.per_split, depth = smaller(p.k - begin, p.per_split);
+  AsyncCopier<decltype(Stage::a), Tile::kThreads, T, Index> a(one.a, tile.row, begin);
+  AsyncCopier<decltype(Stage::b), Tile::kThreads, T, Index> b(one.b, tile.column, begin);
+
+  // A stage's copies are spread over all steps but the last, to fit between the products.
+  Index unfetched = depth;
+  auto fetch = [&](Stage& stage, int share) {
+    a.template copy<kSteps - 1>(stage.a, unfetched, share);
+    b.template copy<kSteps - 1>(stage.b, unfetched, share);
+    if (share < kSteps - 2) return;
     cp_async_commit();
+    a.advance();
+    b.advance();
+    unfetched -= Tile::kDepth;
   };
 
-  // Prologue: start all stages but one.
-  float sums[kDown][kAcross][4] = {};
+  // Prologue: start all stages but one, and load the first fragments.
+#pragma unroll 1
+  for (int stage = 0; stage < kStages - 1; ++stage) {
 #pragma unroll
-  for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage, begin + stage * kDepth);
+    for (int share = 0; share < kSteps - 1; ++share) fetch(shared.stages[stage], share);
+  }
+  typename Tile::Sums sums;
+  Fragments<Tile, T> fragments[2];
+  cp_async_wait<kStages - 2>();
+  __syncthreads();
+  fragments[0].load(shared.stages[0], 0);
 
   // Mainloop: refill the stage before, and multiply this one.
-  int stage = 0;
-  for (Index k = begin; k < end; k += kDepth, stage = stage + 1 < kStages ? stage + 1 : 0) {
-    cp_async_wait<kStages - 2>();
-    __syncthreads();  // This stage has arrived, and every warp has left the one before.
-    fetch(stage ? stage - 1 : kStages - 1, k + (kStages - 1) * kDepth);
+  int stage = 0, before = kStages - 1;
+#pragma unroll 1
+  for (; depth > 0; depth -= Tile::kDepth) {
 #pragma unroll
-    for (int d = 0; d < kDepth; d += 16) {
-      u32 columns[kAcross / 2][4];
-#pragma unroll
-      for (int j = 0; j < kAcross / 2; ++j)
-        b[stage].template load<false>(columns[j], own_column + 16 * j, d);
-#pragma unroll
-      for (int i = 0; i < kDown; ++i) {
-        u32 rows[4];
-        a[stage].template load<true>(rows, own_row + 16 * i, d);
-#pragma unroll
-        for (int j = 0; j < kAcross; ++j) {
-          mma_m16n8k16<T>(sums[i][j], rows,
-                          {columns[j / 2][j % 2 * 2], columns[j / 2][j % 2 * 2 + 1]});
-        }
+    for (int step = 0; step < kSteps; ++step) {
+      if (step == kSteps - 1) {
+        cp_async_wait<kStages - 2>();
+        __syncthreads();  // The next stage has arrived, and every warp has left this one.
+        before = stage;
+        stage = stage + 1 < kStages ? stage + 1 : 0;
       }
+      fragments[(step + 1) % 2].load(shared.stages[stage], (step + 1) % kSteps * 16);
+      if (step < kSteps - 1) fetch(shared.stages[before], step);
+      fragments[step % 2].multiply_into(sums);
     }
   }
-
-  // Epilogue: each thread stores its own elements.
-  int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int e = 0; e < kDown * kAcross * 4; ++e) {
-    int i = e / 4 / kAcross, j = e / 4 % kAcross, part = e % 4;
-    Index row = tile.row + own_row + 16 * i + lane / 4 + part / 2 * 8;
-    p.put(one, blockIdx.y, row, tile.column + own_column + 8 * j + lane % 4 * 2 + part % 2,
-          sums[i][j][part]);
-  }
+  cp_async_wait<0>();
+  shared.epilogue.store(p, tile, sums);
 }
 
 }  // namespace ok

@@ -16,6 +16,7 @@ __global__ void __launch_bounds__(kThreads) matmul_skinny_along(P p) {
   auto tile = p.tile(blockIdx.x, kRows, kThreads / kLanes);
   auto one = p[tile.matrix];
   Index column = tile.column + threadIdx.x / kLanes, end = column < p.n ? p.k : 0;
+  auto bias = p.stored_bias(column);
 
   struct Sums {
     typename P::W of_row[kRows];
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kThreads) matmul_skinny_along(P p) {
   sums = group_reduce<kLanes, Combining<Plus>>(sums);
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
-    if (threadIdx.x % kLanes == 0) p.put(one, 0, r, column, sums.of_row[r]);
+    if (threadIdx.x % kLanes == 0) p.put(one, 0, r, column, sums.of_row[r], bias);
   }
 }
 

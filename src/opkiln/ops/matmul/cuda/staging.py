@@ -8,7 +8,7 @@ import torch
 
 from opkiln.backends.cuda import pointwise
 from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two
-from opkiln.backends.pointwise import Loop, Operand
+from opkiln.backends.pointwise import Loop, Operand, moving
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type, widened
@@ -46,15 +46,19 @@ class GemmBuilder(PlanBuilder):
         self.product = Product.of(call)
 
     def align_operands(self) -> None:
-        """Tensor cores need aligned rows. A copy costs little beside the product."""
-        a, b = self._aligned(self.product.a), self._aligned(self.product.b)
+        """TMA and cp.async need aligned rows. A copy costs little beside a large product."""
+        a, b = self.aligned(self.product.a), self.aligned(self.product.b)
         self.product = replace(self.product, a=a, b=b)
 
-    def _aligned(self, x: Matrices) -> Matrices:
+    def aligned(self, x: Matrices) -> Matrices:
         if is_aligned(x, x.is_k_major) or x.info.numel == 0:
             return x
-        packed, _ = self._room_for(x, x.info.dtype, 1)
-        self.add(_repacking(packed, x))
+        packed, (view,) = self._room_for(x, x.info.dtype, 1)
+        if x.info.dtype.itemsize == 2:
+            self.add(_repacking(packed, x))
+        else:
+            source = Operand(x.slot, x.info, False, view.cpp, x.info.strides)
+            self.add(pointwise.vectorized(moving(distinct_shape(x.info), view, source)))
         return packed
 
     def split_in_three(self, x: Matrices) -> Matrices:
@@ -107,6 +111,8 @@ class GemmBuilder(PlanBuilder):
         kind, argument = product.encode(product.index, per_split, partial)
         self.add(launch(kind, argument, splits))
         if splits > 1:
+            product = product.transposed() if product.is_transposed else product
+            kind, argument = product.encode(product.index, per_split, partial)
             width = common_power_of_two(
                 ALIGNMENT // widened(product.dtype).itemsize, product.sizes[1]
             )

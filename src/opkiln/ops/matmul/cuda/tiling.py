@@ -1,19 +1,27 @@
-"""How a Hopper product is cut into tiles: the choices, and a model of the time that each takes."""
+"""How a Hopper product is cut into tiles: the choices, and the one that the cost model prefers."""
 
-from collections.abc import Iterable
+import functools
 from typing import NamedTuple
 
-from opkiln.backends.indexing import ceil_div, typical_of
-from opkiln.ops.matmul.product import Matrices, Product
+import numpy
 
-BOX = 64
-WIDTHS = {1: (32, 64, 128, 192), 2: (64, 128, 144, 160, 192, 224, 256)}  # by groups
-_MOST_SPLITS = 16
+from opkiln.backends.cuda.limits import largest_cluster
+from opkiln.backends.indexing import ceil_div, typical_of
+from opkiln.core.call import Target
+from opkiln.ops.matmul.cuda import costs
+from opkiln.ops.matmul.cuda.costs import BOX, Traits
+from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors
+
+WIDTHS = {1: (16, 32, 64, 96, 128, 192, 256), 2: (32, 64, 96, 128, 144, 160, 192, 224, 256)}
+_FLOAT32_WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128)
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
+_LEAST_PER_SPLIT = 4 * BOX
 SPACE = {
     "groups": (1, 2),
-    "width": (32, *WIDTHS[2]),
+    "width": (16, *WIDTHS[2]),
     "cluster": (1, 2),
     "splits": (1, 2, 4, 8),
+    "transposed": (0, 1),
 }
 
 
@@ -22,71 +30,69 @@ class Tiling(NamedTuple):
     width: int
     cluster: int
     splits: int = 1  # of k
-
-    def tiles(self, m: int, n: int) -> int:
-        """Return the output tiles of one m x n matrix; those of one cluster count as one."""
-        return ceil_div(m, BOX * self.groups * self.cluster) * ceil_div(n, self.width)
+    transposed: int = 0  # 1 if the kernel computes c^T, so that the width counts rows of c
 
     def rows_of_b(self, k_major: bool) -> int:
         """Return how many 128-byte rows of shared memory b takes in one pipeline stage."""
         return self.width if k_major else ceil_div(self.width, BOX) * BOX
 
-
-def possible_splits(product: Product) -> range:
-    return range(1, max(1, min(_MOST_SPLITS, product.sizes[2] // (4 * BOX))) + 1)
-
-
-def choices(product: Product, largest_cluster: int = 2) -> list[Tiling]:
-    k_major, all_splits = product.b.is_k_major, possible_splits(product)
-    return [
-        Tiling(groups, width, cluster, splits)
-        for groups, widths in WIDTHS.items()
-        for width in widths
-        if width >= BOX or k_major
-        for cluster in ((1, 2) if width >= 128 and largest_cluster > 1 else (1,))
-        for splits in all_splits
-    ]
-
-
-def quickest(product: Product, sms: int, among: Iterable[Tiling], passes: int = 1) -> Tiling:
-    """Pick the tiling that a model of the time, in microseconds, finds quickest.
-
-    The model was fitted on an H200. Each step of 64 along k takes `passes` products.
-    """
-    m, n, k, matrices = map(typical_of, (*product.sizes, product.batch.count))
-    k_major = product.b.is_k_major
-    a_straddles, b_straddles = _straddles(product.a), _straddles(product.b)
-    from_memory = 2 * matrices * (m + n) * k / 3e6
-
-    def estimate(tiling: Tiling) -> float:
-        groups, width, cluster, splits = tiling
-        blocks = matrices * tiling.tiles(m, n) * cluster * splits
-        waves, boxes = ceil_div(blocks, sms), groups * width / BOX
-        # The L2 cache merges requests for the same whole line, so there a cluster saves little.
-        of_a = min(groups, m / BOX) * (2.5 if a_straddles else 1)
-        if b_straddles:
-            per_box = 2.5 if cluster == 1 else 1.1
-        else:
-            per_box = (1 if k_major or width % BOX == 0 else 1.6) / 1.04 ** (cluster - 1)
-        of_b = per_box * tiling.rows_of_b(k_major) / BOX
-        step = _overlapped(
-            0.067 * boxes * passes,  # tensor cores
-            0.063 + 0.048 * boxes,  # shared memory
-            (of_a + of_b) * blocks / waves / 2150,  # the L2 cache
+    def fits(self, product: Product, most_cluster: int) -> bool:
+        across = product.a if self.transposed else product.b
+        return (
+            self.width in WIDTHS.get(self.groups, ())
+            and (self.width >= BOX or across.is_k_major)
+            and (self.cluster == 1 or (self.width >= 128 and self.cluster <= most_cluster))
+            and (self.splits == 1 or self.splits * _LEAST_PER_SPLIT <= product.sizes[2])
         )
-        steps = _overlapped(waves * ceil_div(k, BOX * splits) * step, from_memory)
-        epilogues = waves * (0.35 + 0.18 * groups * ceil_div(width, BOX))
-        finish = 2.35 + splits * matrices * m * n / 4.8e5 if splits > 1 else 0
-        return steps + epilogues + finish + 0.2 * (cluster - 1)
-
-    return min(among, key=estimate)
 
 
-def _straddles(x: Matrices) -> bool:
-    """Tell whether a box's rows lie across two cache lines each."""
-    return max(x.steps) % BOX != 0
+def traits_of(product: Product, sms: int) -> Traits:
+    def straddles(x: Matrices) -> bool:
+        return max(x.steps) * x.info.dtype.itemsize % 128 != 0
+
+    m, n, k, matrices = map(typical_of, (*product.sizes, product.batch.count))
+    return Traits(
+        m, n, k, matrices,
+        (product.a.is_k_major, product.b.is_k_major),
+        (straddles(product.a), straddles(product.b)),
+        has_whole_vectors(product.c, True),
+        sms,
+    )
 
 
-def _overlapped(*times: float) -> float:
-    """Return the longest of the times, and a little more if others come close."""
-    return sum(time**6 for time in times) ** (1 / 6)
+@functools.cache
+def _every_tiling(in_float32: bool) -> numpy.ndarray:
+    return numpy.array(
+        [
+            Tiling(groups, width, cluster, splits, transposed)
+            for transposed in (0, 1)
+            for groups in WIDTHS
+            for width in (_FLOAT32_WIDTHS if in_float32 else WIDTHS[groups])
+            for cluster in ((1, 2) if width >= 128 and groups == 2 and not in_float32 else (1,))
+            for splits in _SPLITS
+        ]
+    )
+
+
+def choices(traits: Traits, most_cluster: int, in_float32: bool) -> numpy.ndarray:
+    """Return the tilings that the rule chooses among, one in each row."""
+    every = _every_tiling(in_float32)
+    _, width, cluster, splits, transposed = every.T
+    is_k_major = numpy.where(transposed, *traits.k_major)
+    has_terms = (splits == 1) | (splits * _LEAST_PER_SPLIT <= traits.k)
+    return every[((width >= BOX) | is_k_major) & (cluster <= most_cluster) & has_terms]
+
+
+@functools.lru_cache(maxsize=1024)
+def _quickest(traits: Traits, most_cluster: int, in_float32: bool) -> Tiling:
+    among = choices(traits, most_cluster, in_float32)
+    times = costs.microseconds(traits, among, costs.fitted(in_float32), in_float32)
+    return Tiling(*map(int, among[times.argmin()]))
+
+
+def quickest(product: Product, target: Target) -> Tiling:
+    return _quickest(traits_of(product, target.processors), largest_cluster(target), False)
+
+
+def quickest_in_float32(product: Product, target: Target) -> Tiling:
+    return _quickest(traits_of(product, target.processors), 1, True)

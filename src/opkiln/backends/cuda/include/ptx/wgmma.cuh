@@ -16,13 +16,19 @@ template <int kPending> OK_INLINE void wgmma_wait() {
 OK_INLINE void fence_operand(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 OK_INLINE void fence_operand(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 
-// Stores four 8 x 8 matrices from a warp's fragments. Lane 8 i + r gives row r of matrix i.
+// Stores four 8 x 8 matrices from a warp's fragments. Lane 8 i + r gives row r of matrix i, or
+// of its transpose.
+template <bool kTransposed = false>
 OK_INLINE void stmatrix(void* row, const u32 (&words)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :
-               : "r"(shared_address(row)), "r"(words[0]), "r"(words[1]), "r"(words[2]),
-                 "r"(words[3])
-               : "memory");
+#define OK_STMATRIX(form)                                                                 \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" form ".shared.b16 [%0], {%1, %2, %3, %4};" \
+               :                                                                          \
+               : "r"(shared_address(row)), "r"(words[0]), "r"(words[1]), "r"(words[2]),   \
+                 "r"(words[3])                                                            \
+               : "memory")
+  if constexpr (kTransposed) OK_STMATRIX(".trans");
+  if constexpr (!kTransposed) OK_STMATRIX("");
+#undef OK_STMATRIX
 }
 
 // PTX wants every register of an accumulator spelled out, and the other operands numbered after.
@@ -75,17 +81,23 @@ OK_INLINE void stmatrix(void* row, const u32 (&words)[4]) {
 // operands are descriptors, and each warp holds 16 rows of c as mma.sync does.
 template <class T, int kWidth, bool kAKMajor, bool kBKMajor>
 OK_INLINE void wgmma_ss(float* c, u64 a, u64 b, bool add) {
-  static_assert((kWidth % 32 == 0 && kWidth <= 256) || kWidth == 144 || kWidth == 176);
+  static_assert(kWidth % 16 == 0 && kWidth <= 256);
 #define OK_OPERANDS "l"(a), "l"(b), "n"(!kAKMajor), "n"(!kBKMajor)
+  OK_WGMMA(16, 8, "%9, %10, add, 1, 1, %11, %12");
   OK_WGMMA(32, 16, "%17, %18, add, 1, 1, %19, %20");
+  OK_WGMMA(48, 24, "%25, %26, add, 1, 1, %27, %28");
   OK_WGMMA(64, 32, "%33, %34, add, 1, 1, %35, %36");
+  OK_WGMMA(80, 40, "%41, %42, add, 1, 1, %43, %44");
   OK_WGMMA(96, 48, "%49, %50, add, 1, 1, %51, %52");
+  OK_WGMMA(112, 56, "%57, %58, add, 1, 1, %59, %60");
   OK_WGMMA(128, 64, "%65, %66, add, 1, 1, %67, %68");
   OK_WGMMA(144, 72, "%73, %74, add, 1, 1, %75, %76");
   OK_WGMMA(160, 80, "%81, %82, add, 1, 1, %83, %84");
   OK_WGMMA(176, 88, "%89, %90, add, 1, 1, %91, %92");
   OK_WGMMA(192, 96, "%97, %98, add, 1, 1, %99, %100");
+  OK_WGMMA(208, 104, "%105, %106, add, 1, 1, %107, %108");
   OK_WGMMA(224, 112, "%113, %114, add, 1, 1, %115, %116");
+  OK_WGMMA(240, 120, "%121, %122, add, 1, 1, %123, %124");
   OK_WGMMA(256, 128, "%129, %130, add, 1, 1, %131, %132");
 #undef OK_OPERANDS
 }
@@ -93,9 +105,15 @@ OK_INLINE void wgmma_ss(float* c, u64 a, u64 b, bool add) {
 // Does the same with a in registers, laid out as mma.sync has it.
 template <class T, int kWidth, bool kBKMajor>
 OK_INLINE void wgmma_rs(float* c, const u32 (&a)[4], u64 b, bool add) {
-  static_assert(kWidth % 64 == 0 && kWidth <= 256);
+  static_assert(kWidth % 16 == 0 && (kWidth <= 128 || kWidth == 192 || kWidth == 256));
 #define OK_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(!kBKMajor)
+  OK_WGMMA(16, 8, "{%9, %10, %11, %12}, %13, add, 1, 1, %14");
+  OK_WGMMA(32, 16, "{%17, %18, %19, %20}, %21, add, 1, 1, %22");
+  OK_WGMMA(48, 24, "{%25, %26, %27, %28}, %29, add, 1, 1, %30");
   OK_WGMMA(64, 32, "{%33, %34, %35, %36}, %37, add, 1, 1, %38");
+  OK_WGMMA(80, 40, "{%41, %42, %43, %44}, %45, add, 1, 1, %46");
+  OK_WGMMA(96, 48, "{%49, %50, %51, %52}, %53, add, 1, 1, %54");
+  OK_WGMMA(112, 56, "{%57, %58, %59, %60}, %61, add, 1, 1, %62");
   OK_WGMMA(128, 64, "{%65, %66, %67, %68}, %69, add, 1, 1, %70");
   OK_WGMMA(192, 96, "{%97, %98, %99, %100}, %101, add, 1, 1, %102");
   OK_WGMMA(256, 128, "{%129, %130, %131, %132}, %133, add, 1, 1, %134");

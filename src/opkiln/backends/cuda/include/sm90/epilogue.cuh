@@ -16,24 +16,22 @@ OK_INLINE void stage_rows(Box<T, kRows>& box, int first_row, Tile tile) {
     stmatrix(box.at(first_row + lane % 16, 16 * i + lane / 16 * 8), tile(i).words.at);
 }
 
+// Does the same for the transpose: the warp's rows become columns, from `first_column` on.
+template <int kColumns, class T, int kRows, class Tile>
+OK_INLINE void stage_columns(Box<T, kRows>& box, int first_column, Tile tile) {
+  static_assert(kColumns % 16 == 0 && kColumns <= kRows, "the columns must fit one box");
+  int lane = threadIdx.x % kWarp;
+#pragma unroll
+  for (int i = 0; i < kColumns / 16; ++i) {
+    T* row = box.at(16 * i + lane / 16 * 8 + lane % 8, first_column + lane / 8 % 2 * 8);
+    stmatrix<true>(row, tile(i).words.at);
+  }
+}
+
 // Stages the jth 64 columns of a RegisterTile. Warp w of the block takes rows 16 w and on.
 template <class T, int kRows, int kColumns>
 OK_INLINE void stage_rows(Box<T, kRows>& box, const RegisterTile<T, kColumns>& results, int j) {
   stage_rows<64>(box, threadIdx.x / kWarp * 16, [&](int i) { return results.at[4 * j + i]; });
-}
-
-// A warpgroup stores a Box by TMA, which goes on while the threads do. stage() fills the Box. The
-// caller alternates between two Boxes, so only the store before the last must have ended.
-template <class T, class Stage>
-OK_INLINE void store_by_tma(const TensorMap& map, Box<T, 64>& box, int group, int row, int column,
-                            int matrix, Stage stage) {
-  bool is_leader = threadIdx.x % kWarpgroup == 0;
-  if (is_leader) tma_store_wait<1>();
-  named_barrier_sync<kWarpgroup>(1 + group);
-  stage();
-  fence_async_proxy();
-  named_barrier_sync<kWarpgroup>(1 + group);
-  if (is_leader) map.store(&box, column, row, matrix);
 }
 
 // Each warp stores its own rows in 16-byte vectors, with no barrier across warps. The block's rows

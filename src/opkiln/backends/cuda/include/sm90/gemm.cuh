@@ -3,7 +3,9 @@
 //
 //   Scheduler   for_each_tile(f) calls f on this block's tiles, each with a range [k_begin, k_end)
 //   Mainloop    what a Stage holds, how the producer loads it, and how a consumer multiplies it
-//   Epilogue    what becomes of the accumulator, and the Shared memory that this needs
+//   Epilogue    what becomes of the accumulator, and the Shared memory that this needs. It may
+//               begin() before a tile's mainloop, take() the result after it, and advance() its
+//               stores while the tensor cores work on the next tile.
 #pragma once
 #include "sm90/pipeline.cuh"
 #include "sm90/product.cuh"
@@ -32,8 +34,9 @@ OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop&
   int group = uniform_warp_index() / 4;
 
   // Set up. None of this touches global memory, so it overlaps the previous kernel.
+  if (threadIdx.x == kWarp) mainloop.prefetch();
+  if (threadIdx.x == 2 * kWarp) epilogue.prefetch();
   if (threadIdx.x == 0) {
-    mainloop.prefetch();
     shared.pipeline.init(1, 4 * kConsumers);
     fence_mbarrier_init();
   }
@@ -48,6 +51,7 @@ OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop&
     if (threadIdx.x == kWarpgroup * kConsumers) {
       scheduler.for_each_tile([&](const auto& tile) {
         auto load = mainloop.loader(tile);
+#pragma unroll 1
         for (auto k = tile.k_begin; k < tile.k_end; k += kStageDepth, state.advance())
           load(shared.stages[state.stage], shared.pipeline.producer_acquire(state), k);
       });
@@ -59,10 +63,12 @@ OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop&
     Accumulator<16, Mainloop::kWidth> accumulator;
     fence_operands(accumulator);
     scheduler.for_each_tile([&](const auto& tile) {
-      mainloop.multiply(accumulator, tile, group, shared.stages, shared.pipeline, state);
-      epilogue.store(accumulator, tile, group, shared.output);
+      epilogue.begin(tile, group);
+      mainloop.multiply(accumulator, tile, group, shared.stages, shared.pipeline, state,
+                        [&] { epilogue.advance(group, shared.output); });
+      epilogue.take(accumulator, tile, group, shared.output);
     });
-    epilogue.finish();
+    epilogue.finish(group, shared.output);
   }
   // A block may not leave while the other one still signals its mbarriers.
   if constexpr (kCluster > 1) sync_cluster<kCluster>();

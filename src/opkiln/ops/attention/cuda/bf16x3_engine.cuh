@@ -1,7 +1,7 @@
 // An engine for float32 on sm_90; see engines.cuh. Four warps multiply together, and each value is
-// the sum of three bfloat16 parts, of whose nine products six matter. An infinite value gives NaN.
+// the sum of three bfloat16 parts; see sm90/bf16x3.cuh.
 #pragma once
-#include "sm90/product.cuh"
+#include "sm90/bf16x3.cuh"
 
 #include "tiles.cuh"
 
@@ -9,18 +9,6 @@ namespace ok {
 
 struct Bf16x3 {
   using Eight = Vector<bf16, 8>;
-
-  // Calls put(part, its eight values), the largest part first.
-  template <class Put>
-  static OK_INLINE void split(Array<float, 8> rest, Put put) {
-#pragma unroll
-    for (int part = 0; part < 3; ++part) {
-      Eight rounded = Eight::pack(rest);
-      put(part, rounded);
-#pragma unroll
-      for (int e = 0; e < 8; ++e) rest[e] -= rounded.unpack()[e];
-    }
-  }
 
   // Eight floats arrive in the places of their first two parts, and the warp that asked for them
   // splits them there. So a tile needs no second buffer, and no barrier before it is split.
@@ -60,33 +48,19 @@ struct Bf16x3 {
       for_own_eights<Config>([&](int row, int column) {
         Array<Eight, 2> halves = {Eight::load(place(0, row, column)),
                                   Eight::load(place(1, row, column))};
-        split(bit_cast<Array<float, 8>>(halves),
-              [&](int part, Eight values) { values.store(place(part, row, column)); });
+        split_in_three(bit_cast<Array<float, 8>>(halves),
+                       [&](int part, Eight values) { values.store(place(part, row, column)); });
       });
       fence_async_proxy();
     }
   };
-
-  // Sets `sums` to the six products, each started by start(left part, right part, step, add).
-  // Tensor cores round towards zero as they add, so the smallest products go first.
-  template <int kSteps, int kColumns, class Start>
-  static OK_INLINE void multiply(Accumulator<16, kColumns>& sums, Start start) {
-    constexpr int kLeft[] = {2, 0, 1, 1, 0, 0}, kRight[] = {0, 2, 1, 0, 1, 0};
-    wgmma_fence();
-#pragma unroll
-    for (int i = 0; i < 6 * kSteps; ++i)
-      start(kLeft[i / kSteps], kRight[i / kSteps], i % kSteps, i > 0);
-    wgmma_commit();
-    wgmma_wait<0>();
-    fence_operands(sums);
-  }
 
   // Unlike the other engines, this one overwrites the sums, so they must still be 0.
   template <bool kExchanged = false, int kStep, int kHeight, int kHead>
   static OK_INLINE void gemm_ss(Accumulator<16, kStep>& sums, const Tile<float, kHeight, kHead>& a,
                                 int first_row, const Tile<float, kStep, kHead>& b) {
     int first = kHeight > 64 ? __shfl_sync(0xffffffff, first_row / 64 * 64, 0) : 0;
-    multiply<kHead / 16>(sums, [&](int left, int right, int d, bool add) {
+    multiply_parts<kHead / 16>(sums, [&](int left, int right, int d, bool add) {
       const auto& of_a = a.parts[kExchanged ? right : left];
       const auto& of_b = b.parts[kExchanged ? left : right];
       wgmma_ss<bf16, kStep, true, true>(sums.at[0][0], of_a.template descriptor<true>(d, first),
@@ -98,20 +72,12 @@ struct Bf16x3 {
   template <int kStep, int kHead>
   static OK_INLINE void gemm_rs(Accumulator<16, kHead>& sums, Accumulator<16, kStep>& a,
                                 const Tile<float, kStep, kHead>& b) {
-    Eight parts[3][kStep / 16];
-#pragma unroll
-    for (int k = 0; k < kStep / 16; ++k) {
-      split(a.tile(16 * k), [&](int part, Eight rounded) {
-#pragma unroll
-        for (u32& word : rounded.words.at) fence_operand(word);
-        parts[part][k] = rounded;
-      });
-    }
+    RegisterParts<kStep> parts([&](int k) { return a.tile(k); });
 #pragma unroll
     for (int j = 0; j < kHead / 64; ++j) {
       Accumulator<16, 64> terms;
-      multiply<kStep / 16>(terms, [&](int left, int right, int k, bool add) {
-        wgmma_rs<bf16, 64, false>(terms.at[0][0], parts[left][k].words.at,
+      multiply_parts<kStep / 16>(terms, [&](int left, int right, int k, bool add) {
+        wgmma_rs<bf16, 64, false>(terms.at[0][0], parts.at[left][k].words.at,
                                   b.parts[right].boxes[j].template descriptor<false>(k), add);
       });
       terms.each([&](float term, int r, int c) { sums(r, 16 * j + c) += term; });

@@ -1,0 +1,114 @@
+"""The launches of mma.cu and mma_staged.cu, with tiles that fit the card."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+
+from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.core.builder import sources_beside
+from opkiln.core.call import Call
+from opkiln.core.plan import Launch, Struct, instance
+from opkiln.ops.matmul.cuda.staging import GemmBuilder
+from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors, is_aligned
+
+_WARP = 32
+_LEAST_PER_SPLIT = 256
+# Warps down and across, for each tile. A warp takes up to 64 x 64.
+_WARPS = {(128, 256): (2, 4), (128, 128): (2, 2), (64, 128): (1, 4), (64, 64): (2, 2)}
+_WARPS |= {(32, 128): (1, 4), (32, 64): (1, 4), (64, 32): (4, 1), (32, 32): (2, 2)}
+SPACE = {"height": (32, 64, 128), "width": (64, 128, 256), "depth": (32, 64), "stages": (3, 4, 5)}
+STAGED_SPACE = {"height": (32, 64, 128), "width": (32, 64, 128), "depth": (32, 64)}
+
+
+class Tile(NamedTuple):
+    height: int
+    width: int
+    depth: int
+    stages: int = 2
+
+    @property
+    def shared_bytes(self) -> int:
+        """The epilogue uses the stages' memory again."""
+        of_stages = self.stages * (self.height + self.width) * self.depth
+        return 2 * max(of_stages, self.height * (self.width + 8))
+
+    def launch(self, plan: GemmBuilder, name: str, warps: tuple[int, int], mode: object) -> None:
+        product = plan.product
+        tiles, threads = product.tiles(self.height, self.width), warps[0] * warps[1] * _WARP
+        layouts = product.a.is_k_major, product.b.is_k_major, has_whole_vectors(product.c, True)
+
+        def launch(kind: str, argument: Struct, splits: int) -> Launch:
+            parameters = (self.shared_bytes, instance("MmaTile", *self[:3], *warps), mode, *layouts)
+            source = sources_beside(__file__)(f"{name}.cu", f"matmul_{name}", *parameters, kind)
+            grid, block = (tiles, splits, 1), (threads, 1, 1)
+            return Launch(source, (argument,), grid, block, shared_bytes=self.shared_bytes)
+
+        splits = min(2 * plan.call.target.processors // tiles, product.sizes[2] // _LEAST_PER_SPLIT)
+        plan.add_split_k(splits, self.depth, launch)
+
+
+def _pipelined_tile(call: Call) -> Tile:
+    """Take the largest tile that leaves no SM idle, in stages that let an SM hold two blocks."""
+    product, room = Product.of(call), (most_shared_bytes(call.target) + 1024) // 2 - 1024
+    m, sms = product.sizes[0], call.target.processors
+    if m <= 32:
+        tile = Tile(32, 128 if product.tiles(32, 128) >= sms else 64, 64, 4)
+    elif m > 64 and product.tiles(128, 128) >= sms:
+        tile = Tile(128, 128, 64, 3)
+    else:
+        tile = Tile(64, 128 if product.tiles(64, 128) >= sms else 64, 64, 4)
+    shallow = tile._replace(depth=32, stages=4)
+    fitting = (each for each in (tile, shallow) if each.shared_bytes <= room)
+    return next(fitting, shallow._replace(stages=3))._replace(**call.tuned)
+
+
+def needs(call: Call) -> str | None:
+    tile = _pipelined_tile(call)
+    fits = tile[:2] in _WARPS and tile.shared_bytes <= most_shared_bytes(call.target)
+    return None if fits else "one of the tiles in mma.py, in stages that fit in shared memory"
+
+
+def pipelined(plan: GemmBuilder) -> None:
+    plan.align_operands()
+    tile = _pipelined_tile(plan.call)
+    tile.launch(plan, "mma", _WARPS[tile.height, tile.width], tile.stages)
+
+
+def _is_dense(x: Matrices) -> bool:
+    along = -1 if x.is_k_major else -2
+    return x.info.strides[along] == 1 or x.info.shape[along] <= 1
+
+
+def _staged_tile(call: Call) -> Tile:
+    product = Product.of(call)
+    m, n, k = product.sizes
+    if min(m, n) > 64 and product.tiles(128, 128) >= call.target.processors:
+        return Tile(128, 128, 32)._replace(**call.tuned)
+    tile = Tile(32 if m <= 32 else 64, 32 if n <= 32 else 64, 32 if k <= 32 else 64)
+    return tile._replace(**call.tuned)
+
+
+def needs_staged(call: Call) -> str | None:
+    if call.target.arch < 80 and call.inputs[0].dtype == torch.bfloat16:
+        return "sm_80 or later for bfloat16"
+    tile = _staged_tile(call)
+    fits = tile[:2] in _WARPS and tile.shared_bytes <= most_shared_bytes(call.target)
+    return None if fits else "one of the tiles in mma.py"
+
+
+def staged_suits(call: Call) -> bool:
+    """Repacking an operand costs a launch and a pass, which only a large product repays."""
+    product = Product.of(call)
+    is_small = product.c.info.numel * product.sizes[2] < 2**29
+    need_repacking = not all(is_aligned(x, x.is_k_major) for x in (product.a, product.b))
+    return call.target.arch < 80 or (is_small and need_repacking)
+
+
+def staged(plan: GemmBuilder) -> None:
+    a, b = (x if _is_dense(x) else plan.aligned(x) for x in (plan.product.a, plan.product.b))
+    plan.product = replace(plan.product, a=a, b=b)
+    tile, aligned = _staged_tile(plan.call), all(has_whole_vectors(x, x.is_k_major) for x in (a, b))
+    # The tiles in flight take registers too, so large tiles have twice the warps.
+    warps = (2, 4) if tile[:2] == (128, 128) else _WARPS[tile.height, tile.width]
+    tile.launch(plan, "mma_staged", warps, aligned)
