@@ -51,7 +51,9 @@ def layer(m, k, n, dtype, device, activation=None):
 
 @pytest.mark.full
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("height, width, splits", [(8, 8, 1), (16, 32, 2), (32, 16, 1), (32, 32, 4)])
+@pytest.mark.parametrize(
+    "height, width, splits", [(8, 8, 1), (16, 32, 2), (32, 16, 1), (32, 32, 4)]
+)
 def test_sliced_tiles(device, dtype, height, width, splits):
     with tuned_to(height=height, width=width, splits=splits, warps=4):
         arguments = layer(37, 1096, 44, dtype, device, "silu")

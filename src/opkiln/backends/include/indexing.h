@@ -46,6 +46,18 @@ struct Space {
     }
     return result;
   }
+
+  // Returns one tensor's offset alone.
+  OK_INLINE Index offset(Index position, int tensor) const {
+    Index result = 0;
+#pragma unroll
+    for (int dim = 0; dim < kRank; ++dim) {
+      Index rest = dim + 1 < kRank ? sizes[dim].divide(position) : 0;
+      result += (position - rest * sizes[dim].value) * strides[dim][tensor];
+      position = rest;
+    }
+    return result;
+  }
 };
 
 }  // namespace ok

@@ -4,32 +4,40 @@ The overload `stats` also gives two numbers for each query: its largest score, a
 e^(score - largest)). From them the gradient computes P again. Both are 0 for a query that sees no
 key. Their usual form is one log-sum-exp, but that rounds the sum away beside a score such as the
 -3e38 that models use for masking.
+
+The `extended` overloads also take key lengths, dropout and a window.
 """
 
 import math
 import numbers
 import sys
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from opkiln.core.contract import Backward, Batching, Gradient, Operator
-from opkiln.core.dtypes import FLOATS, dtype_name, dtype_names, widened
+from opkiln.core.dtypes import FLOATS
 from opkiln.core.errors import OpkilnError
-from opkiln.core.tensors import Shape, TensorInfo, at_least_one, dense, dense_like
-from opkiln.dispatch import call, declare
+from opkiln.core.tensors import TensorInfo
+from opkiln.dispatch import call, declare, foreign
 from opkiln.dispatch.subclasses import has_own_meaning
-from opkiln.ops.attention import reference, samples
-from opkiln.ops.attention.heads import leading_shapes
+from opkiln.ops.attention import reference, samples, shapes
+from opkiln.ops.attention.shapes import NO_WINDOW, Arguments
+from opkiln.ops.common.arguments import integers
 from opkiln.ops.common.gradients import sum_to_shape
 from opkiln.ops.copy import RESHAPE
 
-LARGEST_HEAD = 256
-_LONGEST = 2**31 - 2**10
-_INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? attn_mask"
-_TENSORS = ("q", "k", "v", "attn_mask")
-_OPTIONS = "bool is_causal, float? scale, bool enable_gqa"
+
+class Overloads(NamedTuple):
+    """The operators that take one set of arguments."""
+
+    forward: Operator
+    with_stats: Operator
+    grad: Operator
+    mask_grad: Operator
 
 
 def attention(
@@ -42,30 +50,79 @@ def attention(
     is_causal: bool = False,
     scale: float | None = None,
     enable_gqa: bool = False,
+    dropout_p: float = 0.0,
+    window: tuple[int, int] | None = None,
+    key_lengths: Tensor | None = None,
     backend: str | None = None,
     variant: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """As `torch.nn.functional.scaled_dot_product_attention` with no dropout.
+    """As `torch.nn.functional.scaled_dot_product_attention`.
+
+    With `window=(left, right)`, query i sees the keys from i - left to i + right; -1 is no bound.
+    `key_lengths` has an integer for each item of the batch, and keys past it are never read.
+    Dropout draws from PyTorch's generator, but removes other weights than PyTorch's would.
 
     Head sizes go from 1 to 256. A query that sees no key gives zeros. The result is laid out as q
     is, so heads that came from a `(B, S, H, D)` tensor merge again without a copy. The mask may be
     PyTorch's `causal_upper_left` or `causal_lower_right`.
     """
     if scale is not None and type(scale) is not float:
-        if not isinstance(scale, (numbers.Real, torch.SymFloat)):
-            raise OpkilnError(f"attention: scale must be a number, got {type(scale).__name__}")
-        scale = float(scale)
+        scale = _number("scale", scale)
     if attn_mask is not None and type(attn_mask) is not Tensor and _is_causal_bias(attn_mask):
-        attn_mask, is_causal = _from_causal_bias(attn_mask, q, k, is_causal)
-    tensors, options = (q, k, v, attn_mask), (is_causal, scale, enable_gqa)
+        attn_mask, is_causal, window = _from_causal_bias(attn_mask, q, k, is_causal, window)
+    if type(dropout_p) is not float:
+        dropout_p = _number("dropout_p", dropout_p)
+    if not dropout_p and window is None and key_lengths is None:
+        options = (is_causal, scale, enable_gqa)
+        return _attend(PLAIN, (q, k, v, attn_mask), options, backend, variant, out)
+
+    if foreign.is_foreign(q):
+        keywords: dict[str, Any] = {
+            "is_causal": is_causal,
+            "scale": scale,
+            "enable_gqa": enable_gqa,
+        }
+        keywords |= {
+            "dropout_p": dropout_p,
+            "window": window,
+            "backend": backend,
+            "variant": variant,
+        }
+        return foreign.through_tensors(
+            "attention",
+            lambda own, into: attention(*own[:4], key_lengths=own[4], out=into, **keywords),
+            (q, k, v, attn_mask, key_lengths),
+            out,
+        )
+    needs_seed = dropout_p and isinstance(q, Tensor)
+    seed = torch.randint(2**63 - 1, (), device=q.device) if needs_seed else None
+    bounds = NO_WINDOW if window is None else integers("attention", "window", window)
+    tensors, more = (q, k, v, attn_mask, key_lengths, seed), (dropout_p, bounds)
+    return _attend(EXTENDED, tensors, (is_causal, scale, enable_gqa, *more), backend, variant, out)
+
+
+def _attend(
+    ops: Overloads,
+    tensors: tuple[Any, ...],
+    options: tuple[Any, ...],
+    backend: str | None = None,
+    variant: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     if out is None and torch.is_grad_enabled():
         for tensor in tensors:
             if isinstance(tensor, Tensor) and tensor.requires_grad:
                 if any(map(has_own_meaning, tensors)):
                     break
-                return call(WITH_STATS, tensors, (), options, backend, variant)[0]
-    return call(ATTENTION, tensors, (), options, backend, variant, out)
+                return call(ops.with_stats, tensors, (), options, backend, variant)[0]
+    return call(ops.forward, tensors, (), options, backend, variant, out)
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, (numbers.Real, torch.SymFloat)):
+        raise OpkilnError(f"attention: {name} must be a number, got {type(value).__name__}")
+    return float(value)
 
 
 def _is_causal_bias(mask: Any) -> bool:
@@ -74,8 +131,8 @@ def _is_causal_bias(mask: Any) -> bool:
     return module is not None and isinstance(mask, module.CausalBias)
 
 
-def _from_causal_bias(bias: Any, q: Any, k: Any, is_causal: bool) -> tuple[Tensor | None, bool]:
-    """Return the `attn_mask` and the `is_causal` that mean the same."""
+def _from_causal_bias(bias: Any, q: Any, k: Any, is_causal: bool, window: Any) -> tuple[Any, ...]:
+    """Return the `attn_mask`, the `is_causal` and the `window` that mean the same."""
     if is_causal:
         raise OpkilnError("attention: a CausalBias and is_causal exclude each other")
     queries, keys = lengths = bias.seq_len_q, bias.seq_len_kv
@@ -83,140 +140,48 @@ def _from_causal_bias(bias: Any, q: Any, k: Any, is_causal: bool) -> tuple[Tenso
     if given != lengths:
         raise OpkilnError(f"attention: the CausalBias is for lengths {lengths}, got {given}")
     if bias.variant.name == "UPPER_LEFT" or queries == keys:
-        return None, True
+        return None, True, window
     if queries == 1:
-        return None, False
-    return torch.ones(lengths, dtype=torch.bool, device=q.device).tril(keys - queries), False
+        return None, False, window
+    mask = torch.ones(lengths, dtype=torch.bool, device=q.device).tril(keys - queries)
+    return mask, False, window
 
 
-def _rows_like(x: TensorInfo, shape: Shape) -> TensorInfo:
-    """Describe a tensor of dense rows, which lie in the same order as those of x."""
-    rows = dense_like(shape[:-1], x.dtype, TensorInfo(x.shape[:-1], x.strides[:-1], x.dtype))
-    width = at_least_one(shape[-1])
-    return TensorInfo(shape, (*(stride * width for stride in rows.strides), 1), x.dtype)
-
-
-def _check_sizes(q: TensorInfo, k: TensorInfo, v: TensorInfo) -> None:
-    if not q.dtype == k.dtype == v.dtype:
-        dtypes = dtype_names([q.dtype, k.dtype, v.dtype])
-        raise OpkilnError(f"the dtypes of q, k and v must match outside autocast, got {dtypes}")
-    if min(q.rank, k.rank, v.rank) < 2:
-        problem = "each must be (..., length, head size)"
-    elif q.shape[-1] != k.shape[-1]:
-        problem = "q and k must have the same head size"
-    elif k.shape[-2] != v.shape[-2]:
-        problem = "k and v must have the same length"
-    elif not (0 < q.shape[-1] <= LARGEST_HEAD and 0 < v.shape[-1] <= LARGEST_HEAD):
-        problem = f"head sizes must be from 1 to {LARGEST_HEAD}"
-    elif q.shape[-2] > _LONGEST or k.shape[-2] > _LONGEST:
-        problem = f"lengths must be at most {_LONGEST}"
-    else:
-        return
-    raise OpkilnError(f"{problem}, got q {q.shape}, k {k.shape} and v {v.shape}")
-
-
-def _check_mask(mask: TensorInfo, scores: Shape, dtype: torch.dtype, is_causal: bool) -> None:
-    if is_causal:
-        raise OpkilnError("attn_mask and is_causal exclude each other; make the mask itself causal")
-    accepted = list(dict.fromkeys([torch.bool, torch.float32, dtype]))
-    if mask.dtype not in accepted:
-        raise OpkilnError(
-            f"attn_mask has dtype {dtype_name(mask.dtype)}; accepted: {dtype_names(accepted)}"
-        )
-    pairs = zip(reversed(mask.shape), reversed(scores), strict=False)
-    if mask.rank > len(scores) or any(own != 1 and own != size for own, size in pairs):
-        raise OpkilnError(
-            f"attn_mask of shape {mask.shape} does not broadcast to the scores' shape {scores}"
-        )
-
-
-def _infer(
-    q: TensorInfo,
-    k: TensorInfo,
-    v: TensorInfo,
-    mask: TensorInfo | None,
-    is_causal: bool,
-    scale: float | None,
-    enable_gqa: bool,
-) -> TensorInfo:
-    _check_sizes(q, k, v)
-    heads, _ = leading_shapes(q, k, v, enable_gqa)
-    if mask is not None:
-        _check_mask(mask, (*heads, q.shape[-2], k.shape[-2]), q.dtype, is_causal)
-    return _rows_like(q, (*heads, q.shape[-2], v.shape[-1]))
-
-
-def _infer_with_stats(*arguments: Any) -> list[TensorInfo]:
-    out = _infer(*arguments)
-    return [out, dense((*out.shape[:-1], 2), widened(out.dtype))]
-
-
-def _check_saved(arguments: tuple[Any, ...]) -> None:
-    """`arguments` are those of a gradient operator."""
-    out, stats = _infer_with_stats(*arguments[:4], *arguments[7:10])
-    names = ("out", "stats", "dout")
-    for name, given, wanted in zip(names, arguments[4:7], (out, stats, out), strict=True):
-        if given.shape != wanted.shape or given.dtype != wanted.dtype:
-            raise OpkilnError(
-                f"{name} must be {dtype_name(wanted.dtype)} of shape {wanted.shape}, "
-                f"got {dtype_name(given.dtype)} of shape {given.shape}"
-            )
-
-
-def _infer_grad(*arguments: Any) -> list[TensorInfo]:
-    """A group's heads are summed here, and a broadcast batch by the gradient rule."""
-    _check_saved(arguments)
-    q, k, v = arguments[:3]
-    heads, kv_heads = leading_shapes(q, k, v, arguments[9])
-    pairs = ((q, heads), (k, kv_heads), (v, kv_heads))
-    return [_rows_like(x, (*leading, *x.shape[-2:])) for x, leading in pairs]
-
-
-def _infer_mask_grad(*arguments: Any) -> TensorInfo:
-    _check_saved(arguments)
-    if (mask := arguments[3]).dtype == torch.bool:
-        raise OpkilnError("a boolean attn_mask has no gradient")
-    return dense(mask.shape, mask.dtype)
-
-
-def _from_stats(b: Backward, *saved: Tensor) -> list[Tensor | None]:
+def _from_stats(
+    family: Callable[[], Overloads], b: Backward, *saved: Tensor
+) -> list[Tensor | None]:
     grad, *of_stats = b.grads
     if any(each is not None for each in of_stats):
         raise OpkilnError("attention: the statistics have no gradient")
     if grad.stride(-1) != 1 or grad.stride(-2) == 0:  # as from a sum; the fast kernels need rows
         grad = b.run(RESHAPE, grad, tuple(grad.shape))
     arguments = (*(saved or b.saved), grad, *b.attributes)
-    gradients: list[Tensor | None] = [None] * 3
+    gradients: list[Tensor | None] = [None] * len(b.needed)
     if any(b.needed[:3]):
-        broadcast = b.run(GRAD, *arguments, torch.are_deterministic_algorithms_enabled())
+        broadcast = b.run(family().grad, *arguments, torch.are_deterministic_algorithms_enabled())
         for at, each in enumerate(broadcast):
             gradients[at] = sum_to_shape(b, each, b.shapes[at]) if b.needed[at] else None
-    return [*gradients, b.run(MASK_GRAD, *arguments) if b.needed[3] else None]
+    if b.needed[3]:
+        gradients[3] = b.run(family().mask_grad, *arguments)
+    return gradients
 
 
-def _from_inputs(b: Backward) -> list[Tensor | None]:
+def _from_inputs(family: Callable[[], Overloads], b: Backward) -> list[Tensor | None]:
     """Only `torch.ops` callers come here; `attention` itself saves the statistics."""
-    return _from_stats(b, *b.saved, *b.run(WITH_STATS, *b.saved, *b.attributes))
+    return _from_stats(family, b, *b.saved, *b.run(family().with_stats, *b.saved, *b.attributes))
 
 
-def _public(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any, **by: Any) -> Any:
-    is_causal, scale, enable_gqa = options
-    return attention(q, k, v, mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa, **by)
-
-
-def _cost(backward: bool, *arguments: Any) -> tuple[int, int]:
-    """Flops count the scores that are seen, and the five products of the usual backward pass."""
-    q, k, v, mask = (None if x is None else TensorInfo.of(x) for x in arguments[:4])
-    assert q is not None and k is not None and v is not None
-    out = _infer(q, k, v, mask, *arguments[4:])
-    queries, keys = q.shape[-2], k.shape[-2]
-    diagonal = min(queries, keys)
-    seen = queries * keys
-    if arguments[4]:
-        seen = diagonal * (diagonal + 1) // 2 + (queries - diagonal) * keys
-    depth = 3 * q.shape[-1] + 2 * v.shape[-1] if backward else q.shape[-1] + v.shape[-1]
-    nbytes = sum(x.nbytes for x in (q, k, v, out)) * (1 + backward) + (mask.nbytes if mask else 0)
-    return nbytes, 2 * math.prod(out.shape[:-2]) * seen * depth
+def _cost(backward: bool, *given: Any) -> tuple[int, int]:
+    """Flops count the scores in the band, and the five products of the usual backward pass."""
+    x = Arguments.of(*(TensorInfo.of(each) if isinstance(each, Tensor) else each for each in given))
+    out, queries, keys = shapes.result(*x), x.q.shape[-2], x.k.shape[-2]
+    left, right = (max(queries, keys) if bound < 0 else bound for bound in x.window)
+    right = 0 if x.is_causal else right
+    seen = sum(max(0, min(keys, i + right + 1) - max(0, i - left)) for i in range(queries))
+    qk_size, v_size = x.q.shape[-1], x.v.shape[-1]
+    depth = 3 * qk_size + 2 * v_size if backward else qk_size + v_size
+    nbytes = sum(each.nbytes for each in (x.q, x.k, x.v, out)) * (1 + backward)
+    return nbytes + (x.mask.nbytes if x.mask else 0), 2 * math.prod(out.shape[:-2]) * seen * depth
 
 
 def _scratch_allowance(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> int:
@@ -224,51 +189,91 @@ def _scratch_allowance(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> int:
     return 4 * q.numel() + (q.nbytes + k.nbytes + v.nbytes) // 100
 
 
-def _declare(name: str, schema: str, infer: Any, **contract: Any) -> Operator:
-    masks = {"attn_mask": (torch.bool, *FLOATS)}
-    batching = Batching(broadcasts="_grad" not in name)
-    op = Operator(name, schema, infer, own_dtypes=masks, batching=batching, **contract)
-    return declare(op, __name__)
+def _declare(
+    family: Callable[[], Overloads], names: list[str], inputs: str, options: str, **forward: Any
+) -> Overloads:
+    saves = tuple(each.split()[1] for each in inputs.split(", "))
+    saved = f"{inputs}, Tensor out, Tensor stats, Tensor dout, {options}"
+    dtypes = {"attn_mask": (torch.bool, *FLOATS), "key_lengths": (torch.int32, torch.int64)}
+    dtypes["seed"] = (torch.int64,)
+    autocast: dict[str, Any] = {"autocast": "lower", "autocast_as": "scaled_dot_product_attention"}
+
+    def overload(name: str, schema: str, infer: Any, **contract: Any) -> Operator:
+        # A batch in front would renumber the heads for dropout, and displace that of key_lengths.
+        batching = None if "seed" in saves else Batching(broadcasts="_grad" not in name)
+        op = Operator(name, schema, infer, own_dtypes=dtypes, batching=batching, **contract)
+        return declare(op, __name__)
+
+    def public(*arguments: Any, **choice: Any) -> Tensor:
+        return _attend(family(), arguments[: len(saves)], arguments[len(saves) :], **choice)
+
+    gradient = Gradient(
+        partial(_from_inputs, family),
+        saves=saves,
+        terms=reference.gradient_terms,
+        varies_on=("cuda",),
+    )
+    return Overloads(
+        overload(
+            names[0],
+            f"({inputs}, {options}) -> Tensor",
+            shapes.result,
+            reference=reference.attention,
+            terms=reference.terms,
+            gradient=gradient,
+            public=public,
+            cost=_cost,
+            uses_tensor_cores=True,
+            scratch_allowance=_scratch_allowance,
+            **autocast,
+            **forward,
+        ),
+        overload(
+            names[1],
+            f"({inputs}, {options}) -> (Tensor, Tensor)",
+            shapes.result_with_stats,
+            output_names=("out", "stats"),
+            gradient=Gradient(partial(_from_stats, family), saves=(*saves, "out", "stats")),
+            **autocast,
+        ),
+        overload(
+            names[2],
+            f"({saved}, bool deterministic) -> (Tensor, Tensor, Tensor)",
+            shapes.gradients,
+            output_names=("dq", "dk", "dv"),
+        ),
+        overload(
+            names[3],
+            f"({saved.replace('? attn_mask', ' attn_mask')}) -> Tensor",
+            shapes.mask_gradient,
+            output_names=("dmask",),
+        ),
+    )
 
 
-ATTENTION: Operator = _declare(
-    "attention",
-    f"({_INPUTS}, {_OPTIONS}) -> Tensor",
-    _infer,
-    reference=reference.attention,
-    terms=reference.terms,
-    gradient=Gradient(
-        _from_inputs, saves=_TENSORS, terms=reference.gradient_terms, varies_on=("cuda",)
-    ),
-    public=_public,
-    autocast="lower",
-    autocast_as="scaled_dot_product_attention",
-    cost=_cost,
-    uses_tensor_cores=True,
-    scratch_allowance=_scratch_allowance,
+_INPUTS = "Tensor q, Tensor k, Tensor v, Tensor? attn_mask"
+_OPTIONS = "bool is_causal, float? scale, bool enable_gqa"
+PLAIN: Overloads = _declare(
+    lambda: PLAIN,
+    ["attention", "attention.stats", "attention_grad", "attention_grad.mask"],
+    _INPUTS,
+    _OPTIONS,
     cases=samples.cases,
     workloads=samples.WORKLOADS,
     peers={"flag_gems": reference.through_flag_gems},
 )
-WITH_STATS: Operator = _declare(
-    "attention.stats",
-    f"({_INPUTS}, {_OPTIONS}) -> (Tensor, Tensor)",
-    _infer_with_stats,
-    output_names=("out", "stats"),
-    gradient=Gradient(_from_stats, saves=(*_TENSORS, "out", "stats")),
-    autocast="lower",
-    autocast_as="scaled_dot_product_attention",
+EXTENDED: Overloads = _declare(
+    lambda: EXTENDED,
+    [
+        "attention.extended",
+        "attention.extended_stats",
+        "attention_grad.extended",
+        "attention_grad.extended_mask",
+    ],
+    f"{_INPUTS}, Tensor? key_lengths, Tensor? seed",
+    f"{_OPTIONS}, float dropout_p, int[] window",
+    cases=samples.extended_cases,
+    workloads=samples.EXTENDED_WORKLOADS,
 )
-_SAVED = "Tensor out, Tensor stats, Tensor dout"
-GRAD: Operator = _declare(
-    "attention_grad",
-    f"({_INPUTS}, {_SAVED}, {_OPTIONS}, bool deterministic) -> (Tensor, Tensor, Tensor)",
-    _infer_grad,
-    output_names=("dq", "dk", "dv"),
-)
-MASK_GRAD: Operator = _declare(
-    "attention_grad.mask",
-    f"({_INPUTS.replace('?', '')}, {_SAVED}, {_OPTIONS}) -> Tensor",
-    _infer_mask_grad,
-    output_names=("dmask",),
-)
+FORWARD = (*PLAIN[:2], *EXTENDED[:2])
+GRADS, MASK_GRADS = (PLAIN.grad, EXTENDED.grad), (PLAIN.mask_grad, EXTENDED.mask_grad)

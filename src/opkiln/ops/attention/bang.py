@@ -10,7 +10,7 @@ from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
 from opkiln.core.plan import Struct, constant, struct
 from opkiln.dispatch import register
-from opkiln.ops.attention import ATTENTION, GRAD, MASK_GRAD, WITH_STATS
+from opkiln.ops.attention import PLAIN
 from opkiln.ops.attention.problem import NAMES, Problem
 
 _BAND = 64  # queries or keys
@@ -76,4 +76,4 @@ _FLASH = variant(
     also=(torch.bool,),
     space={name: SPACE[name] for name in ("tasks", "union")},
 )
-register(ATTENTION, WITH_STATS, GRAD, MASK_GRAD, bang=[_FLASH])
+register(*PLAIN, bang=[_FLASH])

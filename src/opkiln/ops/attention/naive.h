@@ -11,6 +11,8 @@ struct Textbook {
   using W = typename Params::W;
   const Params& params;
   typename Params::Head h;
+  Band<Params::kBounded> band = params.band(h);
+  Dropout dropout = params.dropout(h);
 
   template <class A, class B>
   static OK_INLINE W dot(Matrix<A> a, int i, Matrix<B> b, int j, int n) {
@@ -25,10 +27,12 @@ struct Textbook {
 
   OK_INLINE void output(int i) const {
     W max = -infinity<W>(), sum = 0, row[Params::kHead] = {};
-    for (int j = 0; j < params.keys_seen(i); ++j) max = quick_max(max, score(i, j));
-    for (int j = 0; j < params.keys_seen(i); ++j) {
+    int begin = band.first_key(i), end = band.end_of_keys(i);
+    for (int j = begin; j < end; ++j) max = quick_max(max, score(i, j));
+    for (int j = begin; j < end; ++j) {
       W probability = exp(score(i, j) - or_zero<W>(max));
       sum += probability;
+      if (Params::kDrops && !dropout.keeps(i, j)) probability = 0;
       for (int d = 0; d < params.v_size; ++d) row[d] += probability * widen(h.v(j, d));
     }
     W inverse_sum = params.finish_row(h, i, max, sum);
@@ -41,8 +45,8 @@ struct Textbook {
 
   // dS = P (dP - D), where dP = dO . v and D = dO . O.
   OK_INLINE W score_gradient(int i, int j) const {
-    return probability(i, j) *
-           (dot(h.dout, i, h.v, j, params.v_size) - dot(h.dout, i, h.out, i, params.v_size));
+    W dp = dot(h.dout, i, h.v, j, params.v_size) * params.dropout_factor(dropout, i, j);
+    return probability(i, j) * (dp - dot(h.dout, i, h.out, i, params.v_size));
   }
 };
 
@@ -56,7 +60,7 @@ OK_INLINE void query_gradient(const Params& params, i64 number) {
   Textbook<Params> at{params, params.head(number / params.queries)};
   int i = number % params.queries;
   typename Params::W dq[Params::kHead] = {};
-  for (int j = 0; j < params.keys_seen(i); ++j) {
+  for (int j = at.band.first_key(i); j < at.band.end_of_keys(i); ++j) {
     auto ds = at.score_gradient(i, j);
     for (int d = 0; d < params.qk_size; ++d) dq[d] += ds * widen(at.h.k(j, d));
   }
@@ -70,8 +74,9 @@ OK_INLINE void key_gradients(const Params& params, i64 number) {
   typename Params::W dk[Params::kHead] = {}, dv[Params::kHead] = {};
   for (i64 member = 0; member < params.inner.count; ++member) {
     Textbook<Params> at{params, params.head(number / params.keys, member)};
-    for (int i = params.first_query(j); i < params.queries; ++i) {
-      auto probability = at.probability(i, j), ds = at.score_gradient(i, j);
+    for (int i = at.band.first_query(j); j < at.band.keys && i < at.band.end_of_queries(j); ++i) {
+      auto probability = at.probability(i, j) * params.dropout_factor(at.dropout, i, j);
+      auto ds = at.score_gradient(i, j);
       for (int d = 0; d < params.qk_size; ++d) dk[d] += ds * widen(at.h.q(i, d));
       for (int d = 0; d < params.v_size; ++d) dv[d] += probability * widen(at.h.dout(i, d));
     }
@@ -93,7 +98,9 @@ OK_INLINE void mask_gradient(const Params& params, i64 number) {
   for (i64 member = 0; member < params.inner.count; ++member) {
     Textbook<Params> at{params, params.head(group, member)};
     for (i64 i = row; i < params.queries; i += rows) {
-      for (i64 j = column; j < params.keys; j += columns) sum += at.score_gradient(i, j);
+      for (i64 j = column; j < params.keys; j += columns) {
+        if (at.band.holds(i, j)) sum += at.score_gradient(i, j);
+      }
     }
   }
   params.head(group, 0).dmask(row, column) = narrow<typename Params::Mask>(sum);

@@ -22,7 +22,7 @@ def _plan(call: Call) -> Work:
         counts = {"query_gradient": rows, "key_gradients": problem.spaces[0].count * problem.keys}
     else:
         counts = {"output_row": rows}
-    kind, argument = problem.encode()
+    kind, argument = problem.encode(may_scale_late=False)
     launches = (
         Launch(
             _source("naive.h", "attention_naive", kind, instance(item, kind)),

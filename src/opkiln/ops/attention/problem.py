@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 
@@ -9,12 +10,15 @@ from opkiln.backends.indexing import INDEX64, Space, are_aligned, ceil_div
 from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type, widened
-from opkiln.core.plan import NULL, Buffer, Struct, constant, instance, struct
+from opkiln.core.plan import NULL, Argument, Buffer, Struct, constant, instance, struct
 from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, dense
 from opkiln.ops.attention.heads import leading_shapes
+from opkiln.ops.attention.reference import drop_threshold, keep_scale
+from opkiln.ops.attention.shapes import NO_WINDOW
 
 # The matrices of `Head` in problem.h, in its order.
-NAMES = ("q", "k", "v", "mask", "out", "stats", "dout", "dq", "dk", "dv", "dmask", "backward_stats")
+NAMES: tuple[str, ...] = ("q", "k", "v", "mask", "out", "stats", "dout", "dq", "dk", "dv", "dmask")
+NAMES += ("backward_stats", "mask_tiles", "key_lengths")
 _SCHEMA_NAMES = {"mask": "attn_mask"}
 _OF_KEYS = ("k", "v", "dk", "dv")
 _COMPILED_HEADS = (32, 64, 96, 128, 192, 256)
@@ -44,6 +48,9 @@ class Problem:
     heads: Shape  # (*batch, heads of k and v, group)
     is_causal: bool
     scale: float
+    window: Shape
+    dropout_p: float
+    seed: Argument
 
     @staticmethod
     def of(call: Call, plan: PlanBuilder | None = None) -> "Problem":
@@ -57,6 +64,15 @@ class Problem:
             for name in NAMES
             if call.has(given := _SCHEMA_NAMES.get(name, name))
         }
+        if lengths := tensors.get("key_lengths"):  # Kernels see each as a row of 32-bit words.
+            words, (size,), (stride,) = (
+                lengths[1].dtype.itemsize // 4,
+                lengths[1].shape,
+                lengths[1].strides,
+            )
+            shape, zeros = (size, *[1] * len(of_queries), words), [0] * len(of_queries)
+            info = TensorInfo(shape, (stride * words, *zeros, words - 1), torch.int32)
+            tensors["key_lengths"] = (lengths[0], info)
         if plan:
             padded = ceil_div(q.shape[-2], _PADDED_QUERIES) * _PADDED_QUERIES
             stats = dense((*of_queries, padded, 3), widened(q.dtype))
@@ -72,20 +88,27 @@ class Problem:
 
         views = {name: view(name, *placed) for name, placed in tensors.items()}
         scale = q.shape[-1] ** -0.5 if call.option("scale") is None else call.option("scale")
-        return Problem(views, heads, call.option("is_causal"), scale)
+        options = dict(zip(call.op.signature.option_names, call.options, strict=True))
+        extras = (
+            options.get("window", NO_WINDOW),
+            options.get("dropout_p", 0.0),
+            call.pointer("seed"),
+        )
+        return Problem(views, heads, call.option("is_causal"), scale, *extras)
 
     def with_group_as_queries(self) -> "Problem":
         """If each head has one query, treat the heads of a group as the rows of one head.
 
         They then share one pass over their keys.
         """
-        if self.queries != 1 or self.is_causal:
+        if self.queries != 1 or self.is_causal or self.window != NO_WINDOW or self.dropout_p:
             return self
         *outer, group = self.heads
 
         def turned(name: str, view: View) -> View:
             *steps, member, row, column = view.info.strides
-            rows, row = (view.info.shape[-2], row) if name in _OF_KEYS else (group, member)
+            is_shared = name in _OF_KEYS or name == "key_lengths"
+            rows, row = (view.info.shape[-2], row) if is_shared else (group, member)
             shape, strides = (*outer, 1, rows, view.info.shape[-1]), (*steps, 0, row, column)
             return View(
                 view.slot, TensorInfo(shape, strides, view.info.dtype, view.info.misalignment)
@@ -107,14 +130,31 @@ class Problem:
         return self.views["k"].info.shape[-2]
 
     @property
+    def band(self) -> tuple[int, int]:
+        """How far to the left and to the right a query sees; see `Band` in problem.h."""
+        left, right = self.window[0], 0 if self.is_causal else self.window[1]
+        return (
+            self.queries if left < 0 else min(left, self.queries),
+            self.keys if right < 0 else min(right, self.keys),
+        )
+
+    @property
     def keys_seen(self) -> int:
-        return min(self.keys, self.queries) if self.is_causal else self.keys
+        """One past the last key that any query sees."""
+        return min(self.keys, self.queries + self.band[1])
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.window[0] >= 0 or "key_lengths" in self.views
+
+    @property
+    def widest(self) -> int:
+        return max(self.views[name].info.shape[-1] for name in "qv")
 
     @property
     def head_size(self) -> int:
         """The size that kernels pad the rows of q, k and v to."""
-        widest = max(self.views[name].info.shape[-1] for name in "qv")
-        return next(size for size in _COMPILED_HEADS if size >= widest)
+        return next(size for size in _COMPILED_HEADS if size >= self.widest)
 
     @property
     def is_aligned(self) -> bool:
@@ -122,26 +162,31 @@ class Problem:
         return all(view.is_aligned for view in rows if view)
 
     @property
-    def scoring(self) -> str:
-        """The cheapest `Scoring` of problem.h that serves a GPU's kernels."""
-        if mask := self.views.get("mask"):
-            return "KeyMask" if mask.info.strides[-2] == 0 or self.queries == 1 else "FullMask"
-        return "Raw" if self.dtype.itemsize == 2 and 1e-30 < self.scale < 1e30 else "Scaled"
+    def masking(self) -> str:
+        """The `Masking` of problem.h."""
+        if not (mask := self.views.get("mask")):
+            return "None"
+        return "Keys" if mask.info.strides[-2] == 0 or self.queries == 1 else "Full"
 
     @property
+    def scales_late(self) -> bool:
+        adds = "mask" in self.views and self.views["mask"].info.dtype != torch.bool
+        return self.dtype.itemsize == 2 and 1e-30 < self.scale < 1e30 and not adds
+
+    @cached_property
     def spaces(self) -> tuple[Space, Space]:
         """The heads as outer x inner, where the inner ones add to the same gradient.
 
-        That is the mask's gradient if there is one, and else those of k and v.
+        That is the mask's gradient if there is one, and else those of k and v. They have strides
+        for each of NAMES, and then for the heads' numbers if dropout needs those.
         """
         if "dmask" in self.views:
             inner = [stride == 0 for stride in self.views["dmask"].info.strides[:-2]]
         else:
             inner = [False] * (len(self.heads) - 1) + [True]
-        strides = [
-            self.views[name].info.strides[:-2] if name in self.views else (0,) * len(self.heads)
-            for name in NAMES
-        ]
+        zeros = (0,) * len(self.heads)
+        strides = [self.views[n].info.strides[:-2] if n in self.views else zeros for n in NAMES]
+        strides.append(dense(self.heads, torch.int64).strides if self.dropout_p else zeros)
 
         def space(is_inner: bool) -> Space:
             sizes = [n if own == is_inner else 1 for n, own in zip(self.heads, inner, strict=True)]
@@ -149,15 +194,15 @@ class Problem:
 
         return space(False), space(True)
 
-    def encode(self, scoring: str = "", head_size: int = 0) -> tuple[str, Struct]:
-        views, wide = self.views, widened(self.dtype)
+    def encode(self, head_size: int = 0, may_scale_late: bool = True) -> tuple[str, Struct]:
+        views, real = self.views, "d" if self.dtype == torch.float64 else "f"
         (outer_type, outer), (inner_type, inner) = (s.encode(INDEX64) for s in self.spaces)
-        mask = views.get("mask")
+        form = (may_scale_late and self.scales_late, self.is_bounded, self.dropout_p > 0)
         kind = instance(
             "Attention",
             cpp_type(self.dtype),
-            cpp_type(mask.info.dtype if mask else torch.bool),
-            f"Scoring::k{scoring or ('FullMask' if mask else 'Scaled')}",
+            cpp_type(views["mask"].info.dtype if "mask" in views else torch.bool),
+            instance("Form", f"Masking::k{self.masking}", *form),
             head_size or self.head_size,
             outer_type,
             inner_type,
@@ -169,11 +214,14 @@ class Problem:
             for name in NAMES
         )
         sizes = (self.queries, self.keys, *(views[name].info.shape[-1] for name in "qv"))
-        scale = self.scale if wide == torch.float64 else ctypes.c_float(self.scale).value
+        scale = self.scale if real == "d" else ctypes.c_float(self.scale).value
         return kind, struct(
             *matrices,
+            INDEX64(0),
             outer,
             inner,
-            constant("d" if wide == torch.float64 else "f", scale),
-            constant("i", *sizes, self.is_causal),
+            self.seed,
+            constant(real, scale, keep_scale(self.dropout_p)),
+            constant("i", *sizes, *self.band),
+            constant("I", drop_threshold(self.dropout_p) << 16),
         )

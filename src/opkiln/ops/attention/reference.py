@@ -3,6 +3,7 @@
 In float64 both work on a band of queries at a time, so that long sequences fit in memory.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,8 +15,10 @@ from torch.utils.checkpoint import checkpoint
 
 from opkiln.core.contract import Terms
 from opkiln.core.errors import NoKernelError
+from opkiln.ops.attention.shapes import Arguments
 
 _SCORES_IN_A_BAND = 2**26
+_WORD = 2**32 - 1
 _HALF_UNDERFLOW = 2.0**-14  # below this, float16 rounds as if the number were this large
 
 
@@ -23,36 +26,59 @@ class _Inputs(NamedTuple):
     q: Tensor
     k: Tensor
     v: Tensor
-    mask: Tensor | None
-    is_causal: bool
+    given: Arguments
     scale: float
 
     @staticmethod
-    def of(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> "_Inputs":
+    def of(*arguments: Any) -> "_Inputs":
         """Repeat the heads of k and v, so that there is one for each head of q."""
-        is_causal, scale, enable_gqa = options
-        if enable_gqa:
+        given = Arguments.of(*arguments)
+        q, k, v = given[:3]
+        if given.enable_gqa:
             k, v = (x.repeat_interleave(q.shape[-3] // max(x.shape[-3], 1), -3) for x in (k, v))
         q = q.expand(*torch.broadcast_shapes(*(x.shape[:-2] for x in (q, k, v))), -1, -1)
-        return _Inputs(q, k, v, mask, is_causal, q.shape[-1] ** -0.5 if scale is None else scale)
+        if given.key_lengths is not None:
+            k, v = (x.where(_are_within(given.key_lengths, q, x).mT, 0) for x in (k, v))
+        return _Inputs(q, k, v, given, q.shape[-1] ** -0.5 if given.scale is None else given.scale)
 
     def bands(self) -> Iterator[slice]:
         per_query = math.prod(self.q.shape[:-2]) * self.k.shape[-2]
         height = max(1, _SCORES_IN_A_BAND // max(per_query, 1))
         return (slice(top, top + height) for top in range(0, max(self.q.shape[-2], 1), height))
 
+    def seen(self, band: slice) -> Tensor | None:
+        """Tell which keys each query sees, leaving the mask aside. None stands for all."""
+        queries, keys = (torch.arange(x.shape[-2], device=x.device) for x in (self.q, self.k))
+        (left, right), ahead = self.given.window, keys - queries[band, None]
+        right = 0 if self.given.is_causal else right
+        conditions = [ahead >= -left] * (left >= 0) + [ahead <= right] * (right >= 0)
+        if self.given.key_lengths is not None:
+            conditions.append(_are_within(self.given.key_lengths, self.q, self.k))
+        return functools.reduce(torch.logical_and, conditions) if conditions else None
+
     def bias(self, band: slice) -> Tensor:
         """Return what is added to the scaled scores."""
-        queries, keys, device = self.q.shape[-2], self.k.shape[-2], self.q.device
-        mask = self.mask
-        if self.is_causal:
-            positions = torch.arange(max(queries, keys), device=device)
-            mask = positions[:keys] <= positions[:queries][band, None]
-        elif mask is None:
-            return self.q.new_zeros(())
+        mask, seen = self.given.mask, self.seen(band)
+        if mask is None:
+            mask = self.q.new_zeros(())
         elif mask.dim() > 1 and mask.shape[-2] > 1:
             mask = mask[..., band, :]
-        return mask.to(self.q.dtype).log() if mask.dtype == torch.bool else mask
+        bias = mask.to(self.q.dtype).log() if mask.dtype == torch.bool else mask
+        return bias if seen is None else bias.where(seen, -math.inf)
+
+    def dropout(self, band: slice) -> Tensor | float:
+        """Return what dropout multiplies each weight by. dropout.h explains the draws."""
+        if not (rate := self.given.dropout_p):
+            return 1.0
+        *heads, queries, _ = self.q.shape
+        counts = (math.prod(heads), queries, self.k.shape[-2])
+        head, query, key = (torch.arange(n, device=self.q.device) for n in counts)
+        stream, query = self.given.seed + head.view(*heads, 1, 1), query[band, None]
+        origin = _philox(stream, stream >> 32)
+        words = _philox(origin[0] + (query & ~8), origin[1] + (key & ~8))
+        word = torch.where(query & 8 > 0, words[1], words[0])
+        draws = torch.where(key & 8 > 0, word >> 16, word & 0xFFFF)
+        return (draws >= drop_threshold(rate)).to(self.q.dtype) * keep_scale(rate)
 
     def p(self, band: slice) -> Tensor:
         scores = self.q[..., band, :] @ self.k.mT * self.scale + self.bias(band)
@@ -67,17 +93,42 @@ class _Inputs(NamedTuple):
         return moved * (1 - 2 * p) + p * moved.sum(-1, keepdim=True)
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *options: Any) -> Tensor:
-    if q.dtype != torch.float64:
-        return through(F, q, k, v, mask, *options)
-    x = _Inputs.of(q, k, v, mask, *options)
+def _are_within(lengths: Tensor, q: Tensor, k: Tensor) -> Tensor:
+    """Tell which keys lie within their lengths, in a shape that broadcasts to the scores'."""
+    return torch.arange(k.shape[-2], device=k.device) < lengths.view(-1, *[1] * (q.dim() - 1))
+
+
+def drop_threshold(rate: float) -> int:
+    """A weight is dropped if its 16 random bits are less than this."""
+    return min(round(rate * 2**16), 2**16 - 1)
+
+
+def keep_scale(rate: float) -> float:
+    return 1 / (1 - rate) if rate < 1 else 0.0
+
+
+def _philox(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+    for turn in range(7):
+        product = (low & _WORD) * 0xD256D193
+        low, high = product >> 32 ^ high ^ turn * 0x9E3779B9, product
+    return low & _WORD, high & _WORD
+
+
+def attention(*arguments: Any) -> Tensor:
+    given, is_exact = Arguments.of(*arguments), arguments[0].dtype == torch.float64
+    if not is_exact and len(arguments) < len(given):
+        return through(F, *arguments)
+    x = _Inputs.of(*arguments)
+    if not (is_exact or given.dropout_p):
+        return F.scaled_dot_product_attention(*x[:3], x.bias(slice(None)), scale=x.scale)
+
+    def of_band(band: slice, _: Tensor) -> Tensor:
+        return (x.p(band) * x.dropout(band)).to(x.v.dtype) @ x.v
+
     first, *rest = x.bands()
     if not rest:
-        return x.p(first) @ x.v
-    parts = (
-        checkpoint(lambda band, _: x.p(band) @ x.v, band, x.q, use_reentrant=False)
-        for band in (first, *rest)
-    )
+        return of_band(first, x.q)
+    parts = (checkpoint(of_band, band, x.q, use_reentrant=False) for band in (first, *rest))
     return torch.cat(list(parts), -2)
 
 
@@ -103,9 +154,9 @@ def terms(*arguments: Any) -> Terms:
     x = _Inputs.of(*arguments)
     number, sizes, stored = x.k.shape[-2], [], []
     for band in x.bands():
-        p = x.p(band)
-        sizes.append((2 * p + x.drift(band, p, number)) @ x.v.abs())
-        stored.append(_rounded(p) @ x.v.abs())
+        p, dropout = x.p(band), x.dropout(band)
+        sizes.append((2 * p + x.drift(band, p, number)) * dropout @ x.v.abs())
+        stored.append(_rounded(p) * dropout @ x.v.abs())
     return Terms(torch.cat(sizes, -2), number, torch.cat(stored, -2))
 
 
@@ -144,13 +195,13 @@ def _factor_terms(x: _Inputs, band: slice, g: Tensor, number: int) -> list[tuple
     def mean(values: Tensor) -> Tensor:
         return (p * values).sum(-1, keepdim=True)
 
-    p = x.p(band)
+    p, dropout = x.p(band), x.dropout(band)
     moved = 2 * p + x.drift(band, p, number)
-    dp, magnitudes = g @ x.v.mT, g.abs() @ x.v.abs().mT
+    dp, magnitudes = g @ x.v.mT * dropout, g.abs() @ x.v.abs().mT * dropout
     centred = dp - mean(dp)
     size = moved * centred.abs() + p * (magnitudes + mean(magnitudes))
     size += p * (moved * dp.abs()).sum(-1, keepdim=True)
     # D comes from the stored result, whose roundings are independent of each other.
-    squares = (p @ x.v).square() + p.square() @ x.v.square()
+    squares = (p * dropout @ x.v).square() + (p * dropout).square() @ x.v.square()
     blur = (g.square() * squares).sum(-1, keepdim=True).sqrt() + mean(dp).abs() / 4
-    return [(moved, size), (_rounded(p), _rounded(p * centred) + p * blur)]
+    return [(moved * dropout, size), (_rounded(p) * dropout, _rounded(p * centred) + p * blur)]

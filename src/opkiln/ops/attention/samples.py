@@ -55,6 +55,48 @@ def cases(samples: Samples) -> Iterator[Case]:
     yield case("a bias for each key", qkv(70, 9, 2, size=8), samples.random(1, 9))
 
 
+def extended_cases(samples: Samples) -> Iterator[Case]:
+    def qkv(queries: int, keys: int, *heads: int) -> list[Tensor]:
+        return [samples.random(*heads, length, 24) for length in (queries, keys, keys)]
+
+    def case(
+        label: str,
+        tensors: list[Tensor],
+        mask: Tensor | None = None,
+        lengths: list[int] | None = None,
+        is_causal: bool = False,
+        rate: float = 0.0,
+        window: tuple[int, int] = (-1, -1),
+    ) -> Case:
+        q, k, v = tensors
+        key_lengths = seed = None
+        if lengths is not None:
+            dtype = torch.int32 if len(lengths) % 2 else torch.int64
+            key_lengths, v = torch.tensor(lengths, dtype=dtype, device=q.device), v.clone()
+            for at, length in enumerate(lengths):
+                k[at, ..., max(length, 0) :, :] = v[at, ..., max(length, 0) :, :] = math.nan
+        if rate:
+            seed = torch.tensor(2**62 + 2**32 - 2, device=q.device)
+        options = (is_causal, None, q.shape[:-2] != k.shape[:-2], rate, window)
+        return Case(label, (q, k, v, mask, key_lengths, seed, *options))
+
+    yield case("no queries", qkv(0, 5, 2), window=(1, 1))
+    yield case("dropout", qkv(70, 135, 2), rate=0.3)
+    yield case("a window", qkv(200, 210), window=(37, 5))
+    yield case(
+        "a causal window with dropout", qkv(150, 140), is_causal=True, rate=0.1, window=(70, 9)
+    )
+    yield case("a window that leaves queries nothing", qkv(150, 20), window=(3, -1))
+    yield case("key lengths", qkv(40, 200, 4, 1), lengths=[0, 131, 2**32 + 1, -(2**32) + 7])
+    q, k, v = (samples.random(3, 37, heads, 24).transpose(1, 2) for heads in (4, 2, 2))
+    yield case("grouped heads with everything", [q, k, v], None, [37, 1, 20], True, 0.5, (9, 0))
+    q, (_, k, v) = samples.random(3, 2, 1, 24), qkv(1, 600, 3, 1)
+    yield case("one query and key lengths", [q, k, v], lengths=[600, 77, 300])
+    bias = samples.random(35, 37)
+    yield case("a bias too", qkv(35, 37, 2), bias, [30, 37], rate=0.2, window=(20, 4))
+    yield case("everything dropped", qkv(20, 9), rate=1.0)
+
+
 def _sizes(shape: Shape) -> Shape:
     if len(shape) < 2:
         raise OpkilnError("attention's shape is BATCH x HEADS x LENGTH x HEAD SIZE, got one size")
@@ -71,6 +113,10 @@ def _one_token(samples: Samples, shape: Shape) -> tuple[Any, ...]:
     return q, samples.random(*shape), samples.random(*shape), None, False, None, True
 
 
+def _sliding(samples: Samples, shape: Shape) -> tuple[Any, ...]:
+    return *_self_attention(samples, shape)[:4], None, None, True, None, False, 0.0, (1023, 0)
+
+
 _causal = partial(_self_attention, is_causal=True)
 _LONG = (2, 16, 8192, 128)
 WORKLOADS = (
@@ -82,4 +128,8 @@ WORKLOADS = (
     Workload("cuda", (8, 12, 1024, 64), torch.float32, _causal, "causal"),
     Workload("cpu", (1, 8, 1024, 64), torch.float32, _self_attention),
     Workload("bang", (1, 6, 512, 64), torch.float16, _causal, "causal"),
+)
+EXTENDED_WORKLOADS = (
+    Workload("cuda", _LONG, torch.bfloat16, _sliding, "a window of 1024"),
+    Workload("cuda", _LONG, torch.bfloat16, _sliding, "a window of 1024", backward=True),
 )

@@ -6,10 +6,18 @@ from typing import Any
 import torch
 
 from opkiln.backends.indexing import ceil_div, power_of_two_from
-from opkiln.backends.triton.steps import Plain, TritonSteps, functions_beside, variant, walk
+from opkiln.backends.triton.steps import (
+    Plain,
+    Pointer,
+    TritonSteps,
+    functions_beside,
+    variant,
+    walk,
+)
 from opkiln.dispatch import register
-from opkiln.ops.attention import ATTENTION, GRAD, MASK_GRAD, WITH_STATS
+from opkiln.ops.attention import EXTENDED, PLAIN
 from opkiln.ops.attention.problem import NAMES, Problem
+from opkiln.ops.attention.reference import drop_threshold, keep_scale
 
 _SPACE = {"queries": (32, 64, 128), "keys": (32, 64, 128), "warps": (4, 8), "stages": (1, 2, 3, 4)}
 
@@ -21,17 +29,32 @@ def _encoded(steps: TritonSteps, problem: Problem) -> dict[str, Any]:
         at, (row, column) = NAMES.index(name), view.info.strides[-2:]
         where = {"outer": walk(outer, at), "inner": walk(inner, at), "row": row, "column": column}
         fields[name] = {"data": steps.pointer(view.slot), **where}
-        if "mask" not in name:
+        if name == "key_lengths":  # The view's strides count 32-bit words.
+            fields[name] |= {"data": Pointer(view.slot, torch.int32), "WORDS": view.info.shape[-1]}
+        elif "mask" not in name:
             width = view.info.shape[-1]
             fields[name] |= {"WIDTH": width, "PADDED": max(16, power_of_two_from(width))}
-    mask = problem.views.get("mask")
+    if problem.dropout_p:
+        fields["dropout"] = {
+            "seed": steps.pointer(steps.call.slot("seed")),
+            "outer": walk(outer, len(NAMES)),
+            "inner": walk(inner, len(NAMES)),
+            "threshold": Plain(drop_threshold(problem.dropout_p)),
+            "scale": keep_scale(problem.dropout_p),
+        }
+    mask, (left, right) = problem.views.get("mask"), problem.band
     return fields | {
         "members": inner.count,
         "queries": Plain(problem.queries),
         "keys": Plain(problem.keys),
         "scale": float(problem.scale),
-        "CAUSAL": problem.is_causal,
-        "RAW": problem.scoring == "Raw",
+        "left": Plain(left),
+        "right": Plain(right),
+        "LEFT": problem.window[0] >= 0,
+        "RIGHT": problem.is_causal or problem.window[1] >= 0,
+        "LENGTHS": "key_lengths" in fields,
+        "DROPS": "dropout" in fields,
+        "RAW": problem.scales_late and not mask,
         "STATS": "stats" in fields,
         "MASK": "" if not mask else "bool" if mask.info.dtype == torch.bool else "bias",
     }
@@ -62,7 +85,7 @@ def _plan(steps: TritonSteps) -> None:
         return heads * ceil_div(problem.queries, queries)
 
     if not is_gradient:
-        is_plain = room == 4 and problem.scoring == "Raw"
+        is_plain = room == 4 and params["RAW"] and not problem.dropout_p
         return launch(
             "forward",
             by_queries,
@@ -91,4 +114,4 @@ def _plan(steps: TritonSteps) -> None:
 _FLASH = variant(
     "flash", _plan, dtypes=(torch.float32, torch.float16, torch.bfloat16), space=_SPACE
 )
-register(ATTENTION, WITH_STATS, GRAD, MASK_GRAD, triton=[_FLASH])
+register(*PLAIN, *EXTENDED, triton=[_FLASH])

@@ -1,7 +1,8 @@
 """FlashAttention. A program keeps some queries, and streams the keys past them under an online
 softmax. The gradients recompute P from each query's saved maximum and sum.
 
-problem.h has the formulas. `h` is a head: its position in the outer and the inner space.
+problem.h has the formulas. `h` is a head: its position in the outer and the inner space, and the
+number of its keys.
 """
 # mypy: allow-untyped-decorators
 
@@ -20,6 +21,43 @@ def _at(x: tl.tuple, h: tl.tuple, rows: tensor, columns: tensor) -> tensor:
     return (
         x.data + locate(h[0], x.outer) + locate(h[1], x.inner) + rows * x.row + columns * x.column
     )
+
+
+@triton.jit
+def _head(params: tl.tuple, group: tensor, member: tensor) -> tl.tuple:
+    keys = params.keys
+    if params.LENGTHS:
+        x = params.key_lengths
+        words = _at(x, (group, member), 0, 0)
+        length = tl.load(words).to(tl.int64)
+        if x.WORDS == 2:
+            length = length & 0xFFFFFFFF | tl.load(words + 1).to(tl.int64) << 32
+        keys = tl.minimum(tl.maximum(length, 0), keys).to(keys.dtype)
+    return group, member, keys
+
+
+@triton.jit
+def _philox(low: tensor, high: tensor) -> tl.tuple:
+    for turn in tl.static_range(7):
+        product = low.to(tl.uint64) * 0xD256D193
+        low = (
+            (product >> 32).to(tl.uint32) ^ high ^ tl.full((), turn * 0x9E3779B9 % 2**32, tl.uint32)
+        )
+        high = product.to(tl.uint32)
+    return low, high
+
+
+@triton.jit
+def _dropout(params: tl.tuple, h: tl.tuple, i: tensor, j: tensor) -> tensor:
+    """Return what dropout multiplies each weight by. dropout.h explains the draws."""
+    x = params.dropout
+    stream = tl.load(x.seed) + locate(h[0], x.outer) + locate(h[1], x.inner)
+    origin = _philox(stream.to(tl.uint32), (stream >> 32).to(tl.uint32))
+    i, j = tl.broadcast(i, j)
+    words = _philox(origin[0] + (i & ~8).to(tl.uint32), origin[1] + (j & ~8).to(tl.uint32))
+    word = tl.where((i & 8) != 0, words[1], words[0])
+    draws = tl.where((j & 8) != 0, word >> 16, word & 0xFFFF).to(tl.int32)
+    return tl.where(draws >= x.threshold, x.scale, 0.0)
 
 
 @triton.jit
@@ -55,23 +93,28 @@ def _masked(
         mask = tl.load(_at(params.mask, h, i, j), (i < params.queries) & (j < params.keys), 0)
         s = tl.where(mask != 0, s, -float("inf")) if params.MASK == "bool" else s + mask
     if EDGE:
-        s = tl.where(
-            (j < params.keys) & (j <= i) if params.CAUSAL else j < params.keys, s, -float("inf")
-        )
+        seen = j < h[2]
+        if params.LEFT:
+            seen &= j >= i - params.left
+        if params.RIGHT:
+            seen &= j - params.right <= i
+        s = tl.where(seen, s, -float("inf"))
     return s
 
 
 @triton.jit
-def _keys_seen(params: tl.tuple, first: tensor, QUERIES: constexpr, KEYS: constexpr) -> tl.tuple:
+def _keys_seen(
+    params: tl.tuple, h: tl.tuple, first: tensor, QUERIES: constexpr, KEYS: constexpr
+) -> tl.tuple:
     """Return the bounds of the whole tiles that every query sees, and of the remaining keys."""
-    if params.CAUSAL:
-        return (
-            0,
-            tl.minimum(first, params.keys) // KEYS * KEYS,
-            tl.minimum(first + QUERIES, params.keys),
-        )
-    else:
-        return 0, params.keys // KEYS * KEYS, params.keys
+    begin, whole, end = 0, h[2], h[2]
+    if params.RIGHT:
+        whole = tl.minimum(first, whole - params.right) + params.right
+        end = tl.minimum(first + QUERIES, end - params.right) + params.right
+    if params.LEFT:
+        begin = tl.maximum(first - params.left, 0) // KEYS * KEYS
+        whole = begin
+    return begin, whole // KEYS * KEYS, end
 
 
 @triton.jit
@@ -79,7 +122,9 @@ def _own_queries(params: tl.tuple, QUERIES: constexpr, INDEX: constexpr) -> tl.t
     """Return the head and the first query. The last tiles go first, as they have most work."""
     program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(params.queries, QUERIES)
     head = program // tiles
-    return (head // params.members, head % params.members), (tiles - 1 - program % tiles) * QUERIES
+    return _head(params, head // params.members, head % params.members), (
+        tiles - 1 - program % tiles
+    ) * QUERIES
 
 
 @triton.jit
@@ -109,7 +154,7 @@ def _attend(
     for edge in tl.static_range(2):
         for start in range(bounds[edge], bounds[edge + 1], KEYS):
             j = start + tl.arange(0, KEYS).to(i.dtype)
-            s = _dot(q, _rows(params.k, h, j, params.keys, edge).T)
+            s = _dot(q, _rows(params.k, h, j, h[2], edge).T)
             s = _masked(params, h, s if RAW else _scaled(params, s), i[:, None], j[None, :], edge)
             new_max = tl.maximum(row_max, tl.max(s, 1))
             shift = or_zero(new_max)
@@ -120,7 +165,9 @@ def _attend(
                 p = tl.exp2((s - shift[:, None]) * exp2_scale)
             factor = tl.exp2((row_max - shift) * exp2_scale)
             row_max, row_sum = new_max, row_sum * factor + tl.sum(p, 1)
-            sums = _dot(p, _rows(params.v, h, j, params.keys, edge), sums * factor[:, None])
+            if params.DROPS:
+                p *= _dropout(params, h, i[:, None], j[None, :]) != 0
+            sums = _dot(p, _rows(params.v, h, j, h[2], edge), sums * factor[:, None])
     scale = params.scale if RAW else 1.0
     return or_zero(row_max) * scale, row_sum, sums, largest * scale
 
@@ -128,14 +175,15 @@ def _attend(
 @triton.jit
 def forward(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
     h, first = _own_queries(params, QUERIES, INDEX)
-    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, first, QUERIES, KEYS)
+    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, h, first, QUERIES, KEYS)
     q = _rows(params.q, h, i, params.queries, True)
     row_max, row_sum, sums, largest = _attend(params, h, q, i, bounds, KEYS, params.RAW)
     if params.RAW:  # noqa: SIM102 (this test is made while compiling, and the next while running)
         if tl.max(largest) > LARGE_SCORE:
             row_max, row_sum, sums, largest = _attend(params, h, q, i, bounds, KEYS, False)
     inverse = tl.where(row_sum == 0, 0.0, 1 / row_sum)
-    _put(params.out, h, i, params.queries, sums * inverse[:, None])
+    factor = inverse * params.dropout.scale if params.DROPS else inverse
+    _put(params.out, h, i, params.queries, sums * factor[:, None])
     if params.STATS:
         tl.store(_at(params.stats, h, i, 0), row_max, i < params.queries)
         tl.store(_at(params.stats, h, i, 1), inverse, i < params.queries)
@@ -168,13 +216,18 @@ def _gradients(
     inverse = tl.load(_at(params.stats, h, i, 1), exists, 0.0)
     s = _masked(params, h, _scaled(params, products), i, j, EDGE)
     p = tl.exp2(tl.minimum(s - row_max, 0.0) * LOG2E) * inverse
-    return p, p * (dp - tl.load(_at(params.backward_stats, h, i, 0), exists, 0.0))
+    delta = tl.load(_at(params.backward_stats, h, i, 0), exists, 0.0)
+    if params.DROPS:
+        factor = _dropout(params, h, i, j)
+        return p * factor, p * (dp * factor - delta)
+    else:
+        return p, p * (dp - delta)
 
 
 @triton.jit
 def query_gradient(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: constexpr) -> None:
     h, first = _own_queries(params, QUERIES, INDEX)
-    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, first, QUERIES, KEYS)
+    i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, h, first, QUERIES, KEYS)
     q, dout = (
         _rows(params.q, h, i, params.queries, True),
         _rows(params.dout, h, i, params.queries, True),
@@ -184,8 +237,8 @@ def query_gradient(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX:
         for start in range(bounds[edge], bounds[edge + 1], KEYS):
             j = start + tl.arange(0, KEYS).to(INDEX)
             k, v = (
-                _rows(params.k, h, j, params.keys, edge),
-                _rows(params.v, h, j, params.keys, edge),
+                _rows(params.k, h, j, h[2], edge),
+                _rows(params.v, h, j, h[2], edge),
             )
             ds = _gradients(params, h, _dot(q, k.T), _dot(dout, v.T), i[:, None], j[None, :], edge)[
                 1
@@ -199,20 +252,25 @@ def key_gradients(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: 
     """Here the keys stay and the queries stream, so S is computed transposed."""
     program, tiles = tl.program_id(0).to(INDEX), tl.cdiv(params.keys, KEYS)
     group, first = program // tiles, program % tiles * KEYS
-    j, shared = first + tl.arange(0, KEYS), (group, group * 0)
+    j, shared = first + tl.arange(0, KEYS), _head(params, group, group * 0)
     k, v = (
-        _rows(params.k, shared, j, params.keys, True),
-        _rows(params.v, shared, j, params.keys, True),
+        _rows(params.k, shared, j, shared[2], True),
+        _rows(params.v, shared, j, shared[2], True),
     )
     dk, dv = (
         tl.zeros((KEYS, params.k.PADDED), tl.float32),
         tl.zeros((KEYS, params.v.PADDED), tl.float32),
     )
+    begin, end = 0, params.queries
+    if params.RIGHT:
+        begin = tl.maximum(first - params.right, 0)
+    if params.LEFT:
+        end = tl.minimum(first + KEYS, end - params.left) + params.left
+    if params.LENGTHS:
+        end = tl.where(first < shared[2], end, 0)
     for member in range(params.members):
-        h = (group, group * 0 + member)
-        for start in range(
-            first // QUERIES * QUERIES if params.CAUSAL else 0, params.queries, QUERIES
-        ):
+        h = (group, group * 0 + member, shared[2])
+        for start in range(begin // QUERIES * QUERIES, end, QUERIES):
             i = start + tl.arange(0, QUERIES).to(INDEX)
             q, dout = (
                 _rows(params.q, h, i, params.queries, True),
@@ -238,7 +296,7 @@ def mask_gradient(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: 
     )
     sums = tl.zeros((QUERIES, KEYS), tl.float32)
     for member in range(params.members):
-        h = (group, group * 0 + member)
+        h = _head(params, group, group * 0 + member)
         for first in range(top, params.queries, down * QUERIES):
             i = first + tl.arange(0, QUERIES).to(INDEX)
             q, dout = (
@@ -248,8 +306,8 @@ def mask_gradient(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: 
             for start in range(left, params.keys, across * KEYS):
                 j = start + tl.arange(0, KEYS).to(INDEX)
                 k, v = (
-                    _rows(params.k, h, j, params.keys, True),
-                    _rows(params.v, h, j, params.keys, True),
+                    _rows(params.k, h, j, h[2], True),
+                    _rows(params.v, h, j, h[2], True),
                 )
                 sums += _gradients(
                     params, h, _dot(q, k.T), _dot(dout, v.T), i[:, None], j[None, :], True

@@ -22,13 +22,15 @@ def tiled(loop: Loop) -> Launch:
     return _launch("tiled", Matrices.of(loop), 32, 32, (32, 8, 1))
 
 
-def swizzled(loop: Loop) -> Launch:
+def swizzled(loop: Loop, area: int = 0) -> Launch:
     matrices = Matrices.of(loop)
     size = matrices.x.info.dtype.itemsize
     width = _vector_width(matrices, size)
     height, breadth = (_TILES if width > 1 else _SCALAR_TILES)[size]
     # A thin matrix gets a thin tile of the same area, and a small one a small tile.
-    area = height * breadth
+    area = area or height * breadth
+    while height * breadth > max(area, width * width):
+        height, breadth = (height // 2, breadth) if height > breadth else (height, breadth // 2)
     rows, columns = (power_of_two_from(axis.size) for axis in (matrices.rows, matrices.columns))
     height = min(rows, max(height, area // columns))
     breadth = min(columns, area // height)

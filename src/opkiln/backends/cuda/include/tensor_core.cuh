@@ -22,7 +22,17 @@ namespace ok {
 template <class T>
 OK_INLINE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   static_assert(kSame<T, f16> || kSame<T, bf16>, "m16n8k16 takes f16 or bf16");
-  if constexpr (kSame<T, f16>) {
+  if constexpr (__CUDA_ARCH__ < 800) {
+    static_assert(kSame<T, f16> || __CUDA_ARCH__ >= 800, "sm_75 has tensor cores only for f16");
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {  // sm_75 takes 8 terms at a time.
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+          "{%0,%1,%2,%3};"
+          : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+          : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(b[half]));
+    }
+  } else if constexpr (kSame<T, f16>) {
     OK_MMA("m16n8k16.row.col.f32.f16.f16.f32");
   } else {
     OK_MMA("m16n8k16.row.col.f32.bf16.bf16.f32");

@@ -9,7 +9,7 @@ from opkiln.core.dtypes import widened
 from opkiln.core.plan import Argument, Launch, Work
 from opkiln.core.registry import Variant
 from opkiln.dispatch import register
-from opkiln.ops.attention import ATTENTION, GRAD, MASK_GRAD, WITH_STATS
+from opkiln.ops.attention import EXTENDED, GRADS, MASK_GRADS, PLAIN
 from opkiln.ops.attention.naive import NAIVE
 from opkiln.ops.attention.problem import Problem
 
@@ -20,8 +20,7 @@ _WANTED_PARTS = 16  # The backward pass makes work for this many threads, if the
 
 
 def _launch(problem: Problem, file: str, kernel: str, *rest: Argument) -> Launch:
-    scoring = problem.scoring if "mask" in problem.views else "Scaled"
-    kind, argument = problem.encode(scoring)
+    kind, argument = problem.encode(may_scale_late=False)
     return Launch(_source(file, f"attention_{kernel}", kind), (argument, *rest))
 
 
@@ -31,6 +30,11 @@ def _simply(file: str, kernel: str) -> Callable[[Call], Work]:
 
 def _has_few_queries(call: Call) -> bool:
     return call.tensor("q").shape[-2] <= _FEW_QUERIES
+
+
+def _few_needs(call: Call) -> str | None:
+    problem = Problem.of(call)
+    return "no dropout and no window" if problem.dropout_p or problem.window[0] >= 0 else None
 
 
 def _backward(plan: PlanBuilder) -> None:
@@ -44,12 +48,12 @@ def _backward(plan: PlanBuilder) -> None:
     plan.add(_launch(problem, "blocked_grad.cpp", "blocked_grad", sums, INDEX64(parts)))
 
 
-_FEW = Variant("few", _simply("few.cpp", "few"), suits=_has_few_queries)
+_FEW = Variant("few", _simply("few.cpp", "few"), _few_needs, suits=_has_few_queries)
 _BLOCKED = Variant("blocked", _simply("blocked.cpp", "blocked"))
-register(ATTENTION, cpu=[_FEW, _BLOCKED, NAIVE])
+register(PLAIN.forward, EXTENDED.forward, cpu=[_FEW, _BLOCKED, NAIVE])
 # The gradient computes the scores again as `blocked` does, and must find the same bits.
-register(WITH_STATS, cpu=[_BLOCKED, _FEW, NAIVE])
-register(GRAD, cpu=[Variant("blocked", PlanBuilder.planner(_backward)), NAIVE])
+register(PLAIN.with_stats, EXTENDED.with_stats, cpu=[_BLOCKED, _FEW, NAIVE])
+register(*GRADS, cpu=[Variant("blocked", PlanBuilder.planner(_backward)), NAIVE])
 register(
-    MASK_GRAD, cpu=[Variant("blocked", _simply("blocked_grad.cpp", "blocked_mask_grad")), NAIVE]
+    *MASK_GRADS, cpu=[Variant("blocked", _simply("blocked_grad.cpp", "blocked_mask_grad")), NAIVE]
 )

@@ -40,19 +40,24 @@ struct Forward : Blocks<Params> {
       sum[i] = 0;
     }
 
-    int end = params.keys_seen(queries.first + queries.count - 1);
-    for (int key = 0; key < end; key += B::kKeys) {
+    auto band = params.band(h);
+    int end = band.end_of_keys(queries.first + queries.count - 1);
+    for (int key = band.first_key(queries.first); key < end; key += B::kKeys) {
       Range block = {key, smaller(B::kKeys, end - key)};
       B::load_rows(k, h.k, block, params.qk_size);
       B::load_rows(v, h.v, block, params.v_size);
       for (int column = 0; column < queries.count; column += kPanel) {
         int seen =
-            smaller(block.count, params.keys_seen(queries.first + column + kPanel - 1) - key);
+            smaller(block.count, band.end_of_keys(queries.first + column + kPanel - 1) - key);
         if (seen <= 0) continue;
         alignas(64) W factor[kPanel];
         B::multiply(scores, k, seen, q, column, params.qk_size);
         B::mask(params, h, scores, {key, seen}, queries, column);
         exponentiate(column, seen, factor);
+        if constexpr (Params::kDrops) {
+          B::draw_dropout(params.dropout(h), {key, seen}, queries, column,
+                          [&](int j, int i, bool is_kept) { scores[j][i] *= is_kept; });
+        }
         B::add_weighted(out, factor, v, seen, scores, column, params.v_size);
       }
     }

@@ -14,6 +14,7 @@ struct Backward : Blocks<Params> {
   alignas(64) Column q[Params::kHead], dout[Params::kHead], p[B::kKeys], ds[B::kKeys], max,
       inverse_sum, delta;
   alignas(64) Row k[B::kKeys], v[B::kKeys];
+  alignas(64) W factors[Params::kDrops ? B::kKeys : 1][kPanel];  // of dropout
 
   void load_queries(const Params& params, const Head& h, Range queries) {
     B::load_columns(q, h.q, queries, params.qk_size, params.scale);
@@ -34,12 +35,18 @@ struct Backward : Blocks<Params> {
       B::multiply(p, k, keys.count, q, column, params.qk_size);
       B::multiply(ds, v, keys.count, dout, column, params.v_size);
       B::mask(params, h, p, keys, queries, column);
+      if constexpr (Params::kDrops) {
+        B::draw_dropout(params.dropout(h), keys, queries, column, [&](int j, int i, bool is_kept) {
+          factors[j][i - column] = is_kept * params.keep_scale;
+        });
+      }
       for (int i = column; i < column + kPanel; i += B::kLanes) {
         V own_max = at(max + i), own_inverse = at(inverse_sum + i), own_delta = at(delta + i);
         for (int j = 0; j < keys.count; ++j) {
           V weight = B::exp(smaller(at(p[j] + i) - own_max, V{})) * own_inverse;
-          at(p[j] + i) = weight;
-          at(ds[j] + i) = weight * (at(ds[j] + i) - own_delta);
+          V factor = Params::kDrops ? at(factors[j] + i - column) : V{} + 1;
+          at(p[j] + i) = weight * factor;
+          at(ds[j] + i) = weight * (at(ds[j] + i) * factor - own_delta);
         }
       }
     }
@@ -78,8 +85,11 @@ struct InputGradients : Backward<Params> {
     B::load_rows(dout_rows, h.dout, queries, params.v_size);
     __builtin_memset(dq, 0, (params.qk_size + kPanelRows) * sizeof(dq[0]));
 
-    int end = params.keys_seen(queries.first + queries.count - 1);
-    for (int key = 0; key < end; key += B::kKeys, sums += B::kKeys * 2 * Params::kHead) {
+    auto band = params.band(h);
+    int begin = band.first_key(queries.first),
+        end = band.end_of_keys(queries.first + queries.count - 1);
+    sums += i64(begin) * 2 * Params::kHead;
+    for (int key = begin; key < end; key += B::kKeys, sums += B::kKeys * 2 * Params::kHead) {
       int count = smaller(B::kKeys, end - key);
       this->differentiate(params, h, queries, {key, count});
       for (int column = 0; column < queries.count; column += kPanel)
@@ -150,8 +160,8 @@ void attention_blocked_mask_grad(Params params) {
         for (i64 tile = tile_row; tile < tiles; tile += down) {
           Range queries = B::queries_of(params, tile);
           pass.load_queries(params, h, queries);
-          for (i64 key = left * B::kKeys; key < params.keys; key += across * B::kKeys) {
-            int count = smaller<i64>(B::kKeys, params.keys - key);
+          for (i64 key = left * B::kKeys; key < params.keys_of(h); key += across * B::kKeys) {
+            int count = smaller<i64>(B::kKeys, params.keys_of(h) - key);
             pass.differentiate(params, h, queries, {int(key), count});
             for (int j = 0; j < count; ++j) {
               for (int i = 0; i < queries.count; ++i)

@@ -79,25 +79,39 @@ struct Blocks {
     }
   }
 
-  // Applies the mask to a panel of scores.
+  // Applies the mask and the band to a panel of scores.
   static void mask(const Params& params, const typename Params::Head& h, Column* scores, Range keys,
                    Range queries, int column) {
     int first = queries.first + column, count = smaller(kPanel, queries.count - column);
-    if constexpr (Params::kScoring == Scoring::kKeyMask) {
+    if constexpr (Params::kMasking == Masking::kKeys) {
       for (int j = 0; j < keys.count; ++j) {
         W bias = params.bias(h.mask.data, keys.first + j);
         for (int i = 0; i < kPanel; i += kLanes) at(scores[j] + column + i) += bias;
       }
-    } else if constexpr (Params::kScoring == Scoring::kFullMask) {
+    } else if constexpr (Params::kMasking == Masking::kFull) {
       for (int i = 0; i < count; ++i) {
         for (int j = 0; j < keys.count; ++j)
           scores[j][column + i] += params.bias(h.mask.row(first + i), keys.first + j);
       }
-    } else if (params.causal) {
-      for (int j = larger(0, first - keys.first); j < keys.count; ++j) {
-        for (int i = 0; i < smaller(kPanel, keys.first + j - first); ++i)
-          scores[j][column + i] = -infinity<W>();
-      }
+    }
+    auto band = params.band(h);
+    if (band.holds(first, kPanel, keys.first, keys.count)) return;
+    for (int j = 0; j < keys.count; ++j) {
+      W* row = scores[j] + column;
+      int begin = band.first_query(keys.first + j) - first;
+      int end = band.end_of_queries(keys.first + j) - first;
+      for (int i = 0; i < smaller(kPanel, begin); ++i) row[i] = -infinity<W>();
+      for (int i = larger(0, end); Params::kBounded && i < kPanel; ++i) row[i] = -infinity<W>();
+    }
+  }
+
+  // Calls f(j, i, whether it is kept) for the key j and the query i of each weight in a panel.
+  template <class F>
+  static OK_INLINE void draw_dropout(const Dropout& dropout, Range keys, Range queries, int column,
+                                     F f) {
+    for (int j = 0; j < keys.count; ++j) {
+      OK_SIMD for (int i = column; i < column + kPanel; ++i)
+          f(j, i, dropout.keeps(queries.first + i, keys.first + j));
     }
   }
 };

@@ -68,6 +68,8 @@ struct FewQueries {
 
   // A group's rows are all the queries of all its heads.
   void run(const Params& params, i64 group, i64 first, int count) {
+    auto shared = params.head(group, 0);
+    auto band = params.band(shared);
     int end = 0;
     for (int i = 0; i < count; ++i) {
       auto h = params.head(group, (first + i) / params.queries);
@@ -75,15 +77,14 @@ struct FewQueries {
       queries[i] = {{}, {}, -infinity<W>(), 0, h.mask.row(number), number};
       for (int d = 0; d < params.qk_size; ++d)
         queries[i].q[d / kLanes][d % kLanes] = widen(h.q(number, d)) * params.scale;
-      end = larger(end, params.keys_seen(number));
+      end = larger(end, band.end_of_keys(number));
     }
-    auto shared = params.head(group, 0);
     for (int key = 0; key < end; key += kKeys) {
       int rows = smaller(kKeys, end - key);
       auto keys = read(k, shared.k, key, rows, params.qk_size),
            values = read(v, shared.v, key, rows, params.v_size);
       for (int i = 0; i < count; ++i) {
-        int seen = smaller(rows, params.keys_seen(queries[i].number) - key);
+        int seen = smaller(rows, band.end_of_keys(queries[i].number) - key);
         if (seen > 0) add(params, queries[i], keys, values, key, seen);
       }
     }

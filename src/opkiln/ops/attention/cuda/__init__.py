@@ -10,8 +10,8 @@ from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.registry import Variant
 from opkiln.dispatch import register
-from opkiln.ops.attention import ATTENTION, GRAD, MASK_GRAD, WITH_STATS
-from opkiln.ops.attention.cuda import flash, hopper
+from opkiln.ops.attention import FORWARD, GRADS, MASK_GRADS
+from opkiln.ops.attention.cuda import flash, hopper, hopper_grad, sliced
 from opkiln.ops.attention.naive import NAIVE
 from opkiln.ops.attention.problem import Problem
 
@@ -40,7 +40,7 @@ def _ladder(
     return [
         replace(on_hopper, dtypes=_16_BITS, min_arch=90, max_arch=90),
         replace(bf16x3, needs=_needs_boxes, min_arch=90, max_arch=90, space=warps),
-        replace(rung("Mma", "mma", _16_BITS), min_arch=80, space=space),
+        replace(rung("Mma", "mma", _16_BITS), needs=flash.needs_tensor_cores, space=space),
         replace(rung("Tf32x3", "tf32x3", _FLOAT32), min_arch=80, space=space),
         replace(rung("Fma", "tiled", _FLOAT32 + _16_BITS), needs=flash.needs_room),
         NAIVE,
@@ -53,9 +53,14 @@ _DECODE = Variant(
     suits=_has_few_queries,
     dtypes=_16_BITS + _FLOAT32,
 )
-_HOPPER = Variant("hopper", hopper.forward, hopper.needs, space=hopper.SPACE)
-_HOPPER_GRAD = Variant("hopper", PlanBuilder.planner(hopper.backward), hopper.needs_backward)
-_FORWARD = _ladder(flash.forward, _HOPPER, warps=(4, 8), rows=(16, 32), step=(32, 64, 128))
-register(ATTENTION, WITH_STATS, cuda=[_DECODE, *_FORWARD])
-register(GRAD, cuda=_ladder(flash.backward, _HOPPER_GRAD))
-register(MASK_GRAD, cuda=[NAIVE])
+_SLICED = Variant(
+    "sliced", PlanBuilder.planner(sliced.plan), sliced.needs, dtypes=_16_BITS, space=sliced.SPACE
+)
+_HOPPER = Variant("hopper", PlanBuilder.planner(hopper.forward), hopper.needs, space=hopper.SPACE)
+_HOPPER_GRAD = Variant(
+    "hopper", PlanBuilder.planner(hopper_grad.backward), hopper_grad.needs, space=hopper_grad.SPACE
+)
+_LADDER = _ladder(flash.forward, _HOPPER, warps=(4, 8), rows=(16, 32), step=(32, 64, 128))
+register(*FORWARD, cuda=[_SLICED, _DECODE, *_LADDER])
+register(*GRADS, cuda=_ladder(flash.backward, _HOPPER_GRAD))
+register(*MASK_GRADS, cuda=[NAIVE])

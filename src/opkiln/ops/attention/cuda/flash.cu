@@ -2,19 +2,11 @@
 // P = softmax(S) never leave the registers. naive.h computes every score twice, from global memory.
 //
 // V loads while S is computed, and the next K while O += P V is.
-#include "ptx/dependent_launch.cuh"
 #include "shared_memory.cuh"
-#include "softmax.cuh"
+#include "split_kv.cuh"
 #include "tiles.cuh"
 
 namespace ok {
-
-// With few queries, the keys are split among gridDim.y blocks (split-KV, or "flash decoding").
-// Each block then leaves one of these for every query.
-template <int kHead>
-struct alignas(8) Partial {
-  float max, sum, o[kHead];
-};
 
 template <u32 kSharedBytes, bool kSplitKv, class Config, class Params>
 __global__ void __launch_bounds__(Config::kThreads)
@@ -31,10 +23,15 @@ __global__ void __launch_bounds__(Config::kThreads)
   u32 tiles = ceil_div(params.queries, kHeight), head = blockIdx.x / tiles;
   int first_query = (tiles - 1 - blockIdx.x % tiles) * kHeight;
   int warp_row = threadIdx.x / kWarp * Config::kRows, warp_query = first_query + warp_row;
-  int begin = kSplitKv ? blockIdx.y * keys_of_split : 0;
-  int end = params.keys_seen(first_query + kHeight - 1);
-  if (kSplitKv) end = begin + smaller(end - begin, keys_of_split);
   auto h = params.head(head);
+  auto band = params.band(h);
+  Dropout dropout = params.dropout(h);
+  int begin = band.first_key(first_query) / kStep * kStep;
+  int end = band.end_of_keys(first_query + kHeight - 1);
+  if (kSplitKv) {
+    begin += blockIdx.y * keys_of_split;
+    end = begin + smaller(end - begin, keys_of_split);
+  }
   if (kSplitKv) launch_dependents();
 
   // Prologue: load Q, and start on the first K.
@@ -64,11 +61,13 @@ __global__ void __launch_bounds__(Config::kThreads)
     s.each([&](float& x, int r, int c) {
       x = score(params, h, x, warp_query + s.row(r), key + s.column(c));
     });
-    if (key + kStep > params.keys_seen(first_query)) mask_edge(params, s, warp_query, key);
+    if (!band.holds(first_query, kHeight, key, kStep)) mask_edge(band, s, warp_query, key);
     softmax.exponentiate(params, s);
+    if constexpr (Params::kDrops)
+      for_each_dropped<false>(dropout, s, warp_query, key, [](float& p) { p = 0; });
 
     // O += P V.
-    softmax.rescale(o);
+    if (kHead <= 64 || softmax.has_new_max()) softmax.rescale(o);
     if (kIsAlone && !is_last) wait_for<Config, 1>(shared.v);
     Engine::gemm_rs(o, s, shared.v);
   }
@@ -90,45 +89,6 @@ __global__ void __launch_bounds__(Config::kThreads)
     softmax.normalize(params, h, warp_query, o);
     o.template store<Config::kAligned>(h.out, warp_query, params.queries, params.v_size);
   }
-}
-
-// Merges the splits, with a block for each query and a thread for each column of O. There may be a
-// hundred splits, and one thread would wait for each in turn, so kSlices threads share them.
-template <int kSlices, class Params>
-__global__ void attention_merge(Params params, const Partial<Params::kHead>* partials, int splits) {
-  __shared__ float sums[kSlices], outputs[kSlices][Params::kHead];
-  int query = blockIdx.x % params.queries, column = threadIdx.x, slice = threadIdx.y;
-  partials += i64(blockIdx.x / params.queries) * splits * params.queries + query;
-  auto h = params.head(blockIdx.x / params.queries);
-  wait_for_previous_grid();
-
-  // Find the maximum over all splits.
-  float max = -infinity<float>(), sum = 0, o = 0;
-#pragma unroll 4
-  for (int i = column % kWarp; i < splits; i += kWarp)
-    max = quick_max(max, partials[i * params.queries].max);
-  max = warp_reduce(max, [](float a, float b) { return quick_max(a, b); });
-
-  // Move this slice's splits to that maximum, and add them.
-#pragma unroll 8
-  for (int i = slice; i < splits; i += kSlices) {
-    const auto& part = partials[i * params.queries];
-    float factor = quick_exp2((part.max - or_zero<float>(max)) * kLog2E);
-    sum += factor * part.sum;
-    o += factor * part.o[column];
-  }
-
-  // Add the slices.
-  if (column == 0) sums[slice] = sum;
-  outputs[slice][column] = o;
-  __syncthreads();
-  if (slice > 0) return;
-  for (int i = 1; i < kSlices; ++i) {
-    sum += sums[i];
-    o += outputs[i][column];
-  }
-  o *= params.finish_row(h, query, max, sum, column == 0);
-  if (column < params.v_size) h.out(query, column) = narrow<typename Params::Stored>(o);
 }
 
 }  // namespace ok

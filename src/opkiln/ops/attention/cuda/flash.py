@@ -1,4 +1,4 @@
-"""The launches of flash.cu and flash_grad.cu: their tile configurations, and split-KV."""
+"""The launches of flash.cu and flash_grad.cu: their tile configurations."""
 
 import math
 from dataclasses import replace
@@ -9,18 +9,16 @@ import torch
 
 from opkiln.backends.cuda.limits import most_shared_bytes
 from opkiln.backends.indexing import ceil_div
-from opkiln.core.builder import PlanBuilder, sources_beside
+from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
-from opkiln.core.plan import NULL, Argument, Launch, Source, constant, instance
-from opkiln.ops.attention.cuda import hopper
+from opkiln.core.plan import Argument, Launch, Source, instance
+from opkiln.ops.attention.cuda import split_kv
 from opkiln.ops.attention.cuda.preprocess import preprocess
 from opkiln.ops.attention.problem import Problem
 
-_source = sources_beside(__file__)
 FEW_QUERIES = 16
 _WARP = 32
 _LEAST_KEYS_OF_A_SPLIT = 128
-_MOST_PARTIAL_BYTES = 4 << 20
 
 
 class TileConfig(NamedTuple):
@@ -37,7 +35,9 @@ class TileConfig(NamedTuple):
         return self.warps * self.rows
 
     def head_size(self, problem: Problem) -> int:
-        return hopper.head_size(problem) if self.engine == "Bf16x3" else problem.head_size
+        return (
+            ceil_div(problem.head_size, 64) * 64 if self.engine == "Bf16x3" else problem.head_size
+        )
 
     def shared_bytes(self, problem: Problem, kept_tiles: int) -> int:
         head = self.head_size(problem)
@@ -59,7 +59,7 @@ class TileConfig(NamedTuple):
         self, name: str, mode: object, problem: Problem, kept_tiles: int, *more: Argument
     ) -> Launch:
         """Launch the kernel of the file `name`.cu. The caller sets the grid."""
-        kind, argument = problem.encode(problem.scoring, self.head_size(problem))
+        kind, argument = problem.encode(self.head_size(problem))
         engine = instance("Swizzled", self.engine) if self.is_swizzled else self.engine
         config = instance("TileConfig", engine, *self[1:4], problem.is_aligned)
         shared_bytes = self.shared_bytes(problem, kept_tiles)
@@ -75,6 +75,11 @@ def needs_room(call: Call) -> str | None:
     least = TileConfig("Fma", 1, 16, 16).shared_bytes(Problem.of(call), kept_tiles)
     fits = least <= most_shared_bytes(call.target)
     return None if fits else f"{least} bytes of shared memory"
+
+
+def needs_tensor_cores(call: Call) -> str | None:
+    has_them = call.target.arch >= 80 or call.tensor("q").dtype == torch.float16
+    return needs_room(call) if has_them else "sm_80 or later, or float16"
 
 
 def _short_tiles(engine: str, result_columns: int) -> TileConfig:
@@ -96,13 +101,16 @@ def forward(engine: str, plan: PlanBuilder) -> None:
             config = config._replace(warps=8)
         elif engine != "Fma" and problem.head_size <= 128:
             config = TileConfig(engine, 4, 32, 64 if problem.head_size <= 64 else 32)
+        elif engine == "Tf32x3":  # Only one block fits on an SM.
+            config = config._replace(warps=8)
     tuned: dict[str, Any] = dict(plan.call.tuned)
     _add_forward(plan, problem, config._replace(**tuned), splits=1)
 
 
 def decode(plan: PlanBuilder) -> None:
     problem, target = Problem.of(plan.call).with_group_as_queries(), plan.call.target
-    engine = "Fma" if target.arch < 80 else "Tf32x3" if problem.dtype == torch.float32 else "Mma"
+    engine = "Tf32x3" if problem.dtype == torch.float32 else "Mma"
+    engine = "Fma" if needs_tensor_cores(plan.call) else engine
     row_bytes = problem.head_size * problem.dtype.itemsize
     step = 64 if engine == "Mma" and problem.head_size <= 128 else 32
     config = TileConfig(engine, 1, FEW_QUERIES, step, is_swizzled=row_bytes % 128 == 0)
@@ -110,34 +118,20 @@ def decode(plan: PlanBuilder) -> None:
         # Each block is one warp, so it takes several to keep an SM's share of the bus busy.
         (8 if row_bytes <= 128 else 4) * target.processors // math.prod(problem.heads),
         problem.keys_seen // _LEAST_KEYS_OF_A_SPLIT,
-        _MOST_PARTIAL_BYTES // _partial_bytes(problem),
+        split_kv.most_splits(problem),
     )
     _add_forward(plan, problem, config, max(splits, 1))
 
 
-def _partial_bytes(problem: Problem) -> int:
-    """Return the scratch that one split of the keys takes."""
-    return math.prod(problem.heads) * problem.queries * (problem.head_size + 2) * 4
-
-
 def _add_forward(plan: PlanBuilder, problem: Problem, config: TileConfig, splits: int) -> None:
-    config, heads = config.fitted(plan.call, problem, 1), math.prod(problem.heads)
-    keys_of_split = max(1, ceil_div(problem.keys_seen, splits * config.step)) * config.step
-    splits = max(1, ceil_div(problem.keys_seen, keys_of_split))
-    partials = plan.reserve(splits * _partial_bytes(problem)) if splits > 1 else NULL
-    flash = config.launch("flash", splits > 1, problem, 1, partials, constant("i", keys_of_split))
-    plan.add(replace(flash, grid=(heads * ceil_div(problem.queries, config.height), splits, 1)))
-    if splits > 1:
-        kind, argument = problem.encode(problem.scoring)
-        slices = 1024 // problem.head_size if splits > 8 else 1
-        merge = Launch(
-            _source("flash.cu", "attention_merge", slices, kind),
-            (argument, partials, constant("i", splits)),
-            grid=(heads * problem.queries, 1, 1),
-            block=(problem.head_size, slices, 1),
-            early=True,
-        )
-        plan.add(merge)
+    config = config.fitted(plan.call, problem, 1)
+    tiles = math.prod(problem.heads) * ceil_div(problem.queries, config.height)
+
+    def launch(splits: int, *arguments: Argument) -> Launch:
+        step = config.launch("flash", splits > 1, problem, 1, *arguments)
+        return replace(step, grid=(tiles, splits, 1))
+
+    split_kv.add(plan, problem, splits, config.step, launch)
 
 
 def backward(engine: str, plan: PlanBuilder) -> None:

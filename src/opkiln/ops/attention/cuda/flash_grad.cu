@@ -31,16 +31,19 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   int warp_row = threadIdx.x / kWarp * Config::kRows;
   u32 tiles = ceil_div(rows, kHeight), head = blockIdx.x / tiles;
   int first_row = (kKeepsKeys ? blockIdx.x % tiles : tiles - 1 - blockIdx.x % tiles) * kHeight;
-  int begin = kKeepsKeys ? params.first_query(first_row) / kStep * kStep : 0;
-  int end = kKeepsKeys ? params.queries : params.keys_seen(first_row + kHeight - 1);
-  int members = begin >= end ? 0 : kKeepsKeys ? params.inner.count : 1;
   auto h = kKeepsKeys ? params.head(head, 0) : params.head(head);
+  auto band = params.band(h);
+  int last_row = first_row + kHeight - 1, real_rows = kKeepsKeys ? band.keys : rows;
+  int begin =
+      (kKeepsKeys ? band.first_query(first_row) : band.first_key(first_row)) / kStep * kStep;
+  int end = kKeepsKeys ? band.end_of_queries(last_row) : band.end_of_keys(last_row);
+  int members = begin >= end || first_row >= real_rows ? 0 : kKeepsKeys ? params.inner.count : 1;
 
   // Prologue: load the rows that stay.
   if (members) {
-    shared.kept_for_s.template load<Config>(kKeepsKeys ? h.k : h.q, first_row, rows,
+    shared.kept_for_s.template load<Config>(kKeepsKeys ? h.k : h.q, first_row, real_rows,
                                             params.qk_size);
-    shared.kept_for_dp.template load<Config>(kKeepsKeys ? h.v : h.dout, first_row, rows,
+    shared.kept_for_dp.template load<Config>(kKeepsKeys ? h.v : h.dout, first_row, real_rows,
                                              params.v_size);
     wait_for<Config>(shared.kept_for_s, shared.kept_for_dp);
   }
@@ -49,6 +52,7 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   Accumulator<Config::kRows, Params::kHead> dq_or_dk, dv;
   for (int member = 0; member < members; ++member) {
     if (kKeepsKeys) h = params.head(head, member);
+    Dropout dropout = params.dropout(h);
     auto load_for_dp = [&](int at) {
       shared.for_dp.template load<Config>(kKeepsKeys ? h.dout : h.v, at, end, params.v_size);
     };
@@ -81,11 +85,16 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
       // P, and dS = P (dP - D).
       p.each([&](float& x, int r, int c) { x = score(params, h, x, query(r, c), key(r, c)); });
       recompute_p<1>(params, &stats, p, place);
-      if ((kKeepsKeys ? first_row + kHeight : at + kStep) > params.keys_seen(first_query)) {
-        p.each(
-            [&](float& x, int r, int c) { x = key(r, c) < params.keys_seen(query(r, c)) ? x : 0; });
-      }
-      ds.each([&](float& x, int r, int c) { x = p(r, c) * (x - stats.delta[place(r, c)]); });
+      if (kKeepsKeys ? !band.holds(at, kStep, first_row, kHeight)
+                     : !band.holds(first_row, kHeight, at, kStep))
+        p.each([&](float& x, int r, int c) { x = band.holds(query(r, c), key(r, c)) ? x : 0; });
+      if constexpr (Params::kDrops)
+        for_each_dropped<kKeepsKeys>(dropout, p, first_row + warp_row, at,
+                                     [](float& x) { x = -x; });
+      ds.each([&](float& x, int r, int c) {
+        x = score_gradient(params, p(r, c), x, stats.delta[place(r, c)]);
+        p(r, c) = kept<Params>(p(r, c));
+      });
 
       // dV += P^T dO, and dQ += dS K or dK += dS^T Q. Each tile is refilled as soon as it is free.
       if constexpr (kNeedsDv) Engine::gemm_rs(dv, p, shared.for_dp);
@@ -100,6 +109,7 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   // Epilogue. The head is looked up again, so that no registers had to hold it meanwhile.
   if (kKeepsKeys) h = params.head(head, 0);
   dq_or_dk.each([&](float& x, int, int) { x *= params.scale; });
+  if (Params::kDrops) dv.each([&](float& x, int, int) { x *= params.keep_scale; });
   if constexpr (kNeedsDs) {
     dq_or_dk.template store<Config::kAligned>(kKeepsKeys ? h.dk : h.dq, first_row + warp_row, rows,
                                               params.qk_size);

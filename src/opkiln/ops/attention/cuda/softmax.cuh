@@ -9,38 +9,71 @@ namespace ok {
 
 constexpr float kLog2E = 1.44269504088896341f;
 
-// Under kRaw an exponent is one multiply-add, S scale - max scale, of which only the second product
-// is rounded. Past this score that rounding would show in P, so the maximum is subtracted first.
+// The hardware computes powers of 2. For 16-bit types the exponent is folded into one multiply-add,
+// S scale - max scale, of which only the second product is rounded. Past kLargeScore that rounding
+// would show in P, so the maximum is subtracted first.
+template <class Params> constexpr bool kFolds = sizeof(typename Params::Stored) == 2;
 constexpr float kLargeScore = 512;
+
+// Returns the part of the scale that is left for the exponential.
+template <class Params>
+OK_INLINE float late_scale(const Params& params) {
+  return Params::kScalesLate ? params.scale : 1;
+}
 
 // Subtracts a scaled maximum from a product. Both passes round alike, so their weights agree.
 OK_INLINE float below_max(float product, float scale, float max) {
   return fminf(__fmul_rn(product, scale) - max, 0);
 }
 
-// Scales and masks one element of Q K^T. Under kRaw the scale is left for `exp2_scale`.
+// Turns one element of Q K^T into a score, which may still lack its late scale.
+template <class Params>
+OK_INLINE float score(const Params& params, float product) {
+  return Params::kScalesLate ? product : __fmul_rn(product, params.scale);
+}
+template <class Params, class M>
+OK_INLINE float score(const Params& params, float product, M mask) {
+  if constexpr (kSame<M, bool>) {
+    return mask ? score(params, product) : -infinity<float>();
+  } else {
+    return fmaf(product, params.scale, widen(mask));
+  }
+}
+
+// Does the same with the mask in global memory.
 template <class Params>
 OK_INLINE float score(const Params& params, const typename Params::Head& h, float product,
                       int query, int key) {
-  if constexpr (Params::kScoring == Scoring::kRaw) return product;
-  int mask_row = Params::kScoring == Scoring::kFullMask ? smaller(query, params.queries - 1) : 0;
-  float bias = params.bias(h.mask.row(mask_row), smaller(key, params.keys - 1));
-  return fmaf(product, params.scale, bias);
+  if constexpr (!Params::kMasks) return score(params, product);
+  int row = Params::kMasking == Masking::kFull ? smaller(query, params.queries - 1) : 0;
+  return score(params, product, h.mask(row, smaller(key, params.keys - 1)));
 }
 
-// The hardware computes powers of 2, so P = 2^(exp2_scale * (S - max)).
-template <class Params>
-OK_INLINE float exp2_scale(const Params& params) {
-  return Params::kScoring == Scoring::kRaw ? params.scale * kLog2E : kLog2E;
-}
-
-// Sets S to -inf past the last key and above the causal diagonal. S starts at `query` and `key`.
-template <class Params, int kRows, int kStep>
-OK_INLINE void mask_edge(const Params& params, Accumulator<kRows, kStep>& s, int query, int key) {
+// Sets S to -inf outside the band. S starts at `query` and `key`.
+template <bool kBounded, int kRows, int kStep>
+OK_INLINE void mask_edge(Band<kBounded> band, Accumulator<kRows, kStep>& s, int query, int key) {
   s.each([&](float& x, int r, int c) {
-    int seen = params.keys_seen(query + s.row(r)) - key - s.column(0);
-    if (s.column(c) - s.column(0) >= seen) x = -infinity<float>();
+    int own = query + s.row(r), first = key + s.column(0), along = s.column(c) - s.column(0);
+    bool is_early = kBounded && along < band.first_key(own) - first;
+    if (is_early || along >= band.end_of_keys(own) - first) x = -infinity<float>();
   });
+}
+
+// Calls drop(weight) on those that dropout removes, in a tile that starts at `row` and `column`.
+template <bool kTransposed, int kRows, int kStep, class Drop>
+OK_INLINE void for_each_dropped(const Dropout& dropout, Accumulator<kRows, kStep>& p, int row,
+                                int column, Drop drop) {
+#pragma unroll
+  for (int set = 0; set < kRows * kStep / 128; ++set) {
+    int r = set % (kRows / 16) * 2, c = set / (kRows / 16) / 2 * 4 + set / (kRows / 16) % 2;
+    int down = row + p.row(r), across = column + p.column(c);
+    auto bits = kTransposed ? dropout.draw(across, down) : dropout.draw(down, across);
+#pragma unroll
+    for (int e = 0; e < 4; ++e) {
+      int i = e / 2, j = e % 2;
+      if (!dropout.keeps(bits, kTransposed ? j : i, kTransposed ? i : j)) drop(p(r + i, c + 2 * j));
+    }
+  }
 }
 
 // Each row carries the largest score so far, and its sum and O relative to that maximum. When the
@@ -58,23 +91,21 @@ struct OnlineSoftmax {
   // Turns the next tile of S into P, which is not yet divided by the sum.
   template <class Params, int kStep>
   OK_INLINE void exponentiate(const Params& params, Accumulator<kRows, kStep>& s) {
-    float old_max[kOwnRows], shift[kOwnRows], scale = exp2_scale(params);
-    s.each([&](float x, int r, int c) { shift[r] = quick_max(c ? shift[r] : max[r], x); });
+    float old_max[kOwnRows], shift[kOwnRows], scale = late_scale(params) * kLog2E;
+#pragma unroll
+    for (int r = 0; r < kOwnRows; ++r) old_max[r] = max[r];
+    s.each([&](float x, int r, int) { max[r] = quick_max(max[r], x); });
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
-      float new_max = warp_reduce<4>(shift[r], [](float a, float b) { return quick_max(a, b); });
-      shift[r] = or_zero<float>(new_max);
-      factor[r] = quick_exp2((max[r] - shift[r]) * scale);
-      old_max[r] = max[r];
-      max[r] = new_max;
+      max[r] = warp_reduce<4>(max[r], [](float a, float b) { return quick_max(a, b); });
+      shift[r] = or_zero<float>(max[r]);
+      factor[r] = quick_exp2((old_max[r] - shift[r]) * scale);
     }
-    if constexpr (Params::kScoring == Scoring::kRaw)
-      subtract_if_large(params.scale, s, old_max, shift);
+    if constexpr (kFolds<Params>) subtract_if_large(late_scale(params), s, old_max, shift);
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) sum[r] *= factor[r];
     s.each([&](float& x, int r, int) {
-      x = quick_exp2(Params::kScoring == Scoring::kRaw ? fmaf(x, scale, -shift[r] * scale)
-                                                       : (x - shift[r]) * scale);
+      x = quick_exp2(kFolds<Params> ? fmaf(x, scale, -shift[r] * scale) : (x - shift[r]) * scale);
       sum[r] += x;
     });
   }
@@ -86,8 +117,8 @@ struct OnlineSoftmax {
     bool is_large = false;
 #pragma unroll
     for (float each : shift) is_large |= fabsf(each) * scale > kLargeScore;
-    if (!__any_sync(0xffffffff, is_large)) return;
-    float inverse_scale = reciprocal(scale);
+    if (!__builtin_expect(__any_sync(0xffffffff, is_large), false)) return;
+    float inverse_scale = scale == 1 ? 1 : reciprocal(scale);
     s.each([&](float& x, int r, int) {
       x = (__fmul_rn(x, scale) - __fmul_rn(shift[r], scale)) * inverse_scale;
     });
@@ -116,7 +147,7 @@ struct OnlineSoftmax {
 
   template <class Params>
   OK_INLINE float row_max(const Params& params, int r) const {
-    return Params::kScoring == Scoring::kRaw ? max[r] * params.scale : max[r];
+    return __fmul_rn(max[r], late_scale(params));
   }
 
   // Divides O by the row sums, and saves the statistics of the queries from `first_query` on.
@@ -143,19 +174,20 @@ OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* sta
       x = f(x, stats[kGroups > 1 ? c / 16 : 0], place(r, kGroups > 1 ? c % 16 : c));
     });
   };
-  if constexpr (Params::kScoring == Scoring::kRaw) {
+  if constexpr (kFolds<Params>) {
+    float scale = late_scale(params);
     bool is_large = false;
 #pragma unroll
     for (int i = 0; i < 2 * kGroups; ++i)
       is_large |= stats[i / 2].max[threadIdx.x % kWarp * 2 + i % 2] != 0;
-    if (__any_sync(0xffffffff, is_large)) {
-      float inverse_scale = reciprocal(params.scale);
+    if (__builtin_expect(__any_sync(0xffffffff, is_large), false)) {
+      float inverse_scale = scale == 1 ? 1 : reciprocal(scale);
       each([&](float x, const auto& own, int at) {
-        return own.max[at] == 0 ? x : below_max(x, params.scale, own.max[at]) * inverse_scale;
+        return own.max[at] == 0 ? x : below_max(x, scale, own.max[at]) * inverse_scale;
       });
     }
     each([&](float x, const auto& own, int at) {
-      return quick_exp2(fmaf(x, exp2_scale(params), -own.log_sum[at]));
+      return quick_exp2(fmaf(x, scale * kLog2E, -own.log_sum[at]));
     });
   } else {
     // Should S differ from the forward pass's in its last bit, P must still not exceed 1.
@@ -163,6 +195,17 @@ OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* sta
       return __saturatef(quick_exp2((x - own.max[at]) * kLog2E)) * own.inverse_sum[at];
     });
   }
+}
+
+// In the backward pass, a weight that dropout removed is marked by its sign. These two read that.
+template <class Params>
+OK_INLINE float kept(float p) {
+  return Params::kDrops && p < 0 ? 0 : p;
+}
+template <class Params>
+OK_INLINE float score_gradient(const Params& params, float p, float dp, float delta) {
+  if constexpr (!Params::kDrops) return p * (dp - delta);
+  return fabsf(p) * (p < 0 ? -delta : fmaf(dp, params.keep_scale, -delta));
 }
 
 }  // namespace ok

@@ -13,14 +13,16 @@ struct BiasAndActivation {
   struct Shared {
     Vector<float, 2> of_columns[kGroups][kWarpgroup];
   };
-  typename P::Stored own[2];  // of two columns, or if the product is transposed, of this thread's two rows
+  typename P::Stored
+      own[2];  // of two columns, or if the product is transposed, of this thread's two rows
 
   template <class Tile>
   OK_INLINE void load(const P& p, const Tile& tile, int group) {
     int thread = threadIdx.x % kWarpgroup, row = 64 * group + thread / kWarp * 16 + thread % 32 / 4;
 #pragma unroll
     for (int i = 0; i < 2; ++i)
-      own[i] = p.stored_bias(P::kTransposed ? tile.row + row + 8 * i : tile.column + 2 * thread + i);
+      own[i] =
+          p.stored_bias(P::kTransposed ? tile.row + row + 8 * i : tile.column + 2 * thread + i);
   }
 
   OK_INLINE void apply(const P& p, Accumulator<16, kWidth>& c, int group, Shared& shared) const {
@@ -28,7 +30,8 @@ struct BiasAndActivation {
       c.each([&](float& x, int r, int) { x += widen(own[r]); });
     } else if (p.bias) {
       named_barrier_sync<kWarpgroup>(1 + group);  // The last tile's have been read.
-      shared.of_columns[group][threadIdx.x % kWarpgroup] = Vector<float, 2>::pack({widen(own[0]), widen(own[1])});
+      shared.of_columns[group][threadIdx.x % kWarpgroup] =
+          Vector<float, 2>::pack({widen(own[0]), widen(own[1])});
       named_barrier_sync<kWarpgroup>(1 + group);
       Array<float, 2> pair;
       c.each([&](float& x, int r, int j) {

@@ -20,12 +20,12 @@ struct TileScheduler {
 
   template <class Work>
   OK_INLINE void for_each_tile(Work work) const {
-    for_each_item<kCluster>(tiles * splits, 0, [&](u32 item, u32) {
+    for (u32 round = 0, item; (item = item_of_round<kCluster>(round)) < tiles * splits; ++round) {
       auto tile = p.template tile<16 / kCluster>(item % tiles, kCluster * kHeight, kWidth);
       tile.row += blockIdx.x % kCluster * kHeight;
       Index split = item / tiles, k = split * p.per_split;
       work(Tile{tile, split, k, smaller(p.k, k + p.per_split)});
-    });
+    }
   }
 };
 

@@ -52,7 +52,10 @@ def traits_of(product: Product, sms: int) -> Traits:
 
     m, n, k, matrices = map(typical_of, (*product.sizes, product.batch.count))
     return Traits(
-        m, n, k, matrices,
+        m,
+        n,
+        k,
+        matrices,
         (product.a.is_k_major, product.b.is_k_major),
         (straddles(product.a), straddles(product.b)),
         has_whole_vectors(product.c, True),

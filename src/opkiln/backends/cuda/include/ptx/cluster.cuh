@@ -20,6 +20,19 @@ OK_INLINE u32 cluster_address(const void* pointer, u32 rank) {
 OK_INLINE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 OK_INLINE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
+// The whole barrier, which does order them. Threads that have ended count as arrived.
+OK_INLINE void cluster_sync() {
+  asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
+}
+
+// Stores four floats in any block of the cluster.
+OK_INLINE void store_in_cluster(u32 address, const float (&four)[4]) {
+  asm volatile("st.shared::cluster.v4.f32 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(address), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3])
+               : "memory");
+}
+
 // Stores a word in another block, and reports its 4 bytes to an mbarrier there.
 OK_INLINE void store_async(u32 address, u32 word, u32 barrier) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];"

@@ -35,6 +35,12 @@ struct Mbarrier {
                  : "memory");
   }
 
+  // Arrives once this thread's cp.async copies so far have landed.
+  OK_INLINE void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
+  }
+
   // Waits for the end of the phase with this parity. A fresh barrier counts phase 1 as ended.
   OK_INLINE void wait(u32 parity) {
     asm volatile(

@@ -28,10 +28,16 @@ OK_INLINE void stage_columns(Box<T, kRows>& box, int first_column, Tile tile) {
   }
 }
 
-// Stages the jth 64 columns of a RegisterTile. Warp w of the block takes rows 16 w and on.
+// Stages the jth 64 columns of a RegisterTile, or what there is of them. Warp w of the block takes
+// rows 16 w and on.
 template <class T, int kRows, int kColumns>
 OK_INLINE void stage_rows(Box<T, kRows>& box, const RegisterTile<T, kColumns>& results, int j) {
-  stage_rows<64>(box, threadIdx.x / kWarp * 16, [&](int i) { return results.at[4 * j + i]; });
+  auto tile = [&](int i) { return results.at[4 * j + i]; };
+  if (kColumns % 64 == 0 || j < kColumns / 64) {
+    stage_rows<smaller(kColumns, 64)>(box, threadIdx.x / kWarp * 16, tile);
+  } else {
+    stage_rows<kColumns % 64>(box, threadIdx.x / kWarp * 16, tile);
+  }
 }
 
 // Each warp stores its own rows in 16-byte vectors, with no barrier across warps. The block's rows
@@ -41,7 +47,7 @@ OK_INLINE void store_by_vectors(const RegisterTile<T, kColumns>& results, Box<T,
                                 Matrix<T> to, int first_row, int rows, int columns) {
   int own = threadIdx.x / kWarp * 16, lane = threadIdx.x % kWarp, left = lane % 8 * 8;
 #pragma unroll
-  for (int j = 0; j < kColumns / 64; ++j) {
+  for (int j = 0; j < ceil_div(kColumns, 64); ++j) {
     __syncwarp();
     stage_rows(staging, results, j);
     __syncwarp();

@@ -46,9 +46,10 @@ OK_INLINE void start_gemm_ss(Accumulator<16, kColumns>& c, const A& a, int first
 }
 
 // Starts c += a b, with a in registers and an MN-major b in shared memory ("rs").
-template <class T, int kDepth, int kColumns>
+template <class T, int kDepth, int kColumns, int kPadded>
 OK_INLINE void start_gemm_rs(Accumulator<16, kColumns>& c, const RegisterTile<T, kDepth>& a,
-                             const SharedTile<T, kDepth, kColumns>& b) {
+                             const SharedTile<T, kDepth, kPadded>& b) {
+  static_assert(kColumns <= kPadded, "b must have all the columns of c");
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < kDepth / 16; ++step) {

@@ -5,16 +5,12 @@
 
 namespace ok {
 
-// Calls work(item, is_second) for this cluster's share of the items. Every role in the block must
-// walk the same list. If `paired` is 1, each item has two halves, which are done one after the
-// other; a long and a short piece of work can so be made into items of equal length.
-template <int kCluster = 1, class Work>
-OK_INLINE void for_each_item(u32 items, u32 paired, Work work) {
-  for (u32 at = blockIdx.x / kCluster << paired; at < items << paired;) {
-    u32 item = at >> paired, is_second = at & paired;
-    work(item, is_second);
-    at = is_second < paired ? at + 1 : (item + gridDim.x / kCluster) << paired;
-  }
+// Returns the item that this cluster takes in a round. Odd rounds are dealt backwards, so if the
+// items' work rises or falls steadily, every cluster gets about the same in all.
+template <int kCluster = 1>
+OK_INLINE u32 item_of_round(u32 round) {
+  u32 clusters = gridDim.x / kCluster, own = blockIdx.x / kCluster;
+  return round * clusters + (round % 2 ? clusters - 1 - own : own);
 }
 
 }  // namespace ok
