@@ -19,7 +19,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import opkiln as ok
 from opkiln.core.cache import write_atomically
 from opkiln.core.samples import Samples
-from opkiln.ops.attention import ATTENTION
+from opkiln.ops.attention import PLAIN
 from opkiln.workbench.measure import timing
 from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import first_mismatch
@@ -51,8 +51,8 @@ def passes(function: Callable[..., Tensor], qkv: list[Tensor], grad: Tensor) -> 
 def verify(jobs: list[Any], qkv: list[Tensor], grad: Tensor, is_causal: bool) -> None:
     """The last head of the batch, since all of them in float64 would take minutes."""
     arguments = (*(x[-1, -1] for x in qkv), None, is_causal, None, False)
-    expected = oracle.expected_outputs(ATTENTION, arguments)
-    expected += oracle.expected_gradients(ATTENTION, arguments, [grad[-1, -1]])
+    expected = oracle.expected_outputs(PLAIN.forward, arguments)
+    expected += oracle.expected_gradients(PLAIN.forward, arguments, [grad[-1, -1]])
     if problem := first_mismatch([x[-1, -1] for x in (jobs[0](), *jobs[1]())], expected):
         sys.exit(f"attention of {tuple(grad.shape)}, causal {is_causal}, is wrong: {problem}")
 

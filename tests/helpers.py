@@ -130,3 +130,8 @@ def script(code, **environment):
     done = python("-c", "import torch, opkiln as ok\n" + textwrap.dedent(code), **environment)
     assert done.returncode == 0, done.stderr
     return done
+
+
+def as_leaf(x):
+    """Return the tensor as an input that wants a gradient, unless it holds integers."""
+    return x.detach().requires_grad_(x.is_floating_point() or x.is_complex())

@@ -5,7 +5,7 @@ import importlib.util
 import numpy
 import pytest
 import torch
-from helpers import OPERATORS, script, typical_case
+from helpers import OPERATORS, as_leaf, script, typical_case
 
 import opkiln as ok
 from opkiln.core.signature import as_tuple
@@ -17,6 +17,9 @@ each_operator = pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)
 def public(op, module, arguments):
     """The operator's public call, through `module`'s function of that name."""
     function = getattr(module, op.base)
+    if op.name == "attention.extended":
+        torch.manual_seed(0)
+        return function(*arguments[:4], key_lengths=arguments[4], dropout_p=arguments[9])
     if op.base == "attention":
         return function(*arguments[:4], is_causal=arguments[4], scale=arguments[5])
     if op.name == "gelu.tanh":
@@ -123,9 +126,11 @@ def paddle():
 def test_paddle_gets_every_operator_and_its_gradient(paddle, op):
     arguments = typical_case(op)
     trains = oracle.is_differentiable(op, arguments)
-    theirs = oracle.map_tensors(op, arguments, lambda x: x.clone().requires_grad_(trains))
+    theirs = oracle.map_tensors(op, arguments, lambda x: as_leaf(x.clone()) if trains else x)
     own = oracle.map_tensors(
-        op, arguments, lambda x: paddle.to_tensor(x.numpy(), stop_gradient=not trains)
+        op,
+        theirs,
+        lambda x: paddle.to_tensor(x.detach().numpy(), stop_gradient=not x.requires_grad),
     )
     got, expected = as_tuple(public(op, ok.paddle, own)), as_tuple(public(op, ok, theirs))
     for a, b in zip(got, expected, strict=True):
@@ -134,7 +139,7 @@ def test_paddle_gets_every_operator_and_its_gradient(paddle, op):
         (got[0] * got[0]).sum().backward()
         (expected[0] * expected[0]).sum().backward()
         for a, b in zip(own, theirs, strict=True):
-            if isinstance(b, torch.Tensor):
+            if isinstance(b, torch.Tensor) and b.requires_grad:
                 numpy.testing.assert_allclose(a.grad.numpy(), b.grad.numpy(), 1e-5, 1e-5)
 
 

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from helpers import BY_NAME, OPERATORS, random, typical_case
+from helpers import BY_NAME, OPERATORS, as_leaf, random, typical_case
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -39,7 +39,7 @@ def test_opcheck(device, op, pytestconfig):
     every = (strided.arguments, typical_case(op, device), empty.arguments)
     for arguments in every if pytestconfig.getoption("--full") else every[:1]:
         if oracle.is_differentiable(op, arguments):
-            arguments = oracle.map_tensors(op, arguments, lambda x: x.detach().requires_grad_())
+            arguments = oracle.map_tensors(op, arguments, as_leaf)
         torch.library.opcheck(torch_op(op), arguments)
 
 
@@ -242,7 +242,7 @@ def test_autocast_applies_where_pytorchs_tables_say(key):
 @pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=FULL)])
 def test_autocast_gives_pytorchs_dtype(device, op, dtype):
     arguments = typical_case(op, device, dtype)
-    arguments = oracle.map_tensors(op, arguments, lambda x: x.detach().requires_grad_())
+    arguments = oracle.map_tensors(op, arguments, as_leaf)
     run(op, arguments, None, None)
     with torch.autocast(device.type, torch.bfloat16):
         expected = op.reference(*arguments).dtype

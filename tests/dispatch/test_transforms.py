@@ -37,7 +37,8 @@ def test_vmap_is_a_loop_of_calls(device, op, batched):
         got = torch.vmap(function, 1)(torch.stack(items, 1))
     expected = tuple(map(torch.stack, zip(*map(function, items), strict=True)))
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
-    if at == 0 and op.base not in ("reshape", "max_pool2d", "matmul"):
+    loops = op.base in ("reshape", "max_pool2d", "matmul") or op.name == "attention.extended"
+    if at == 0 and not loops:
         assert counter.calls == 1
 
 

@@ -1,6 +1,7 @@
 """Attention at sizes and values that the contract's cases do not reach."""
 
 import importlib
+import math
 import re
 
 import pytest
@@ -116,6 +117,13 @@ def test_scratch_is_linear_in_the_length():
         (lambda x: ok.attention(x, x, x, x[..., :5], is_causal=True), "exclude each other"),
         (lambda x: ok.attention(*[x.repeat(1, 1, 33)] * 3), "head sizes must be from 1 to 256"),
         (lambda x: ok.attention(x, x, x, scale="1"), "scale must be a number, got str"),
+        (lambda x: ok.attention(x, x, x, dropout_p=1.5), "dropout_p must be from 0 to 1"),
+        (lambda x: ok.attention(x, x, x, dropout_p=math.nan), "dropout_p must be from 0 to 1"),
+        (lambda x: ok.attention(x, x, x, window=(3, -2)), "window must be (left, right)"),
+        (lambda x: ok.attention(x, x, x, window=3), "window must be"),
+        (lambda x: ok.attention(x, x, x, key_lengths=x[:, 0, 0]), "key_lengths has dtype float32"),
+        (lambda x: ok.attention(x, x, x, key_lengths=torch.arange(3)), "key_lengths must"),
+        (lambda x: ok.attention(x, x, x, key_lengths=[5] * 4), "key_lengths must be a torch.Te"),
     ],
 )
 def test_bad_input(call, message):

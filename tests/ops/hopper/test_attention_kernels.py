@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import BY_NAME, assert_large_scores_are_right, assert_right, qkv, random
+from helpers import BY_NAME, assert_large_scores_are_right, assert_right, qkv, random, tuned_to
 from plans import launches, plans_of
 
 import opkiln as ok
@@ -12,11 +12,19 @@ BF16, F16 = torch.bfloat16, torch.float16
 
 @pytest.fixture
 def check(model):
-    def check(q, k, v, mask=None, is_causal=False, scale=None):
-        tensors = (x if x is None or model else x.cuda() for x in (q, k, v, mask))
-        arguments = (*tensors, is_causal, scale, q.dim() > 2)
+    def check(q, k, v, mask=None, is_causal=False, scale=None, **extended):
+        op, tensors, options = (
+            BY_NAME["attention"],
+            [q, k, v, mask],
+            [is_causal, scale, q.dim() > 2],
+        )
+        if extended:
+            op = BY_NAME["attention.extended"]
+            tensors += [extended.get("key_lengths"), torch.tensor(12345)]
+            options += [extended.get("rate", 0.0), extended.get("window", (-1, -1))]
+        arguments = (*(x if x is None or model else x.cuda() for x in tensors), *options)
         variant, kernel = ("bf16x3", "flash") if q.dtype == torch.float32 else ("hopper", "hopper")
-        assert_right(BY_NAME["attention"], arguments, variant, backend="cuda")
+        assert_right(op, arguments, variant, backend="cuda")
         gradient = "wide_grad" if max(q.shape[-1], v.shape[-1]) > 128 else "grad"
         kernels = {f"attention_{kernel}", f"attention_{kernel}_{gradient}"}
         assert not model or set(model.launched) == kernels
@@ -49,7 +57,7 @@ def test_all_keys(check, sizes):
 @FULL
 @pytest.mark.parametrize("is_causal", [False, True])
 @pytest.mark.parametrize(
-    "size, tiling", [(n, each) for n, all_ in TILINGS.items() for each in all_]
+    "size, tiling", [(n, each) for n, all_ in TILINGS.items() for each in all_], ids=str
 )
 def test_each_tiling(check, model, monkeypatch, size, tiling, is_causal):
     """With more tiles than processors, and a last one that leaves some groups nothing."""
@@ -69,6 +77,41 @@ def test_grouped_heads_in_place_with_a_negative_scale_and_narrower_values(check,
 def test_key_padding(check, size):
     keep = torch.arange(300) >= torch.tensor([0, 170, 300]).view(3, 1, 1, 1)
     check(*qkv((3, 1), 130, 300, size, BF16), keep)
+
+
+@pytest.mark.parametrize(
+    "size, kind",
+    [
+        (40, torch.bool),
+        *(pytest.param(n, torch.bool, marks=FULL) for n in (96, 128, 256)),
+        *(pytest.param(n, BF16, marks=FULL) for n in (32, 64, 128, 192)),
+        pytest.param(64, torch.float32, marks=FULL),
+    ],
+)
+def test_a_mask_whose_tiles_are_hidden_clear_and_mixed(check, size, kind):
+    """Its rows have an odd length, so they start anywhere."""
+    seen = torch.ones(2, 1, 270, 521, dtype=torch.bool).tril(100)
+    seen[0, :, :, 128:390], seen[1, :, 130:] = False, False
+    seen[1, :, 100:130] = random(30, 521) > 0
+    bias = (random(*seen.shape) * (torch.arange(521) > 200)).masked_fill(~seen, -torch.inf)
+    check(*qkv((2, 1), 270, 521, size, BF16), seen if kind == torch.bool else bias.to(kind))
+
+
+@pytest.mark.parametrize("size", [64, *(pytest.param(n, marks=FULL) for n in (24, 128, 256))])
+def test_a_window_key_lengths_and_dropout(check, size):
+    (q, k, v), lengths = qkv((3, 1), 300, 330, size, BF16), torch.tensor([201, 0, 330])
+    k[0, :, 201:] = v[0, :, 201:] = k[1] = v[1] = torch.nan
+    check(q, k, v, key_lengths=lengths, window=(90, 20), rate=0.2)
+
+
+@FULL
+@pytest.mark.parametrize(
+    "cluster, size, step", [(2, 64, 128), (4, 32, 64), (2, 128, 64), (2, 256, 64)]
+)
+def test_a_cluster_shares_a_tile_of_keys(check, cluster, size, step):
+    q, (_, k, v) = random(3, 300, size, dtype=BF16), qkv((1,), 1, 300, size, BF16)
+    with tuned_to(cluster=cluster, step=step):
+        check(q, k, v, is_causal=True)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +150,7 @@ def test_the_gradient_gives_way_to_deterministic_algorithms():
 def test_what_the_kernels_cannot_take_is_refused(hopper):
     q, k, v = qkv((2,), 20, 20, 64, BF16)
     for arguments, need in [
-        ((q, k, v, q[..., :20]), "the same for every query"),
+        ((q, k, v, q[..., :40:2]), "dense along the keys"),
         ((q[..., 1:], k[..., 1:], v), "start and end on 16 bytes"),
         ((q, k[:, :1].expand(2, 20, 64), v), "not broadcast"),
     ]:

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import BY_NAME, assert_right, random
+from helpers import BY_NAME, assert_right, random, tuned_to
 
 import opkiln as ok
 from opkiln.ops.matmul.cuda.tiling import WIDTHS, Tiling
@@ -31,21 +31,40 @@ def test_a_cluster_shares_its_loads(hopper, monkeypatch):
 def test_a_few_rows_that_end_between_vectors(hopper):
     a, b = random(9, 200, dtype=BF16), random(200, 100, dtype=BF16, seed=1)
     whole = a.new_full((9, 128), 7)
-    ok.matmul(a, b, out=whole[:, :100], backend="cuda")
+    ok.matmul(a, b, out=whole[:, :100], backend="cuda", variant="hopper")
     torch.testing.assert_close(whole[:, :100], a @ b)
     assert hopper.launched == ["matmul_hopper"] and whole[:, 100:].eq(7).all()
 
 
 @FULL
+@pytest.mark.parametrize("transposed", [0, 1])
 @pytest.mark.parametrize("groups, width", [(n, each) for n in WIDTHS for each in WIDTHS[n]])
-def test_each_tile_with_a_bias(model, monkeypatch, groups, width):
+def test_each_tile_with_a_bias(model, groups, width, transposed):
     """The gradients bring the other layouts. An odd width is stored without TMA."""
-    tiling = Tiling(groups, width, cluster=1 if width < 128 else 2)
-    monkeypatch.setattr("opkiln.ops.matmul.cuda.hopper.quickest", lambda *_: tiling)
+    tiling = Tiling(groups, width, 1 if width < 128 else 2, transposed=transposed)
     for outputs in (296, 301):
         shapes = (140, 72), (outputs, 72), (outputs,)
         tensors = (random(*s, dtype=BF16, device="cpu" if model else "cuda") for s in shapes)
-        assert_right(BY_NAME["linear"], (*tensors, None), "hopper", backend="cuda")
+        with tuned_to(**tiling._asdict()):
+            assert_right(BY_NAME["linear"], (*tensors, None), "hopper", backend="cuda")
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        Tiling(2, 48, 1, 1, 1),
+        pytest.param(Tiling(2, 128, 1, 1, 0), marks=FULL),
+        pytest.param(Tiling(1, 16, 1, 2, 1), marks=FULL),
+        pytest.param(Tiling(1, 80, 1, 2, 0), marks=FULL),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(BF16, marks=FULL)], ids=str)
+def test_a_batch_in_either_direction(model, dtype, tiling):
+    device, variant = "cpu" if model else "cuda", "hopper" if dtype == BF16 else "bf16x3"
+    a, b = (random(2, rows, 520, dtype=dtype, device=device, seed=rows) for rows in (70, 136))
+    with tuned_to(**tiling._asdict()):
+        assert_right(BY_NAME["matmul"], (a, b.mT), variant, backend="cuda")
 
 
 @FULL

@@ -81,6 +81,7 @@ def extended_cases(samples: Samples) -> Iterator[Case]:
         return Case(label, (q, k, v, mask, key_lengths, seed, *options))
 
     yield case("no queries", qkv(0, 5, 2), window=(1, 1))
+    yield case("one query and a window", qkv(1, 70, 2), window=(0, 40))
     yield case("dropout", qkv(70, 135, 2), rate=0.3)
     yield case("a window", qkv(200, 210), window=(37, 5))
     yield case(

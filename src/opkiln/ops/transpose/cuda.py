@@ -9,6 +9,7 @@ from opkiln.ops.transpose.matrices import Matrices
 
 _source = sources_beside(__file__)
 _THREADS = 256
+SPACE = {"area": (256, 512, 1024, 2048, 4096)}  # of a tile, in elements
 # Element size -> a tile's rows and columns: for vectors, and for single elements.
 _TILES = {1: (128, 128), 2: (128, 128), 4: (64, 64), 8: (32, 64), 16: (32, 32)}
 _SCALAR_TILES = {1: (64, 64), 2: (64, 64), 4: (128, 32), 8: (32, 64), 16: (32, 32)}

@@ -21,8 +21,9 @@ def copy_variants(describe: Callable[[Call], Loop]) -> dict[str, list[Variant]]:
         return is_worth_tiling(describe(call))
 
     pointwise = cpp_variants(describe)
+    swizzled = variant("swizzled", cuda.swizzled, describe, suits=suits, space=cuda.SPACE)
     return {
-        "cuda": [variant("swizzled", cuda.swizzled, describe, suits=suits), *pointwise["cuda"]],
+        "cuda": [swizzled, *pointwise["cuda"]],
         "cpu": [variant("blocked", cpu.blocked, describe, suits=suits), *pointwise["cpu"]],
         "triton": triton.copy_variants(describe),
         "bang": [bang.over(describe, bits=True)],  # Its tiles are turned round in NRAM.

@@ -1,6 +1,7 @@
 // What a mask does to each tile of S. Heads usually share a mask, so one pass over it spares them
 // all the tiles that it hides, and spares them reading it where it changes nothing.
 #pragma once
+#include "elementary.h"
 #include "indexing.h"
 #include "matrix.h"
 #include "ptx/dependent_launch.cuh"

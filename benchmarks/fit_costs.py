@@ -1,0 +1,122 @@
+"""Fit the cost model that chooses the tiles of Hopper's products, and rewrite its costs.json.
+
+python benchmarks/fit_costs.py measure timings.json    on a Hopper GPU
+python benchmarks/fit_costs.py fit timings.json        anywhere, with SciPy
+"""
+
+import argparse
+import itertools
+import json
+import random
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+from drawn_cases import draw
+from saving import save
+from sharing import in_processes
+from trials import trial
+
+from opkiln.backends import runtime_for
+from opkiln.backends.cuda.limits import largest_cluster
+from opkiln.core.cache import write_atomically
+from opkiln.core.contract import Operator
+from opkiln.dispatch import planning
+from opkiln.ops.matmul import LINEAR, MATMUL
+from opkiln.ops.matmul.cuda import costs, tiling
+from opkiln.ops.matmul.product import Product
+from opkiln.workbench.measure import timing
+
+DEVICE = torch.device("cuda", 0)
+SEED = 1  # random_shapes.py must report on another.
+KINDS = {"forward": 110, "input gradient": 50, "weight gradient": 50, "batched": 70, "float32": 90}
+_MOST_TRIALS, _FEWEST_TRIALS, _MICROSECONDS_FOR_A_ROUND = 36, 4, 6000
+
+Task = tuple[str, int]
+
+
+def product(task: Task) -> tuple[Operator, tuple[Any, ...]]:
+    """Return a random call of one kind. All 16-bit types take the same time."""
+    kind, number = task
+    group = {"batched": "batched matmul", "float32": "float32 linear"}.get(kind, "16-bit linear")
+    dtype = torch.float32 if kind == "float32" else torch.bfloat16
+    case = draw(group, SEED, number + 1000 * list(KINDS).index(kind))
+    x, weight, *bias = case.inputs(lambda *shape: torch.randn(shape, dtype=dtype, device=DEVICE))
+    if kind == "batched":
+        return MATMUL, (x, weight)
+    if "gradient" not in kind:
+        return LINEAR, (x, weight, *bias, None)
+    grad = torch.randn(len(x), len(weight), dtype=dtype, device=DEVICE)
+    return MATMUL, (grad, weight) if kind == "input gradient" else (grad.T, x)
+
+
+def trials(task: Task) -> tuple[costs.Traits, list[tiling.Tiling], list[timing.Job]]:
+    """Take the tilings that today's model likes best, and as many others that it finds passable."""
+    op, arguments = product(task)
+    in_float32, target = task[0] == "float32", runtime_for("cuda", DEVICE).target
+    variant = "bf16x3" if in_float32 else "hopper"
+    with planning.recording() as records:
+        trial(op, arguments, variant, {})
+    traits = tiling.traits_of(Product.of(records[0].call), target.processors)
+    among = tiling.choices(traits, largest_cluster(target), in_float32)
+    times = costs.microseconds(traits, among, costs.fitted(in_float32), in_float32)
+    count = numpy.clip(int(_MICROSECONDS_FOR_A_ROUND / times.min()), _FEWEST_TRIALS, _MOST_TRIALS)
+    ranked = [tiling.Tiling(*map(int, each)) for each in among[times.argsort()]]
+    best, others = ranked[: count // 2], ranked[count // 2 : 2 * count]
+    chosen = best + random.Random(str(task)).sample(others, min(len(others), count // 2))
+    return traits, chosen, [trial(op, arguments, variant, each._asdict()) for each in chosen]
+
+
+def compile_trials(task: Task) -> None:
+    trials(task)
+
+
+def time_trials(task: Task, _: None) -> dict[str, Any]:
+    traits, tilings, jobs = trials(task)
+    times = [round(each.median, 2) for each in timing.on_device(jobs, DEVICE, rounds=3)]
+    return {"kind": task[0], "traits": traits, "tilings": tilings, "us": times}
+
+
+def fit(products: list[dict[str, Any]], in_float32: bool) -> costs.Costs:
+    import scipy.optimize
+
+    def predicted(row: dict[str, Any], constants: Any) -> numpy.ndarray:
+        traits, tilings = costs.Traits(*row["traits"]), numpy.array(row["tilings"])
+        return costs.microseconds(traits, tilings, costs.Costs(*constants), in_float32)
+
+    def errors(logarithms: numpy.ndarray) -> numpy.ndarray:
+        """An error that all tilings of a product share misleads no choice, so it counts little."""
+        ratios = [numpy.log(predicted(row, numpy.exp(logarithms)) / row["us"]) for row in products]
+        return numpy.concatenate([each - 0.7 * each.mean() for each in ratios])
+
+    start = numpy.log(costs.fitted(in_float32))
+    best = scipy.optimize.least_squares(errors, start, loss="soft_l1", f_scale=0.03).x
+    fitted = costs.Costs(*(float(f"{each:.4g}") for each in numpy.exp(best)))
+    for kind, rows in itertools.groupby(products, lambda row: row["kind"]):
+        losses = [row["us"][predicted(row, fitted).argmin()] / min(row["us"]) for row in rows]
+        mean = statistics.geometric_mean(losses)
+        print(f"{kind}: the choice takes {mean:.3f} of the best time, at most {max(losses):.2f}")
+    return fitted
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=("measure", "fit"))
+    parser.add_argument("file", type=Path)
+    options = parser.parse_args()
+    if options.step == "measure":
+        tasks = [(kind, number) for kind, count in KINDS.items() for number in range(count)]
+        save(options.file, DEVICE, products=in_processes(compile_trials, time_trials, tasks))
+        return
+    measured = json.loads(options.file.read_bytes())
+    result = {name: measured[name] for name in ("device", "commit")}
+    for name, in_float32 in (("16 bits", False), ("float32", True)):
+        own = [row for row in measured["products"] if (row["kind"] == "float32") == in_float32]
+        result[name] = fit(own, in_float32)._asdict()
+    write_atomically(costs.FILE, json.dumps(result, indent=1).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main()
