@@ -144,6 +144,18 @@ def test_benchmarked_kernels_do_not_spill(op):
             assert registers * launch.block[0] * launch.block[1] <= 65536
 
 
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
+@pytest.mark.parametrize(
+    "width",
+    [16384, *(pytest.param(n, marks=pytest.mark.full) for n in (768, 5120, 8192, 12288, 65536))],
+)
+def test_norms_do_not_spill_at_other_widths(name, width):
+    x = torch.empty(8192, width, dtype=torch.bfloat16, device="meta")
+    parameters = [x[0]] * (2 if name == "layer_norm" else 1)
+    for launch in launches(plans_of(BY_NAME[name], (x, *parameters, 1e-5), 90)):
+        assert resources(compile_kernel(launch.source, 90))[1] == 0, launch.source.entry
+
+
 @pytest.mark.parametrize("op", BENCHMARKED, ids=lambda op: op.name)
 def test_scratch_is_small(op):
     for workload in workloads(op, "cuda"):

@@ -22,6 +22,9 @@ def public(op, module, arguments):
         return function(*arguments[:4], key_lengths=arguments[4], dropout_p=arguments[9])
     if op.base == "attention":
         return function(*arguments[:4], is_causal=arguments[4], scale=arguments[5])
+    if op.base.endswith("cross_entropy"):
+        tensors, _, options = op.signature.split(arguments)
+        return function(*tensors, **dict(zip(op.signature.option_names, options, strict=True)))
     if op.name == "gelu.tanh":
         return function(*arguments, "tanh")
     if op.name == "add.number":

@@ -223,7 +223,7 @@ def test_grad_mode_decides_on_every_call(device):
 # PyTorch's own operator for each of ours that it has.
 ATEN = {
     **{name: name for name in ("relu", "leaky_relu", "sigmoid", "silu", "clip", "amax", "cumsum")},
-    **{name: name for name in ("gelu",)},
+    **{name: name for name in ("gelu", "layer_norm")},
     **{name: name for name in ("matmul", "linear", "max_pool2d", "rms_norm", "trace", "reshape")},
     **{"add": "add.Tensor", "sum": "sum.dim_IntList", "softmax": "softmax.int", "copy": "clone"},
     **{"attention": "scaled_dot_product_attention", "correlate": "conv1d", "reverse": "flip"},

@@ -81,6 +81,32 @@ def test_rms_norm(device, data, shape):
     assert_right(BY_NAME["rms_norm"], (*tensors, 1e-5))
 
 
+@settings(max_examples=settings.default.max_examples // 2)
+@given(data=st.data(), shape=shapes())
+def test_layer_norm(device, data, shape):
+    parameters = (strided(data, shape[-1:], device) for _ in range(2))
+    x, grad = strided(data, shape, device), strided(data, shape, device)
+    assert_right(BY_NAME["layer_norm"], (x, *parameters, 1e-5), grads=[grad])
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(data=st.data(), shape=shapes(), reduction=st.sampled_from(["mean", "sum", "none"]))
+def test_cross_entropy(device, data, shape, reduction):
+    target = (strided(data, shape[:-1], device) * 1000).long() % shape[-1]
+    arguments = (strided(data, shape, device), target, 1, reduction, 0.0)
+    assert_right(BY_NAME["cross_entropy"], arguments)
+
+
+@settings(max_examples=settings.default.max_examples // 3)
+@given(data=st.data(), shape=shapes(), interleaved=st.booleans())
+def test_rope(device, data, shape, interleaved):
+    leading = (data.draw(st.sampled_from([n, 1])) for n in shape[:-1])
+    tables = (*leading, 2 * data.draw(st.integers(1, shape[-1])))
+    x = strided(data, (*shape[:-1], 2 * shape[-1]), device)
+    cos, sin = strided(data, tables, device), strided(data, tables, device)
+    assert_right(BY_NAME["rope"], (x, cos, sin, interleaved))
+
+
 @given(data=st.data(), shape=shapes(), n=SIZES)
 def test_matmul(device, data, shape, n):
     right = data.draw(st.sampled_from([shape[-1:], (shape[-1], n), (*shape[:-2], shape[-1], n)]))

@@ -1,5 +1,6 @@
 """The row kernels with several outputs, mixed dtypes, values for each row, and column sums."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,14 +8,15 @@ import torch
 from helpers import assert_right, random
 
 from opkiln.backends.checking import checking
-from opkiln.backends.rows import Roles
+from opkiln.backends.rows import Rows, View
 from opkiln.core import registry
 from opkiln.core.contract import Operator, Terms
 from opkiln.core.tensors import dense
 from opkiln.dispatch import declare
-from opkiln.ops.common import cuda_rows
+from opkiln.ops.common.rows import RowLoop, Rule, cpu, cuda
 
-RULES = Path(__file__).parents[1] / "kernels" / "center.cuh"
+FOLDER = Path(__file__).parents[1] / "kernels" / "center"
+RULES = Rule(FOLDER, "Center"), Rule(FOLDER, "CenterAndSum", sums_columns=True)
 F32, BF16 = torch.float32, torch.bfloat16
 FULL = pytest.mark.full
 
@@ -59,16 +61,25 @@ CENTER_AND_SUM = Operator(
 )
 
 
+def center_loop(plan):
+    view = partial(View.of, plan.call)
+    inputs = [view("x"), view("residual"), view("weight", is_parameter=True)]
+    rows = Rows.over([view("y"), view("total")], inputs, [view("offset")], [view("mean")])
+    return RowLoop(RULES[0], rows)
+
+
+def center_and_sum_loop(plan):
+    rows = Rows.over([View.of(plan.call, "y")], [View.of(plan.call, "x")])
+    return RowLoop(RULES[1], rows, column_sums=tuple(map(plan.call.slot, ("of_x", "of_y"))))
+
+
 @pytest.fixture(scope="module", autouse=True)
 def declared():
-    rules = {
-        CENTER: ("Center", Roles(parameters=("weight",), per_row=("offset", "mean"))),
-        CENTER_AND_SUM: ("CenterAndSum", Roles(column_sums=("of_x", "of_y"))),
-    }
-    for op, (name, roles) in rules.items():
-        declare(op, cuda=cuda_rows.variants(cuda_rows.RowRule(RULES, name, roles, dim=-1)))
+    loops = {CENTER: center_loop, CENTER_AND_SUM: center_and_sum_loop}
+    for rule, (op, loop) in zip(RULES, loops.items(), strict=True):
+        declare(op, cuda=cuda.variants(rule, loop), cpu=cpu.variants(loop))
     yield
-    for op in rules:
+    for op in loops:
         registry.unregister(op)
 
 
@@ -76,18 +87,20 @@ def declared():
     "variant, shape",
     [
         ("block", (2, 3, 1031)),
+        ("simd", (2, 3, 4500)),
         pytest.param("block", (37, 64), marks=FULL),
         pytest.param("split", (3, 9001), marks=FULL),
         pytest.param("cluster", (3, 9001), marks=FULL),
     ],
 )
 def test_several_outputs_of_mixed_dtypes(device, variant, shape):
+    device = torch.device("cpu") if variant == "simd" else device
     if variant == "cluster" and (device.type == "cpu" or torch.cuda.get_device_capability()[0] < 9):
         pytest.skip("needs a GPU with clusters")
     kinds = enumerate([(shape, BF16), (shape, F32), (shape[-1:], F32), (shape[:-1], BF16)])
     arguments = tuple(random(*s, dtype=d, device=device, seed=seed) for seed, (s, d) in kinds)
     with checking():
-        assert_right(CENTER, arguments, variant, backend="cuda")
+        assert_right(CENTER, arguments, variant, backend=None if variant == "simd" else "cuda")
 
 
 @pytest.mark.parametrize(

@@ -3,26 +3,56 @@
 This builds the struct in rows.h, and works out how CUDA blocks and Triton programs share rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import torch
+
 from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two, power_of_two_from
+from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
-from opkiln.core.plan import Buffer, Struct, instance, struct
-from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides
+from opkiln.core.plan import NULL, Buffer, Struct, instance, struct
+from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, dense
 
 _LINE_BYTES = 128
+_GROUPS = ("outputs", "inputs", "row_inputs", "row_outputs")
+ABSENT = -1  # the slot of a tensor that a call does not have
 TRITON_SPACE = {"block": (1024, 2048, 4096, 8192, 16384), "warps": (2, 4, 8, 16, 32)}
 
 
-@dataclass(frozen=True)
-class Roles:
-    """Names the tensors that do not have the full shape. All others are streamed, row by row."""
+class View(NamedTuple):
+    """A tensor of a plan, or a part of one, which starts `start` elements into its slot.
 
-    parameters: tuple[str, ...] = ()  # inputs with a value for each column, such as a weight
-    per_row: tuple[str, ...] = ()  # inputs or outputs with a value for each row
-    column_sums: tuple[str, ...] = ()  # outputs that sum over all rows, as a weight's gradient
+    An absent input reads as `default` everywhere, and what is stored to an absent output is lost.
+    """
+
+    slot: int
+    info: TensorInfo
+    start: int = 0
+    default: int = 0
+    is_parameter: bool = False  # It has a value for each column, which all rows share.
+
+    @staticmethod
+    def of(call: Call, name: str, default: int = 0, is_parameter: bool = False) -> "View":
+        if call.has(name):
+            return View(call.slot(name), call.tensor(name), 0, default, is_parameter)
+        return View.absent(call.inputs[0].dtype, default)._replace(is_parameter=is_parameter)
+
+    @staticmethod
+    def absent(dtype: torch.dtype, default: int = 0) -> "View":
+        return View(ABSENT, dense((), dtype), default=default)
+
+    @staticmethod
+    def scratch(plan: PlanBuilder, shape: Shape, dtype: torch.dtype) -> "View":
+        info = dense(shape, dtype)
+        return View(plan.reserve(info.numel, dtype).slot, info)
+
+    def narrow(self, first: int, count: int) -> "View":
+        """Keep `count` indices of the first dimension, from `first` on."""
+        info = replace(self.info, shape=(count, *self.info.shape[1:]))
+        return self._replace(info=info, start=self.start + first * info.strides[0])
 
 
 class ColumnTiling(NamedTuple):
@@ -55,45 +85,77 @@ class TritonTiling(NamedTuple):
 
 
 class RowTensor(NamedTuple):
-    slot: int
+    view: View
     info: TensorInfo  # broadcast to the full shape
-    group: str  # "outputs", "inputs" or "per_row"
-    is_parameter: bool
+    group: str  # one of _GROUPS
+    values: int = 1  # that a row input or a row output has for each row
+
+    @property
+    def is_absent(self) -> bool:
+        return self.view.slot == ABSENT
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it has the full shape, and so takes part in deciding the vectors."""
+        return self.group in _GROUPS[:2] and not (self.view.is_parameter or self.is_absent)
 
 
 @dataclass(frozen=True)
 class Rows:
-    members: tuple[RowTensor, ...]  # the outputs, the inputs, then those with a value for each row
+    members: tuple[RowTensor, ...]  # in the order of _GROUPS
     space: Space  # with one position for each row
     length: int
-    steps: tuple[int, ...]  # along a row
+    steps: tuple[int, ...]  # along a row, or between the values that a tensor has for one row
 
     @staticmethod
-    def of(call: Call, dim: int | None = None, roles: Roles = Roles()) -> "Rows":
-        """The first input has the full shape. `dim` defaults to the call's option of that name."""
-        shape = call.inputs[0].shape or (1,)
-        along = (call.option("dim") if dim is None else dim) % len(shape)
+    def of(call: Call) -> "Rows":
+        """Take all of a call's tensors, which have one shape, along its option `dim`."""
+        outputs = [View.of(call, name) for name in call.op.output_names]
+        inputs = [View.of(call, name) for name in call.op.signature.tensor_names]
+        return Rows.over(outputs, inputs, dim=call.option("dim"))
 
-        def member(name: str, group: str) -> RowTensor:
-            info = call.tensor(name)
-            if name in roles.parameters:
-                info = _with_ones(info, info.rank, len(shape) - 1 - along)
-            elif name in roles.per_row:
-                info = _with_ones(info, along, len(shape) - info.rank)
-            if info.shape != shape:
-                info = replace(info, shape=shape, strides=broadcast_strides(info, shape))
-            return RowTensor(call.slot(name), info, group, name in roles.parameters)
+    @staticmethod
+    def over(
+        outputs: Sequence[View],
+        inputs: Sequence[View],
+        row_inputs: Sequence[View] = (),
+        row_outputs: Sequence[View] = (),
+        dim: int = -1,
+    ) -> "Rows":
+        """The first input has the full shape, and the other tensors broadcast to it.
 
-        apart = roles.per_row + roles.column_sums
-        members = (
-            *(member(name, "outputs") for name in call.op.output_names if name not in apart),
-            *(member(n, "inputs") for n in call.op.signature.tensor_names if n not in apart),
-            *(member(name, "per_row") for name in roles.per_row),
-        )
+        A row input or a row output lacks `dim`, or has a few values for each row along it.
+        """
+        shape = inputs[0].info.shape or (1,)
+        along = dim % len(shape)
+        members, steps = [], []
+        for group, views in zip(_GROUPS, (outputs, inputs, row_inputs, row_outputs), strict=True):
+            for view in views:
+                info, values, step = view.info, 1, None
+                if view.is_parameter:
+                    info = _with_ones(info, info.rank, len(shape) - 1 - along)
+                elif group in _GROUPS[2:]:
+                    info = _with_ones(info, along, len(shape) - info.rank)
+                    values, step = int(info.shape[along]), info.strides[along]
+                strides = broadcast_strides(info, shape)
+                if step is None:
+                    step = strides[along] if shape[along] > 1 else 1
+                info = replace(info, shape=shape, strides=strides)
+                members.append(RowTensor(view, info, group, values))
+                steps.append(step)
         outer = (*shape[:along], 1, *shape[along + 1 :])
         space = Space.of(outer, *(each.info.strides for each in members))
-        steps = tuple(each.info.strides[along] if shape[along] > 1 else 1 for each in members)
-        return Rows(members, space, shape[along], steps)
+        return Rows(tuple(members), space, shape[along], tuple(steps))
+
+    def group(self, name: str) -> list[int]:
+        """Return the places of one of the four groups that `over` takes."""
+        return [at for at, each in enumerate(self.members) if each.group == name]
+
+    @property
+    def index(self) -> Index:
+        """The narrowest type that holds every position and offset."""
+        reaches = (dense((m.view.start + m.view.info.span,), m.info.dtype) for m in self.members)
+        return Index.covering((*self.tensors, *reaches))
 
     @property
     def tensors(self) -> tuple[TensorInfo, ...]:
@@ -101,13 +163,11 @@ class Rows:
 
     @property
     def slots(self) -> tuple[int, ...]:
-        return tuple(each.slot for each in self.members)
+        return tuple(each.view.slot for each in self.members)
 
     @property
     def streamed(self) -> list[int]:
-        """The places of the tensors that have the full shape, and so decide the vectors."""
-        members = enumerate(self.members)
-        return [at for at, each in members if each.group != "per_row" and not each.is_parameter]
+        return [at for at, each in enumerate(self.members) if each.is_streamed]
 
     @property
     def itemsize(self) -> int:
@@ -121,7 +181,10 @@ class Rows:
 
     @property
     def _misalignments(self) -> Shape:
-        return tuple(info.misalignment // info.dtype.itemsize for info in self.tensors)
+        return tuple(
+            each.info.misalignment // each.info.dtype.itemsize + each.view.start
+            for each in self.members
+        )
 
     def vectors_along(self, may_be_ragged: bool = True) -> tuple[int, bool]:
         """Return the width of a vector along a row, and whether rows start or end inside one."""
@@ -168,7 +231,7 @@ class Rows:
     def encode(self, index: Index, space: Space | None = None) -> tuple[str, Struct]:
         """Return the space's C++ type, and a struct of pointers, space, length and steps."""
         space_type, space_argument = (space or self.space).encode(index)
-        pointers = map(Buffer, self.slots)
+        pointers = (NULL if slot == ABSENT else Buffer(slot) for slot in self.slots)
         return space_type, struct(*pointers, space_argument, index(self.length, *self.steps))
 
     def for_header(
@@ -177,21 +240,20 @@ class Rows:
         """Return the type and the value of the struct in rows.h, for vectors of this kind."""
 
         def tensor(at: int) -> str:
-            info, access = self.members[at].info, "Streamed"
-            if self.members[at].is_parameter:
-                size = min(ALIGNMENT, width * info.dtype.itemsize)
-                in_step = not ragged and self.steps[at] == 1 and info.misalignment % size == 0
-                access = "Parameter" if width == 1 or in_step else "UnalignedParameter"
-            return instance("RowTensor", at, cpp_type(info.dtype), f"RowAccess::k{access}")
+            member = self.members[at]
+            access = "Absent" if member.is_absent else "Own"
+            if member.view.is_parameter and not member.is_absent:
+                together = min(width, ALIGNMENT // member.info.dtype.itemsize)
+                is_aligned = self.steps[at] == 1 and self._misalignments[at] % together == 0
+                in_step = width == 1 or (is_aligned and not ragged)
+                access = "Parameter" if in_step else "UnalignedParameter"
+            kind = cpp_type(member.info.dtype), f"RowAccess::k{access}"
+            return instance("RowTensor", at, *kind, member.values, member.view.default)
 
         space_type, argument = self.encode(index, space)
-        lists = (
-            instance(
-                "TensorList", *(tensor(at) for at, m in enumerate(self.members) if m.group == g)
-            )
-            for g in ("outputs", "inputs", "per_row")
-        )
-        return instance("Rows", space_type, *lists), argument
+        starts = index(*(each.view.start for each in self.members))
+        lists = (instance("TensorList", *map(tensor, self.group(name))) for name in _GROUPS)
+        return instance("Rows", space_type, *lists), struct(*argument.fields, starts)
 
 
 def _with_ones(info: TensorInfo, at: int, count: int) -> TensorInfo:

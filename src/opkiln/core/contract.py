@@ -40,6 +40,7 @@ class Workload:
     note: str = ""
     backward: bool = False
     elements: Callable[[Shape], int] | None = None  # of the largest tensor, if not the shape's
+    checking_bytes: int = 96  # for each element: the float64 reference, its bound and temporaries
 
 
 class Backward(NamedTuple):
@@ -66,6 +67,8 @@ class Gradient:
     # Backends whose bits may differ from run to run, until PyTorch's deterministic flag is set.
     varies_on: tuple[str, ...] = ()
     saves: tuple[str, ...] = ()  # more inputs and outputs to save, by name
+    # Set where the forward pass, ours or a peer's, does some of the gradient's work.
+    is_timed_with_forward: bool = False
 
     def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return what `saves_inputs` and `saves_outputs` keep; `Operator.saved` adds `saves`."""

@@ -16,6 +16,8 @@ OK_INLINE T infinity() {
   }
 }
 
+template <class T> OK_INLINE T not_a_number() { return bit_cast<float>(0x7fc00000); }
+
 // Horner's rule, with the highest power's coefficient first.
 template <class T, class V, class... Coefficients>
 OK_INLINE V polynomial(V x, double highest, Coefficients... lower) {
@@ -28,6 +30,10 @@ OK_INLINE V polynomial(V x, double highest, Coefficients... lower) {
 
 OK_INLINE float exp(float x) { return ::expf(x); }
 OK_INLINE double exp(double x) { return ::exp(x); }
+OK_INLINE float log(float x) { return ::logf(x); }
+OK_INLINE double log(double x) { return ::log(x); }
+OK_INLINE float inverse_root(float x) { return ::rsqrtf(x); }
+OK_INLINE double inverse_root(double x) { return ::rsqrt(x); }
 OK_INLINE float magnitude(float x) { return ::fabsf(x); }
 OK_INLINE double magnitude(double x) { return ::fabs(x); }
 // The larger of the two, where it does not matter what becomes of a NaN.
@@ -65,6 +71,10 @@ OK_INLINE V exp_without_overflow(V x) {
 // At these clamps 2^n comes out as infinity.
 OK_INLINE float exp(float x) { return exp_without_overflow<float>(smaller(x, 88.8f)); }
 OK_INLINE double exp(double x) { return exp_without_overflow<double>(smaller(x, 709.9)); }
+
+// These two are for a value of a whole row, and need not vectorise.
+template <class T> OK_INLINE T log(T x) { return __builtin_log(x); }
+template <class T> OK_INLINE T inverse_root(T x) { return 1 / __builtin_sqrt(x); }
 
 OK_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 OK_INLINE double magnitude(double x) { return __builtin_fabs(x); }
@@ -111,6 +121,16 @@ OK_INLINE T reciprocal(T x) {
   }
 #endif
   return 1 / x;
+}
+
+// Nearly a / b, as a number that is rounded once and for all. A plain product might be fused with
+// some of the subtractions that use it, and not with others.
+template <class T>
+OK_INLINE T rounded_quotient(T a, T b) {
+#if OK_PTX
+  if constexpr (kSame<T, float>) return __fmul_rn(a, reciprocal(b));
+#endif
+  return a / b;
 }
 
 // Stored is the type that the result is rounded to. 16 bits leave room for the quick exponential.

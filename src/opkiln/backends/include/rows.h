@@ -12,22 +12,26 @@ struct Place {
 };
 
 enum class RowAccess {
-  kStreamed,            // Every row has its own elements.
+  kOwn,                 // Every row has its own elements.
   kParameter,           // All rows share the same elements, as with a norm's weight.
-  kUnalignedParameter,  // The same, but it cannot be read in the streamed tensors' vectors.
+  kUnalignedParameter,  // The same, but it cannot be read in the other tensors' vectors.
+  kAbsent,              // The call has no such tensor. It reads as kDefault, and keeps nothing.
 };
 
-template <int kNumber, class T, RowAccess kHow = RowAccess::kStreamed>
+// A tensor that lacks the row's dimension has kValues values for each row.
+template <int kNumber, class T, RowAccess kHow, int kValuesOfRow, int kWhenAbsent>
 struct RowTensor : Place<kNumber> {
   using Stored = T;
   static constexpr RowAccess kAccess = kHow;
-  static T element(Place<kNumber>);  // Only its type is ever used.
+  static constexpr bool kIsAbsent = kHow == RowAccess::kAbsent;
+  static constexpr int kValues = kValuesOfRow, kDefault = kWhenAbsent;
+  static RowTensor at(Place<kNumber>);  // Only its type is ever used.
 };
 
 template <class... Tensors>
 struct TensorList : Tensors... {
   static constexpr int kCount = sizeof...(Tensors);
-  using Tensors::element...;
+  using Tensors::at...;
 };
 
 template <class First, class... Rest>
@@ -35,23 +39,27 @@ OK_INLINE First first_of(TensorList<First, Rest...>) {
   return {};
 }
 
-// Places count the outputs, then the inputs, then the tensors that hold one value for each row.
-template <class Space, class Outputs, class Inputs, class PerRow> struct Rows;
+// Places count through these four lists in turn. The last two lack the row's dimension.
+template <class Space, class Outputs, class Inputs, class RowInputs, class RowOutputs> struct Rows;
 
-template <class Space, class... Out, class... In, class... Values>
-struct Rows<Space, TensorList<Out...>, TensorList<In...>, TensorList<Values...>> {
+template <class Space, class... Out, class... In, class... RowIn, class... RowOut>
+struct Rows<Space, TensorList<Out...>, TensorList<In...>, TensorList<RowIn...>,
+            TensorList<RowOut...>> {
   using Index = typename Space::Index;
   using Outputs = TensorList<Out...>;
   using Inputs = TensorList<In...>;
-  using All = TensorList<Out..., In..., Values...>;
+  using RowInputs = TensorList<RowIn...>;
+  using All = TensorList<Out..., In..., RowIn..., RowOut...>;
   using Stored = typename decltype(first_of(Inputs{}))::Stored;  // the first input's element
   static constexpr int kInputs = Inputs::kCount, kTensors = All::kCount;
-  template <int t> using StoredAt = decltype(All::element(Place<t>{}));
+  template <int t> using TensorAt = decltype(All::at(Place<t>{}));
+  template <int t> using StoredAt = typename TensorAt<t>::Stored;
 
   void* data[kTensors];
   Space space;  // one position for each row
   Index length;
-  Index steps[kTensors];  // between the elements of a row
+  Index steps[kTensors];   // between the elements of a row
+  Index starts[kTensors];  // of the first row
 
   struct Row {
     void* data[kTensors];
@@ -63,11 +71,11 @@ struct Rows<Space, TensorList<Out...>, TensorList<In...>, TensorList<Values...>>
     template <int t> OK_INLINE auto* at(Place<t> tensor, Index i) const {
       return start(tensor) + i * steps[t];
     }
-    template <int t> OK_INLINE auto get(Place<t> tensor, Index i) const {
-      return widen(*at(tensor, i));
+    template <int t> OK_INLINE Wide<StoredAt<t>> get(Place<t> tensor, Index i = 0) const {
+      return TensorAt<t>::kIsAbsent ? TensorAt<t>::kDefault : widen(*at(tensor, i));
     }
     template <int t, class W> OK_INLINE void set(Place<t> tensor, Index i, W value) const {
-      *at(tensor, i) = narrow<StoredAt<t>>(value);
+      if (!TensorAt<t>::kIsAbsent) *at(tensor, i) = narrow<StoredAt<t>>(value);
     }
   };
 
@@ -75,13 +83,14 @@ struct Rows<Space, TensorList<Out...>, TensorList<In...>, TensorList<Values...>>
     Row row;
     auto offsets = space.offsets(position);
     auto locate = [&](auto tensor) {
-      row.data[tensor] =
-          static_cast<typename decltype(tensor)::Stored*>(data[tensor]) + offsets[tensor];
+      auto* first = static_cast<typename decltype(tensor)::Stored*>(data[tensor]);
+      row.data[tensor] = first + (starts[tensor] + offsets[tensor]);
       row.steps[tensor] = steps[tensor];
     };
     (locate(Out{}), ...);
     (locate(In{}), ...);
-    (locate(Values{}), ...);
+    (locate(RowIn{}), ...);
+    (locate(RowOut{}), ...);
     return row;
   }
 };

@@ -19,6 +19,7 @@ from opkiln.core.dtypes import triton_type
 from opkiln.core.plan import (
     Argument,
     Buffer,
+    Constant,
     Launch,
     Scalar,
     Source,
@@ -34,7 +35,7 @@ _BITS = {1: torch.uint8, 2: torch.uint16, 4: torch.uint32, 8: torch.uint64, 16: 
 
 @dataclass(frozen=True)
 class Function:
-    """A `triton.jit` function: a kernel, or an argument of one."""
+    """A `triton.jit` function: a kernel, or an argument of one. `A.f` names one in a class."""
 
     file: Path
     name: str
@@ -173,7 +174,7 @@ class _Encoder:
                 self.arguments.append(Buffer(slot))
                 multiple = common_power_of_two(ALIGNMENT, self.slots[slot].misalignment)
                 return {"type": f"*{triton_type(dtype)}", "multiple": multiple}
-            case Scalar():
+            case Scalar() | Constant():
                 self.arguments.append(value)
                 return {"type": _SCALAR_TYPES[value.code]}
             case float() if not fixed:

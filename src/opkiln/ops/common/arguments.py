@@ -67,6 +67,14 @@ def check_alike(a: TensorInfo, b: TensorInfo) -> None:
         )
 
 
+def check_given(name: str, given: TensorInfo, wanted: TensorInfo) -> None:
+    if given.shape != wanted.shape or given.dtype != wanted.dtype:
+        raise OpkilnError(
+            f"{name} must be {dtype_name(wanted.dtype)} of shape {wanted.shape}, "
+            f"got {dtype_name(given.dtype)} of shape {given.shape}"
+        )
+
+
 def integers(op: str, name: str, value: Any) -> tuple[Any, ...]:
     """Turn one integer or a sequence of them into a tuple that can stand in a plan's key."""
     values = tuple(value) if isinstance(value, (tuple, list, range)) else (value,)

@@ -1,10 +1,32 @@
-"""What the gradients of broadcasting operators share."""
+"""What the gradients of several operators share."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from opkiln.core.contract import Backward, Terms
+from opkiln.core.errors import OpkilnError
+from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
+from opkiln.dispatch.subclasses import has_own_meaning
 from opkiln.ops.reduce import SUM
+
+
+def is_for_training(tensors: Arguments, out: Any) -> bool:
+    """Tell whether a call should go to an overload that saves what suits its gradient best."""
+    if out is None and torch.is_grad_enabled():
+        for tensor in tensors:
+            if isinstance(tensor, Tensor) and tensor.requires_grad:
+                return not any(map(has_own_meaning, tensors))
+    return False
+
+
+def only_first_gradient(b: Backward, op: str) -> Tensor:
+    """Return the gradient of the first output, where the others are statistics for the gradient."""
+    if any(each is not None for each in b.grads[1:]):
+        raise OpkilnError(f"{op}: the statistics have no gradient")
+    return b.grads[0]
 
 
 def sum_to_shape(b: Backward, grad: Tensor, shape: Shape) -> Tensor:

@@ -15,7 +15,7 @@ _source = sources_beside(__file__)
 THREADS = 256
 ROW_BYTES = 128  # that a thread has in flight
 COLUMN_BYTES = 128
-_ACROSS_BYTES = 512
+_ACROSS_BYTES, _NARROW_BYTES = 512, 128
 _FEW_THREADS = 2**16  # too few to hide memory's latency
 
 
@@ -50,6 +50,11 @@ def _textbook(name: str) -> Variant:
 
 def tuned(reduction: Reduction, parts: int = 1) -> Launch:
     return _shaped(reduction, parts).launch
+
+
+def of_parts(reduction: Reduction) -> Launch:
+    """Launch a `sum_of_parts`. Its terms are few and cached, so it wants many narrow blocks."""
+    return _columns(reduction, 1, _NARROW_BYTES).launch
 
 
 def _shaped(reduction: Reduction, parts: int) -> _Shaped:
@@ -95,7 +100,7 @@ def _rows(reduction: Reduction, parts: int) -> _Shaped:
     return _Shaped(launch, ceil_div(vectors.count, lanes * unroll))
 
 
-def _columns(reduction: Reduction, parts: int) -> _Shaped:
+def _columns(reduction: Reduction, parts: int, across_bytes: int = _ACROSS_BYTES) -> _Shaped:
     width = _aligned_width(reduction, across_results=True)
     vector_bytes = width * reduction.x_dtype.itemsize
     vectors, terms = reduction.kept.in_steps_of(width), reduction.reduced.count
@@ -103,7 +108,7 @@ def _columns(reduction: Reduction, parts: int) -> _Shaped:
     down = power_of_two_from(ceil_div(terms, 2 * unroll))
     # A thin matrix gets exactly as many threads across as it has vectors, so that none idles.
     breadth = vectors.count if vectors.count < 32 else power_of_two_from(vectors.count)
-    across = max(THREADS // down, min(breadth, THREADS, _ACROSS_BYTES // vector_bytes))
+    across = max(THREADS // down, min(breadth, THREADS, across_bytes // vector_bytes))
     threads = across * (THREADS // power_of_two_from(across))
     kind, argument = reduction.encode(vectors, reduction.reduced)
     launch = Launch(

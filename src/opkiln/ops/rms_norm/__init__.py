@@ -11,8 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from opkiln.backends.rows import Roles, Rows
-from opkiln.core.call import Call
 from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
@@ -136,11 +134,3 @@ GRAD: Operator = declare(
     ),
     __name__,
 )
-ROLES = {
-    RMS_NORM: Roles(parameters=("weight",)),
-    GRAD: Roles(parameters=("weight",), column_sums=("dweight",)),
-}
-
-
-def rows_of(call: Call) -> Rows:
-    return Rows.of(call, -1, ROLES[call.op])

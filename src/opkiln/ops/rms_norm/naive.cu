@@ -3,9 +3,14 @@
 // The weight's gradient is a sum down the columns, across blocks. So each block takes many rows and
 // keeps a row of partial sums, and a second kernel adds those up in a fixed order.
 #include "collective.cuh"
-#include "places.h"
+#include "rows.h"
 
 namespace ok {
+
+constexpr Place<0> kOut;  // y, or x's gradient
+constexpr Place<1> kX;
+constexpr Place<2> kWeight;
+constexpr Place<3> kGrad;
 
 template <int kThreads, class Rows, class W = Wide<typename Rows::Stored>>
 __global__ void rms_norm_naive(Rows rows, W eps) {

@@ -57,13 +57,14 @@ __global__ void __launch_bounds__(kThreads)
       load(chunk);
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) {
-        auto each = [&](auto f) {
+        auto each = [&, i](auto g) {
 #pragma unroll
           for (int k = 0; k < kCount; ++k) {
-            if (inside(chunk, k)) held[k].visit(f, i);
+            if (inside(chunk, k)) held[k].visit(g, i, Column<Index>{element(chunk, k), 0});
           }
         };
-        own[i] = merge_two<Rule>(own[i], rule.summarize(each, row));
+        auto elements = part_of_row<Index>(typename Rows::Inputs{}, kCount, each);
+        own[i] = merge_two<Rule>(own[i], rule.summarize(elements, row));
       }
     }
 #pragma unroll
@@ -77,10 +78,7 @@ __global__ void __launch_bounds__(kThreads)
     for (int i = 0; i < kWidth; ++i) shared[down][i * kAcross + across] = own[i];
     __syncthreads();
     for (int r = threadIdx.x; r < kRows; r += kThreads) {
-      shared[0][r] = Rule::merge([&](auto f) {
-#pragma unroll 8
-        for (int d = 0; d < kDown; ++d) f(shared[d][r]);
-      });
+      shared[0][r] = merge_each<Rule, kDown>([&](int d) { return shared[d][r]; });
       if constexpr (kPhase == Phase::kSummarize) part(blockIdx.y, r) = shared[0][r];
     }
     __syncthreads();
@@ -90,7 +88,7 @@ __global__ void __launch_bounds__(kThreads)
 
   // Map the chunks, last one first.
   if constexpr (kPhase != Phase::kSummarize) {
-    auto map = [&](int i, auto&... elements) { rule.map(own[i], row)(elements...); };
+    auto map = [&](int i, auto&&... elements) { rule.map(own[i], row)(elements...); };
     for (Index chunk = last; chunk >= first; --chunk) {
       if (chunk != last) load(chunk);
 #pragma unroll

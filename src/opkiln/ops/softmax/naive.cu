@@ -8,10 +8,6 @@
 
 namespace ok {
 
-struct Larger {
-  template <class W> static OK_INLINE W combine(W a, W b) { return quick_max(a, b); }
-};
-
 template <int kThreads, class Rows>
 __global__ void softmax_naive(Rows rows) {
   using W = Wide<typename Rows::Stored>;

@@ -1,8 +1,9 @@
 // Two passes instead of three: the maximum and the sum are found together.
 //
 // Whenever a larger element turns up, the sum so far is rescaled to the new maximum. This "online
-// softmax" is `merge` in rules.cuh, and it is also the heart of FlashAttention.
-#include "rules.cuh"
+// softmax" is `merge` in rules.h, and it is also the heart of FlashAttention.
+#include "rows/merging.cuh"
+#include "rules.h"
 
 namespace ok {
 
@@ -20,7 +21,7 @@ __global__ void softmax_online(Rows rows) {
     W x = row.get(kX, i), max = quick_max(s.max, x);
     s = {max, s.sum * quick_exp(s.max - max) + quick_exp(x - max)};
   }
-  s = group_reduce<kThreads, Softmax<W>>(s);
+  s = group_reduce<kThreads, Merging<Softmax<W>>>(s);
 
   W scale = reciprocal(s.sum);
 #pragma unroll 4

@@ -39,7 +39,6 @@ from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import Expected, first_mismatch
 from opkiln.workbench.verify.guards import Guards
 
-_CHECKING_BYTES_PER_ELEMENT = 96  # the float64 reference, its bound and their temporaries
 _ROUNDS_ON_AN_MLU = 7
 
 
@@ -83,7 +82,9 @@ def bench(
     """
     dtype = dtype_name(workload.dtype)
     kind = backends[0] if backends else device.type
-    row = Row(op.base, kind, workload.shape, dtype, workload.note, workload.backward, [])
+    is_whole_step = workload.backward and op.gradient and op.gradient.is_timed_with_forward
+    note = f"{workload.note} (with forward)".strip() if is_whole_step else workload.note
+    row = Row(op.base, kind, workload.shape, dtype, note, workload.backward, [])
     if shortage := _memory_shortage(workload, device):
         row.entries.append(Entry("opkiln", Role.OURS, "", True, "skipped", shortage))
         return row
@@ -98,7 +99,7 @@ def bench(
 
     def job_of(function: Callable[..., Any]) -> timing.Job:
         if workload.backward:
-            return oracle.backward_of(op, function, arguments, grads)
+            return oracle.timed_backward_of(op, function, arguments, grads)
         return functools.partial(function, *arguments)
 
     rivals = [r for each in backends for r in _ours(op, arguments, each, device, all_variants)]
@@ -244,7 +245,7 @@ def _time(row: Row, passed: list[tuple[Entry, timing.Job]], device: torch.device
 
 
 def _memory_shortage(workload: Workload, device: torch.device) -> str | None:
-    per_element = _CHECKING_BYTES_PER_ELEMENT if workload.dtype.itemsize > 1 else 16
+    per_element = workload.checking_bytes if workload.dtype.itemsize > 1 else 16
     needed = (workload.elements or math.prod)(workload.shape) * per_element
     if device.type == "cuda":
         torch.cuda.empty_cache()

@@ -92,7 +92,7 @@ class _PreparedWorkload:
             return run(self.op, arguments, self.job.backend, self.job.variant)
 
         if self.workload.backward:
-            return oracle.backward_of(self.op, ours, self.arguments, self.grads)
+            return oracle.timed_backward_of(self.op, ours, self.arguments, self.grads)
         return functools.partial(ours, *self.arguments)
 
 

@@ -79,6 +79,15 @@ def backward_of(
     return lambda: torch.autograd.grad(outputs, inputs, grads, retain_graph=True)
 
 
+def timed_backward_of(
+    op: Operator, function: Callable[..., Any], arguments: Arguments, grads: Sequence[Tensor]
+) -> Callable[[], Sequence[Tensor]]:
+    """Do as `backward_of`, but run the forward pass each time too if the contract says so."""
+    if op.gradient and op.gradient.is_timed_with_forward:
+        return lambda: backward_of(op, function, arguments, grads)()
+    return backward_of(op, function, arguments, grads)
+
+
 def expected_gradients(op: Operator, arguments: Arguments, grads: list[Tensor]) -> list[Expected]:
     assert op.reference is not None and op.gradient is not None
     wide, wide_grads = map_tensors(op, arguments, in_float64), list(map(in_float64, grads))

@@ -40,6 +40,11 @@ struct Plus {
   template <class T> static OK_INLINE T combine(T a, T b) { return a + b; }
 };
 
+// It may pass over a NaN.
+struct Larger {
+  template <class T> static OK_INLINE T combine(T a, T b) { return larger(a, b); }
+};
+
 // Combines over each group of kThreads neighbouring threads, where Rule::across<kLanes>(value)
 // combines lanes. The whole block must call it, and must pass a barrier before calling it again.
 template <int kThreads, class Rule, class T>

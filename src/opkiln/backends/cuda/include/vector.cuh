@@ -4,6 +4,13 @@
 
 namespace ok {
 
+// Starts to bring memory as far as the L2 cache. Unlike a load, it holds no register meanwhile.
+OK_INLINE void prefetch_to_l2(const void* address) {
+#if OK_PTX
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 template <class T, int N>
 struct Vector {
   static constexpr int kBytes = sizeof(T) * N;

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import operator
 import sys
 from collections import namedtuple
 from collections.abc import Callable
@@ -37,7 +38,7 @@ def is_constant(leaf: Node) -> bool:
 def constant_of(leaf: Node) -> Any:
     if "function" in leaf:
         file, name = leaf["function"]
-        return getattr(_module(file), name)
+        return operator.attrgetter(name)(_module(file))
     return tl.str_to_ty(leaf["dtype"], None) if "dtype" in leaf else leaf["value"]
 
 

@@ -16,10 +16,11 @@ __global__ void __launch_bounds__(kThreads) rows_cluster(Rows rows, Rule rule) {
   summaries.prepare();
 
   u32 rank = blockIdx.x % kBlocks;
-  RowFragment<Rows, kBlocks * kThreads, kWidth, kCount, kRagged> own(rows, blockIdx.x / kBlocks,
-                                                                     rank * kThreads + threadIdx.x);
-  summaries.exchange(group_reduce<kThreads, Rule>(own.summarize(rule)), rank);
-  own.finish(rule, Rule::template across<kBlocks>(summaries.from[threadIdx.x % kBlocks]));
+  RowFragment<Rule, Rows, kBlocks * kThreads, kWidth, kCount, kRagged> own(
+      rule, rows, blockIdx.x / kBlocks, rank * kThreads + threadIdx.x);
+  own.load();
+  summaries.exchange(group_reduce<kThreads, Merging<Rule>>(own.summarize()), rank);
+  own.finish(Merging<Rule>::template across<kBlocks>(summaries.from[threadIdx.x % kBlocks]));
 }
 
 }  // namespace ok

@@ -1,20 +1,26 @@
 // A thread's fragment of a row, which stays in its registers between the summary and the map.
 #pragma once
-#include "rows/rule.cuh"
+#include "rows/merging.cuh"
 #include "vector.cuh"
 
 namespace ok {
+
+// Which inputs an operation is for.
+enum class Only { kAll, kStreamed, kParameters };
 
 // kWidth neighbouring elements of one input. 16-bit values stay packed until they are used.
 template <class Tensor, int kWidth>
 struct InputVector {
   using T = typename Tensor::Stored;
+  static constexpr bool kIsStreamed = Tensor::kAccess == RowAccess::kOwn;
   Vector<T, kWidth> vector;
 
   // locate(tensor, i) is the address of element i.
-  template <class Locate>
+  template <Only kOnly, class Locate>
   OK_INLINE void load(Locate locate) {
-    if constexpr (Tensor::kAccess == RowAccess::kUnalignedParameter) {
+    if constexpr (Tensor::kIsAbsent ||
+                  kOnly == (kIsStreamed ? Only::kParameters : Only::kStreamed)) {
+    } else if constexpr (Tensor::kAccess == RowAccess::kUnalignedParameter) {
       Array<T, kWidth> elements;
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) elements[i] = *locate(Tensor{}, i);
@@ -23,6 +29,20 @@ struct InputVector {
       vector = Vector<T, kWidth>::load(locate(Tensor{}, 0));
     }
   }
+
+  template <class Locate>
+  OK_INLINE void prefetch(Locate locate) const {
+    if (kIsStreamed) prefetch_to_l2(locate(Tensor{}, 0));
+  }
+  OK_INLINE void take_streamed(const InputVector& other) {
+    if (kIsStreamed) vector = other.vector;
+  }
+  OK_INLINE void keep_packed() {
+    if (!Tensor::kIsAbsent) vector.keep_packed();
+  }
+  OK_INLINE Wide<T> get(int i) const {
+    return Tensor::kIsAbsent ? Tensor::kDefault : vector.unpack()[i];
+  }
 };
 
 // One vector of each input, at the same columns.
@@ -30,31 +50,31 @@ template <int kWidth, class Outputs, class Inputs> struct InputVectors;
 
 template <int kWidth, class... Out, class... In>
 struct InputVectors<kWidth, TensorList<Out...>, TensorList<In...>> : InputVector<In, kWidth>... {
+  template <Only kOnly = Only::kAll, class Locate>
+  OK_INLINE void load(Locate locate) {
+    (InputVector<In, kWidth>::template load<kOnly>(locate), ...);
+  }
   template <class Locate>
-  OK_INLINE void load(Locate locate, bool with_parameters = true) {
-    auto load_one = [&](auto tensor) {
-      using Tensor = decltype(tensor);
-      if (with_parameters || Tensor::kAccess == RowAccess::kStreamed)
-        static_cast<InputVector<Tensor, kWidth>&>(*this).load(locate);
-    };
-    (load_one(In{}), ...);
+  OK_INLINE void prefetch(Locate locate) const {
+    (InputVector<In, kWidth>::prefetch(locate), ...);
   }
-
-  // Calls f with element i of each input.
-  template <class F>
-  OK_INLINE void visit(F&& f, int i) const {
-    f(InputVector<In, kWidth>::vector.unpack()[i]...);
+  OK_INLINE void take_streamed(const InputVectors& other) {
+    (InputVector<In, kWidth>::take_streamed(other), ...);
   }
+  OK_INLINE void keep_packed() { (InputVector<In, kWidth>::keep_packed(), ...); }
 
-  OK_INLINE void keep_packed() { (InputVector<In, kWidth>::vector.keep_packed(), ...); }
+  // Calls f with `first`, and then element i of each input.
+  template <class F, class... First>
+  OK_INLINE void visit(F&& f, int i, First&&... first) const {
+    f(first..., InputVector<In, kWidth>::get(i)...);
+  }
 
   // Stores a vector of each output. map(i, outputs&..., inputs...) computes their element i.
   template <class Locate, class Map>
   OK_INLINE void store(Locate locate, Map map) const {
     auto compute = [&](auto... results) {
 #pragma unroll
-      for (int i = 0; i < kWidth; ++i)
-        visit([&](auto... inputs) { map(i, results[i]..., inputs...); }, i);
+      for (int i = 0; i < kWidth; ++i) visit(map, i, i, results[i]...);
       (Vector<typename Out::Stored, kWidth>::pack(results).store(locate(Out{}, 0)), ...);
     };
     compute(Array<Wide<typename Out::Stored>, kWidth>{}...);
@@ -66,117 +86,125 @@ struct InputVectors<kWidth, TensorList<Out...>, TensorList<In...>> : InputVector
 //
 // A kRagged row need not start or end on a vector's boundary. The few elements before the first
 // boundary and after the last one go to the row's first 2 * kWidth threads, one each.
-template <class Rows, int kStride, int kWidth, int kCount, bool kRagged>
+template <class Rule, class Rows, int kStride, int kWidth, int kCount, bool kRagged>
 struct RowFragment {
   static_assert(!kRagged || kStride >= 2 * kWidth, "each element at an edge needs a thread");
   using Index = typename Rows::Index;
+  using Summary = typename Rule::Summary;
   template <int N> using Inputs = InputVectors<N, typename Rows::Outputs, typename Rows::Inputs>;
 
-  RowValues<Rows> values;
+  const Rule& rule;
+  bool exists;  // A block's last threads may be past the last row.
+  RowValues<Rows> row;
   Index first;    // this thread's first vector
   Index head;     // the elements before the first whole vector
-  Index vectors;  // the whole vectors in the row, or 0 if there is no such row
+  Index vectors;  // the whole vectors in the row
   Index edge_column;
   Inputs<kWidth> held[kCount];
   Inputs<1> edge;
 
-  // Issues all of the loads, and waits for none.
-  OK_INLINE RowFragment(const Rows& rows, Index position, Index first_vector)
-      : first(first_vector) {
-    load(rows, position, true);
+  OK_INLINE RowFragment(const Rule& rule, const Rows& rows, Index position, Index first_vector)
+      : rule(rule),
+        exists(position < rows.space.count),
+        row(rows, rows[exists ? position : 0]),
+        first(first_vector) {
+    Index length = exists ? rows.length : 0;
+    auto* start = row.start(first_of(typename Rows::Inputs{}));
+    head = kRagged ? smaller<Index>(length, -(u64(start) / sizeof(*start)) % kWidth) : 0;
+    vectors = (length - head) / kWidth;
+    edge_column = first < head ? first : first < 2 * kWidth ? first + vectors * kWidth : length;
+    if (!kRagged || edge_column >= length) edge_column = -1;
   }
 
-  // Moves on to the same columns of a later row. The parameters are already here.
-  OK_INLINE void advance_to(const Rows& rows, Index position) {
+  // Issues the loads, and waits for none.
+  template <Only kOnly = Only::kAll>
+  OK_INLINE void load() {
+    if (rule.skips(row)) {
+      for (auto& each : held) each.take_streamed({});
+      return edge.take_streamed({});
+    }
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      if (is_inside(k)) held[k].template load<kOnly>(locate(k));
+    }
+    if (edge_column >= 0) edge.template load<kOnly>(locate_edge());
+  }
+
+  OK_INLINE void prefetch() const {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      if (is_inside(k)) held[k].prefetch(locate(k));
+    }
+  }
+
+  // Moves on to the same columns of another row, and keeps the parameters.
+  OK_INLINE void move_to(const RowFragment& next) {
     static_assert(!kRagged, "a thread's columns would change from row to row");
-    load(rows, position, false);
+    exists = next.exists, row = next.row, vectors = next.vectors;
+  }
+  OK_INLINE void take_streamed(const RowFragment& next) {
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) held[k].take_streamed(next.held[k]);
   }
 
-  template <class Rule>
-  OK_INLINE typename Rule::Summary summarize(const Rule& rule) {
-    auto each = [&](auto f) {
+  OK_INLINE Summary summarize() {
+    auto each = [&](auto g) {
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
         if (!is_inside(k)) continue;
 #pragma unroll
-        for (int i = 0; i < kWidth; ++i) held[k].visit(f, i);
+        for (int i = 0; i < kWidth; ++i) held[k].visit(g, i, column(k, i));
         held[k].keep_packed();
       }
-      if (kRagged && edge_column >= 0) edge.visit(f, 0);
+      if (edge_column >= 0) edge.visit(g, 0, Column<Index>{edge_column, 0});
     };
-    return rule.summarize(each, values);
+    int count = edge_column >= 0;
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) count += is_inside(k) ? kWidth : 0;
+    return rule.summarize(part_of_row<Index>(typename Rows::Inputs{}, count, each), row);
   }
 
-  // Maps the elements and stores them. A rule with column sums also passes its ColumnSums.
-  template <class Rule, class... Sums>
-  OK_INLINE void finish(const Rule& rule, typename Rule::Summary summary, Sums&... sums) const {
-    auto f = rule.map(summary, values);
+  // Stores the row outputs and this thread's part of the others. A rule with column sums also
+  // passes its ColumnSums.
+  template <bool kLoadsParameters = false, class... Sums>
+  OK_INLINE void finish(Summary summary, Sums&... sums) {
+    if (exists && first == 0) rule.conclude(summary, row);
+    if constexpr (Rows::Outputs::kCount > 0) {
+      auto f = rule.map(summary, row);
 #pragma unroll
-    for (int k = 0; k < kCount; ++k) {
-      if (!is_inside(k)) continue;
-      held[k].store(locate(k), [&](int i, auto&... elements) { f(elements..., sums.at[k][i]...); });
-    }
-    if constexpr (kRagged) {
-      if (edge_column >= 0) edge.store(locate_edge(), [&](int, auto&... all) { f(all...); });
+      for (int k = 0; k < kCount; ++k) {
+        if (!is_inside(k)) continue;
+        if (kLoadsParameters) held[k].template load<Only::kParameters>(locate(k));
+        held[k].store(locate(k), [&](int i, auto&&... elements) {
+          call_at(0, f, column(k, i), elements..., sums.at[k][i]...);
+        });
+      }
+      if constexpr (kRagged) {
+        Column<Index> at{edge_column, 0};
+        if (edge_column >= 0)
+          edge.store(locate_edge(), [&](int, auto&&... all) { call_at(0, f, at, all...); });
+      }
     }
   }
 
  private:
-  OK_INLINE void load(const Rows& rows, Index position, bool with_parameters) {
-    bool exists = position < rows.space.count;
-    values = {rows[exists ? position : 0], rows.length, exists && first == 0};
-    Index length = exists ? rows.length : 0;
-    auto* start = values.row.start(first_of(typename Rows::Inputs{}));
-    head = kRagged ? smaller<Index>(length, -(u64(start) / sizeof(*start)) % kWidth) : 0;
-    vectors = (length - head) / kWidth;
-#pragma unroll
-    for (int k = 0; k < kCount; ++k) {
-      if (is_inside(k)) held[k].load(locate(k), with_parameters);
-    }
-    if constexpr (kRagged) {
-      edge_column = first < head ? first : first < 2 * kWidth ? first + vectors * kWidth : length;
-      if (edge_column >= length) edge_column = -1;
-      if (edge_column >= 0) edge.load(locate_edge());
-    }
-  }
-
   OK_INLINE bool is_inside(int k) const { return first + k * kStride < vectors; }
+
+  OK_INLINE Column<Index> column(int k, int i) const {
+    return {head + first * kWidth, k * kStride * kWidth + i};
+  }
 
   OK_INLINE auto locate(int k) const {
     return [this, k](auto tensor, int i) {
-      Index column = head + first * kWidth;
+      auto at = column(k, i);
       if (kWidth == 1 || tensor.kAccess == RowAccess::kUnalignedParameter)
-        return values.row.at(tensor, column + k * kStride * kWidth + i);
-      return values.row.start(tensor) + column + k * kStride * kWidth;
+        return row.at(tensor, at.first + at.offset);
+      return row.start(tensor) + at.first + at.offset;
     };
   }
 
   OK_INLINE auto locate_edge() const {
-    return [this](auto tensor, int) { return values.row.at(tensor, edge_column); };
-  }
-};
-
-template <class Rule, class W> using Partials = Array<W*, Rule::kColumnSums>;
-
-// A thread's sums down its own columns, over the rows that it has met.
-template <class Rule, class W, int kStride, int kWidth, int kCount>
-struct ColumnSums {
-  Array<W, Rule::kColumnSums> at[kCount][kWidth] = {};
-
-  // Fills in one row of each sum's partials. A later launch adds the rows up in a fixed order.
-  OK_INLINE void store(Partials<Rule, W> partials, i64 part, i64 length, i64 first_vector) const {
-#pragma unroll
-    for (int k = 0; k < kCount; ++k) {
-      i64 column = (first_vector + k * kStride) * kWidth;
-      if (column >= length) continue;
-#pragma unroll
-      for (int sum = 0; sum < Rule::kColumnSums; ++sum) {
-        Array<W, kWidth> values;
-#pragma unroll
-        for (int i = 0; i < kWidth; ++i) values[i] = at[k][i][sum];
-        Vector<W, kWidth>::pack(values).store(partials[sum] + part * length + column);
-      }
-    }
+    return [this](auto tensor, int) { return row.at(tensor, edge_column); };
   }
 };
 

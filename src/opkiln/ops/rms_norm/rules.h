@@ -1,6 +1,6 @@
-// rms_norm and its gradient as rules for the row kernels; see rows/rule.cuh.
+// rms_norm and its gradient as rules for the row kernels; see row_rule.h.
 #pragma once
-#include "rows/rule.cuh"
+#include "row_rule.h"
 
 namespace ok {
 
@@ -8,16 +8,14 @@ template <class W>
 struct RmsNorm : SumRule<W> {
   W eps;
 
-  template <class Each, class Row>
-  OK_INLINE W summarize(Each each, const Row&) const {
-    W squares = 0;
-    each([&](W x, W) { squares += x * x; });
-    return squares;
+  template <class Part, class Row>
+  OK_INLINE W summarize(Part part, const Row&) const {
+    return part.sum([](W x, W) { return x * x; });
   }
 
   template <class Row>
   OK_INLINE auto map(W squares, const Row& row) const {
-    W r = rsqrt(squares / row.length + eps);
+    W r = inverse_root(squares / row.length + eps);
     return [=](W& y, W x, W w) { y = x * r * w; };
   }
 };
@@ -28,19 +26,15 @@ struct RmsNormGrad : SumRule<Array<W, 2>> {
   static constexpr int kColumnSums = 1;
   W eps;
 
-  template <class Each, class Row>
-  OK_INLINE Array<W, 2> summarize(Each each, const Row&) const {
-    W squares = 0, dot = 0;
-    each([&](W x, W w, W g) {
-      squares += x * x;
-      dot += x * (g * w);
-    });
-    return {squares, dot};
+  template <class Part, class Row>
+  OK_INLINE Array<W, 2> summarize(Part part, const Row&) const {
+    return part.sum([](W x, W w, W g) { return Array<W, 2>{x * x, x * (g * w)}; });
   }
 
   template <class Row>
   OK_INLINE auto map(Array<W, 2> sums, const Row& row) const {
-    W r = rsqrt(sums[0] / row.length + eps), mean = sums[1] * r / row.length;
+    W share = W(1) / row.length;
+    W r = inverse_root(sums[0] * share + eps), mean = sums[1] * r * share;
     return [=](W& dx, W x, W w, W g, Array<W, 1>& dw) {
       W u = x * r;
       dw[0] += g * u;

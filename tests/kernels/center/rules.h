@@ -1,24 +1,24 @@
-// Rules that use what softmax and rms_norm do not, for tests/ops/test_row_kernels.py.
-#include "rows/rule.cuh"
+// Rules that use what the library's own do not, for tests/ops/test_row_kernels.py.
+#include "row_rule.h"
 
 namespace ok {
 
 // total = x + residual, and y = (total - its mean) * weight + the row's offset.
 template <class W>
 struct Center : SumRule<W> {
-  template <class Each, class Row>
-  OK_INLINE W summarize(Each each, const Row&) const {
-    W sum = 0;
-    each([&](W x, W residual, W) { sum += x + residual; });
-    return sum;
+  template <class Part, class Row>
+  OK_INLINE W summarize(Part part, const Row&) const {
+    return part.sum([](W x, W residual, W) { return x + residual; });
+  }
+
+  template <class Row>
+  OK_INLINE void conclude(W sum, const Row& row) const {
+    row.store(RowOutput<0>{}, sum / row.length);
   }
 
   template <class Row>
   OK_INLINE auto map(W sum, const Row& row) const {
-    constexpr Place<5> kOffset;
-    constexpr Place<6> kMean;
-    W mean = sum / row.length, offset = row.get(kOffset);
-    row.set(kMean, mean);
+    W mean = sum / row.length, offset = row.value(RowInput<0>{});
     return [=](W& y, W& total, W x, W residual, W weight) {
       total = x + residual;
       y = (total - mean) * weight + offset;
@@ -31,11 +31,9 @@ template <class W>
 struct CenterAndSum : SumRule<W> {
   static constexpr int kColumnSums = 2;
 
-  template <class Each, class Row>
-  OK_INLINE W summarize(Each each, const Row&) const {
-    W sum = 0;
-    each([&](W x) { sum += x; });
-    return sum;
+  template <class Part, class Row>
+  OK_INLINE W summarize(Part part, const Row&) const {
+    return part.sum([](W x) { return x; });
   }
 
   template <class Row>

@@ -1,0 +1,130 @@
+// A row in dense pieces that stay in the cache, over which the compiler vectorises the rule.
+#pragma once
+#include "rows/loop.h"
+
+namespace ok {
+
+constexpr int kPiece = 4096;
+
+template <class W> OK_INLINE W& nth(W& number, int) { return number; }
+template <class W, int N> OK_INLINE W& nth(Array<W, N>& numbers, int i) { return numbers[i]; }
+
+// The kind of Part that is one piece. at(f, i) calls f on its element i.
+template <class W, class At>
+struct Piece {
+  At at;
+  int count;
+
+  template <class F>
+  OK_INLINE auto sum(F f) const {
+    decltype(at(f, 0)) totals;
+#pragma GCC unroll 4
+    for (int t = 0; t < int(sizeof(totals) / sizeof(W)); ++t)
+      nth(totals, t) = fold(count, W(0), terms(f, t), [](auto a, auto b) { return a + b; });
+    return totals;
+  }
+
+  template <class F>
+  OK_INLINE W max(F f) const {
+    return fold(count, -kLargest<W>, terms(f, 0), [](auto a, auto b) { return quick_max(a, b); });
+  }
+
+  // Gives `fold` the t-th number that f returns, for one element or for a register full.
+  template <class F>
+  OK_INLINE auto terms(F f, int t) const {
+    return [f, t, at = at](i64 first, auto like) __attribute__((always_inline)) {
+      W lanes[sizeof(like) / sizeof(W)];
+      OK_SIMD _Pragma("GCC unroll 1") for (int i = 0; i < int(sizeof(like) / sizeof(W)); ++i) {
+        auto numbers = at(f, first + i);
+        lanes[i] = nth(numbers, t);
+      }
+      return load_simd<decltype(like)>(lanes);
+    };
+  }
+};
+
+// Presents a piece of one tensor as a run of wide values: its own memory if it can, else a copy.
+template <class Tensor>
+struct Staged {
+  using W = Wide<typename Tensor::Stored>;
+  struct Absent {
+    OK_INLINE W operator[](i64) const { return Tensor::kDefault; }
+  };
+  alignas(64) W buffer[kPiece];
+  const void* copied = nullptr;  // So a weight, or a row of one piece, is converted only once.
+  int copied_count = 0;
+
+  template <class Row>
+  OK_INLINE auto read(const Row& row, i64 begin, int n, bool is_skipped) {
+    if constexpr (Tensor::kIsAbsent) {
+      return Absent{};
+    } else {
+      static const typename Tensor::Stored kZero = {};
+      auto* from = is_skipped ? &kZero : row.at(Tensor{}, begin);
+      i64 step = is_skipped ? 0 : row.steps[Tensor{}];
+      if (is_direct<typename Tensor::Stored>(step)) return reinterpret_cast<const W*>(from);
+      if (from != copied || n > copied_count) gather(buffer, from, step, copied_count = n);
+      copied = from;
+      return static_cast<const W*>(buffer);
+    }
+  }
+
+  template <class Row>
+  OK_INLINE W* open(const Row& row, i64 begin) {
+    bool direct = is_direct<typename Tensor::Stored>(row.steps[Tensor{}]);
+    return direct ? reinterpret_cast<W*>(row.at(Tensor{}, begin)) : buffer;
+  }
+
+  template <class Row>
+  OK_INLINE void close(const Row& row, i64 begin, int n) {
+    if (open(row, begin) == buffer)
+      scatter(row.at(Tensor{}, begin), row.steps[Tensor{}], buffer, n);
+  }
+};
+
+template <class Rule, class Rows, class Outputs, class Inputs> struct Vectorised;
+
+template <class Rule, class Rows, class... Out, class... In>
+struct Vectorised<Rule, Rows, TensorList<Out...>, TensorList<In...>> : Staged<Out>...,
+                                                                       Staged<In>... {
+  using W = Wide<typename Rows::Stored>;
+
+  __attribute__((flatten)) void operator()(const Rule& rule, const RowValues<Rows>& row,
+                                           double* sums) {
+    typename Rule::Summary summary;
+    bool is_skipped = rule.skips(row);
+    if constexpr (kSummarizes<Rule>) {
+      summary = Rule::empty();
+      for (i64 begin = 0; begin < row.length && !is_skipped; begin += kPiece) {
+        int n = smaller<i64>(kPiece, row.length - begin);
+        auto part = rule.summarize(piece(begin, n, Staged<In>::read(row, begin, n, false)...), row);
+        summary = begin ? merge_two<Rule>(summary, part) : part;
+      }
+    }
+    rule.conclude(summary, row);
+
+    if constexpr (sizeof...(Out) > 0) {
+      auto f = rule.map(summary, row);
+      for (i64 begin = 0; begin < row.length; begin += kPiece) {
+        int n = smaller<i64>(kPiece, row.length - begin);
+        map(f, begin, n, sums + begin, row.length, Staged<Out>::open(row, begin)...,
+            Staged<In>::read(row, begin, n, is_skipped)...);
+        (Staged<Out>::close(row, begin, n), ...);
+      }
+    }
+  }
+
+  template <class... Runs>
+  static OK_INLINE auto piece(i64 begin, int n, Runs... runs) {
+    auto at = [=](auto f, i64 i) { return call_at(0, f, Column<i64>{begin, int(i)}, runs[i]...); };
+    return Piece<W, decltype(at)>{at, n};
+  }
+
+  template <class F, class... Runs>
+  static OK_INLINE void map(F f, i64 begin, int n, double* sums, i64 length, Runs... runs) {
+    OK_SIMD for (int i = 0; i < n; ++i)
+        map_element<Rule, W>(f, {begin, i}, sums + i, length, runs[i]...);
+  }
+};
+
+}  // namespace ok
