@@ -28,6 +28,11 @@ OPERATORS = [op for op in registry.operators() if op.reference]
 BY_NAME = {op.name: op for op in registry.operators()}
 
 
+def unregister(op):
+    """Take a test's own operator out again, so that later tests do not list it."""
+    del registry._variants[op]
+
+
 def random(*shape, dtype=torch.float32, device="cpu", seed=0):
     return Samples.seeded(dtype, seed=seed).random(*shape).to(device)
 

@@ -4,7 +4,7 @@ import ctypes
 
 import pytest
 import torch
-from helpers import BY_NAME, OPERATORS, ROOT, qkv, random, script
+from helpers import BY_NAME, OPERATORS, ROOT, qkv, random, script, unregister
 from plans import RecordingGpu
 from torch.autograd import forward_ad
 
@@ -145,7 +145,7 @@ def test_both_executors_raise_what_a_cpu_kernel_refuses(in_python):
                 assert torch.equal(run(op, (good,), None, None), good)
             assert not in_python
     finally:
-        registry.unregister(op)
+        unregister(op)
 
 
 def test_without_python_h_the_python_executor_serves():

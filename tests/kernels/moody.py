@@ -38,8 +38,10 @@ MOODY = Operator(
 
 
 def tune_it():
+    from helpers import unregister  # The child, which imports this module too, does not need it.
+
     job = MoodyJob("moody", "cpu", None, (), (), False, 0)
-    registry.unregister(MOODY)
+    unregister(MOODY)
     with contextlib.closing(Tuner(timeout=4)) as tuner:
         (tunable,) = tuner.tunables(job)
         return tuner.search(job, tunable, 600, lambda trials: None)

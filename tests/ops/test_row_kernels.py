@@ -5,11 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_right, random
+from helpers import assert_right, random, unregister
 
 from opkiln.backends.checking import checking
 from opkiln.backends.rows import Rows, View
-from opkiln.core import registry
 from opkiln.core.contract import Operator, Terms
 from opkiln.core.tensors import dense
 from opkiln.dispatch import declare
@@ -80,7 +79,7 @@ def declared():
         declare(op, cuda=cuda.variants(rule, loop), cpu=cpu.variants(loop))
     yield
     for op in loops:
-        registry.unregister(op)
+        unregister(op)
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import unregister
 from typer.testing import CliRunner
 
 import opkiln
 from opkiln.cli import app
-from opkiln.core import registry
 from opkiln.core.contract import Case, Gradient, Operator, Terms, Workload
 from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, constant
 from opkiln.core.registry import Variant
@@ -57,7 +57,7 @@ def square(monkeypatch):
 
     yield make
     for op in declared:
-        registry.unregister(op)
+        unregister(op)
 
 
 def report(command, name):
@@ -116,4 +116,4 @@ def test_a_contract_may_take_and_return_lists():
             (grad,) = torch.autograd.grad(2 * ys[1].sum(), xs[1])
             assert grad.tolist() == [2] * 5
     finally:
-        registry.unregister(op)
+        unregister(op)

@@ -39,10 +39,6 @@ class SimulatedRuntime:
     def compile(self, step: Launch) -> object:
         return self._kernel(step.source, False)
 
-    def prepare(self, step: Step) -> Run:
-        """A step alone says nothing of its buffers' sizes, so it runs unchecked."""
-        return lambda addresses, scalars: self._run((step,), (), None, addresses, scalars)
-
     def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
         slots = slots_of(plan, inputs)
 

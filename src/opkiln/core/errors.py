@@ -20,6 +20,14 @@ class CompileError(OpkilnError):
     """A compiler refused a source file. The message holds its log."""
 
 
+class OutOfBoundsError(OpkilnError):
+    """A kernel in Triton's interpreter reached past a buffer. `access` says where."""
+
+    def __init__(self, access: str) -> None:
+        super().__init__(f"out-of-bounds: {access}")
+        self.access = access
+
+
 class MissingPackageError(OpkilnError, ImportError):
     """Something needs a package that comes with one of our extras."""
 

@@ -89,11 +89,6 @@ def _read_packages() -> None:
             )
 
 
-def unregister(op: Operator) -> None:
-    """Take out an operator that was declared only for a while, as in a test."""
-    del _variants[op]
-
-
 def operators(base: str | None = None) -> list[Operator]:
     """List every operator, or the overloads of the one named `base`."""
     _read_packages()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import OPERATORS, assert_right, random, typical_case
+from helpers import OPERATORS, assert_right, random, typical_case, unregister
 
 import opkiln as ok
 from opkiln.backends.checking import checking
@@ -12,7 +12,7 @@ from opkiln.backends.cuda.simulated import SimulatedCuda
 from opkiln.core import registry
 from opkiln.core.contract import Case, Operator
 from opkiln.core.dtypes import dtype_name
-from opkiln.core.plan import Buffer, Fill, Launch, Source, Work, constant
+from opkiln.core.plan import Buffer, Fill, Launch, Plan, Source, Work, constant
 from opkiln.core.registry import Variant
 from opkiln.dispatch import declare
 from opkiln.ops.common.pointwise import like_input
@@ -89,7 +89,7 @@ def copier():
     }
     declare(op, cuda=[Variant(name, plan) for name, plan in plans.items()])
     yield op
-    registry.unregister(op)
+    unregister(op)
 
 
 def test_check_fails_a_kernel_with_a_finding_and_the_device_recovers(copier):
@@ -104,4 +104,4 @@ def test_check_fails_a_kernel_with_a_finding_and_the_device_recovers(copier):
 def test_a_plan_that_does_not_match_its_kernel_is_refused():
     step = Launch(Source((FAULTY,), "from_scratch"), (Buffer(0),))
     with pytest.raises(ok.OpkilnError, match="takes 28 bytes of arguments, and its plan gives 8"):
-        SimulatedCuda().prepare(step)([0], ())
+        SimulatedCuda().prepare_plan(Plan("", (), (), (step,)), [None])([0], ())

@@ -57,9 +57,6 @@ class CnrtRuntime:
             self._kernels[step.source] = load_library(image)
         return self._kernels[step.source]
 
-    def prepare(self, step: Step) -> Run:
-        raise OpkilnError("CNRT takes a plan whole, with the sizes of its buffers")
-
     def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
         slots = slots_of(plan, inputs)
         outputs = list(enumerate(plan.outputs, start=len(inputs)))

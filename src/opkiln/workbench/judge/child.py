@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from opkiln.core.errors import CompileError
+from opkiln.core.errors import CompileError, OutOfBoundsError
 from opkiln.core.signature import Arguments
 from opkiln.sim.device import Allocation
 from opkiln.sim.report import Finding
@@ -109,9 +109,9 @@ class _Session:
 
     def _raised(self, error: Exception) -> Finding:
         chain, line = python.causes(error), python.line_of(self.path, error)
-        kind, _, detail = str(chain[-1]).partition(": ")
-        if kind == "out-of-bounds":
-            return self._finding(kind, detail, "give the access a mask, such as offsets < N", line)
+        if isinstance(cause := chain[-1], OutOfBoundsError):
+            hint = "give the access a mask, such as offsets < N"
+            return self._finding("out-of-bounds", cause.access, hint, line)
         if any(type(each).__name__ == "CompilationError" for each in chain):
             raise CompileError(f"{self.path}:{line}: error: {error}")
         return self._finding("crash", f"{type(chain[-1]).__name__}: {chain[-1]}", "", line)

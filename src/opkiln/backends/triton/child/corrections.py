@@ -16,6 +16,8 @@ from triton.language import core  # noqa: F401 (`_patch_lang` patches the module
 from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
+from opkiln.core.errors import OutOfBoundsError
+
 # Those of the running plan: address, bytes, name, and whether it may be written.
 # While there are none, accesses are not checked.
 buffers: list[Any] = []
@@ -115,8 +117,8 @@ def _check(pointers: Any, mask: Any, writes: bool) -> None:
     if holders:
         raise RuntimeError(f"a store to {holders[0][2]}")
     start, nbytes, name, _ = min(buffers, key=lambda each: abs(each[0] + each[1] // 2 - first))
-    raise RuntimeError(
-        f"out-of-bounds: a {'store to' if writes else 'load from'} bytes {first - start} to "
+    raise OutOfBoundsError(
+        f"a {'store to' if writes else 'load from'} bytes {first - start} to "
         f"{last - start} of {name}, which has {nbytes}"
     )
 

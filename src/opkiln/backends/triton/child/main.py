@@ -19,9 +19,11 @@ def _hollow_out_the_package() -> None:
 
 
 def _explained(error: BaseException | None) -> str:
+    from opkiln.core.errors import OutOfBoundsError  # The package has been hollowed out by now.
+
     messages = []
     while error is not None:
-        plain = type(error) is RuntimeError
+        plain = type(error) in (RuntimeError, OutOfBoundsError)
         messages.append(str(error) if plain else f"{type(error).__name__}: {error}")
         error = error.__cause__
     return "\n".join(messages)
