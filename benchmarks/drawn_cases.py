@@ -37,7 +37,7 @@ def _narrow(rng: random.Random) -> torch.dtype:
 
 
 def _linear(rng: random.Random, dtype: torch.dtype, most_rows: int, backward: bool) -> Case:
-    k, n = rng.choice(WIDTHS), rng.choice((*WIDTHS, VOCABULARY, VOCABULARY))
+    k, n = rng.choice(WIDTHS), rng.choice((*WIDTHS, VOCABULARY))
     m = _log_uniform(rng, 1, min(most_rows, _MOST_ELEMENTS // n))
 
     def inputs(normal: Callable[..., torch.Tensor]) -> tuple[Any, ...]:

@@ -15,6 +15,9 @@ from pathlib import Path
 
 import jinja2
 
+from opkiln.core import renamed
+from opkiln.workbench.support import workloads
+
 HERE = Path(__file__).parent
 ROOT = HERE.parent
 WHOLE_PAGES = [ROOT / "docs" / name for name in ("performance.md", "h100.svg")]
@@ -25,14 +28,6 @@ GENERATED_PART = re.compile(
     r"(<!-- End of written part -->)",
     re.DOTALL,
 )
-# Results that were recorded before a variant was renamed are shown under its present name.
-RENAMED = {
-    ("matmul", "split"): "bf16x3",
-    ("linear", "split"): "bf16x3",
-    ("attention", "thirds"): "bf16x3",
-    ("attention", "split"): "tf32x3",
-    ("rms_norm", "held"): "block",
-}
 
 
 def read(name: str) -> dict:
@@ -40,6 +35,10 @@ def read(name: str) -> dict:
     if saved["schema"] != 1:
         sys.exit(f"{name}.json has format version {saved['schema']}; this script reads version 1")
     return saved
+
+
+def has_results(name: str) -> bool:
+    return (HERE / "results" / f"{name}.json").exists()
 
 
 def titled(rows: list[dict], title: str) -> dict:
@@ -54,14 +53,14 @@ def titled(rows: list[dict], title: str) -> dict:
 def operators(name: str) -> dict:
     saved = read(name)
     for row in saved["results"]:
-        words = [row["op"], row["dtype"], "x".join(map(str, row["shape"])), row["note"]]
-        row["title"] = " ".join(filter(None, words)) + (", backward" if row["backward"] else "")
+        named_by = (row[field] for field in ("op", "dtype", "shape", "note", "backward"))
+        row["title"] = workloads.title(*named_by)
         row["ours"] = row["entries"][0]
         row["by_name"] = {entry["name"]: entry for entry in reversed(row["entries"])}
         row["by_name"] |= {e["backend"]: e for e in row["entries"] if e["default"]}
         ladder = [e for e in row["entries"] if e["backend"] == "cuda" and e["status"] == "ok"]
         for entry in ladder:
-            entry["title"] = RENAMED.get((row["op"], entry["variant"]), entry["variant"])
+            entry["title"] = renamed.variant(row["op"], "cuda", entry["variant"])
         row["ladder"] = sorted(ladder, key=lambda entry: -entry["median_us"])
     return saved
 
@@ -103,6 +102,17 @@ def sweeps() -> dict:
     }
 
 
+def shape_groups(name: str) -> dict:
+    """Add a summary of each group of random shapes, in the order in which they were drawn."""
+    saved = read(name)
+    saved["groups"] = [
+        summary
+        for group, rows in itertools.groupby(saved["results"], key=lambda row: row["group"])
+        for summary in summaries([((group,), row["eager_us"] / row["us"]) for row in rows])
+    ]
+    return saved
+
+
 def agreement(name: str) -> dict:
     """Add what differs between the GPU and the simulator to the recorded comparison."""
     saved = read(name)
@@ -130,16 +140,15 @@ def fill(template: str) -> str:
     loader = jinja2.FileSystemLoader(HERE / "templates")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
     environment.filters.update(us=microseconds, titled=titled)
-    environment.globals.update(
-        read=read, operators=operators, models=models, sweeps=sweeps, agreement=agreement
-    )
+    readers = (read, has_results, operators, models, sweeps, shape_groups, agreement)
+    environment.globals.update({reader.__name__: reader for reader in readers})
     return environment.get_template(template).render()
 
 
 def fill_part(part: re.Match[str]) -> str:
     start, template, _, end = part.groups()
     # The agreement with a GPU keeps its present text until its results have been recorded.
-    if template == "agreement.md.jinja" and not (HERE / "results/simulator-h100.json").exists():
+    if template == "agreement.md.jinja" and not has_results("simulator-h100"):
         return part[0]
     return start + fill(template) + end
 

@@ -110,7 +110,7 @@ class Operator:
     public: Callable[..., Any] | None = None
     takes_cpu_scalars: bool = False  # 0-d CPU tensors, beside tensors on another device
     in_place: bool = False  # whether `out=` may be one of the inputs
-    # What autocast casts to: "float32" (on CUDA only), or "lower" for its 16-bit dtype.
+    # What autocast casts to: "float32" (by default on CUDA only), or "lower" for its 16-bit dtype.
     autocast: str | None = None
     flops_per_element: int = 0  # of the largest tensor; the cost in bytes is each tensor once
     # (backward, *arguments) -> (bytes, flops), or None where the usual cost holds.
