@@ -79,6 +79,7 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "linear_cross_entropy",
     "load",
     "matmul",
     "max_pool2d",

@@ -14,6 +14,7 @@ from opkiln.ops.glu import geglu, swiglu
 from opkiln.ops.image import invert_colors, rgb_to_grayscale
 from opkiln.ops.interleave import interleave
 from opkiln.ops.layer_norm import layer_norm
+from opkiln.ops.linear_cross_entropy import linear_cross_entropy
 from opkiln.ops.matmul import linear, matmul
 from opkiln.ops.max_pool2d import max_pool2d
 from opkiln.ops.reduce import amax, sum

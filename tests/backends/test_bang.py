@@ -26,7 +26,11 @@ COVERED = [op for op in OPERATORS if registry.variants(op, "bang")]
 
 
 def test_only_hashing_is_left_out():
-    assert {op.base for op in OPERATORS if op not in COVERED} == {"fnv1a", "rope"}
+    assert {op.base for op in OPERATORS if op not in COVERED} == {
+        "fnv1a",
+        "rope",
+        "linear_cross_entropy",
+    }
 
 
 @pytest.mark.parametrize("op", COVERED, ids=lambda op: op.name)

@@ -227,6 +227,7 @@ ATEN = {
     **{name: name for name in ("matmul", "linear", "max_pool2d", "rms_norm", "trace", "reshape")},
     **{"add": "add.Tensor", "sum": "sum.dim_IntList", "softmax": "softmax.int", "copy": "clone"},
     **{"attention": "scaled_dot_product_attention", "correlate": "conv1d", "reverse": "flip"},
+    "linear_cross_entropy": "linear",
 }
 
 

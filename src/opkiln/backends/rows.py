@@ -14,7 +14,14 @@ from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import NULL, Buffer, Struct, instance, struct
-from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, broadcast_strides, dense
+from opkiln.core.tensors import (
+    ALIGNMENT,
+    Shape,
+    TensorInfo,
+    broadcast_strides,
+    dense,
+    last_two_swapped,
+)
 
 _LINE_BYTES = 128
 _GROUPS = ("outputs", "inputs", "row_inputs", "row_outputs")
@@ -49,10 +56,28 @@ class View(NamedTuple):
         info = dense(shape, dtype)
         return View(plan.reserve(info.numel, dtype).slot, info)
 
-    def narrow(self, first: int, count: int) -> "View":
-        """Keep `count` indices of the first dimension, from `first` on."""
-        info = replace(self.info, shape=(count, *self.info.shape[1:]))
-        return self._replace(info=info, start=self.start + first * info.strides[0])
+    def narrow(self, first: int, count: int, dim: int = 0) -> "View":
+        """Keep `count` indices of a dimension, from `first` on."""
+        shape = list(self.info.shape)
+        shape[dim] = count
+        start = self.start + first * self.info.strides[dim]
+        return self._replace(info=replace(self.info, shape=tuple(shape)), start=start)
+
+    def transposed(self) -> "View":
+        shape, strides = map(last_two_swapped, (self.info.shape, self.info.strides))
+        return self._replace(info=replace(self.info, shape=shape, strides=strides))
+
+    def merged(self, leading: int) -> "View | None":
+        """Make one dimension of the first few, or return None if their strides forbid it."""
+        shape, strides = self.info.shape, self.info.strides
+        in_order = dense(shape[:leading], self.info.dtype).strides
+        space = Space.of(shape[:leading], in_order, strides[:leading])
+        if len(space.axes) > 1 and space.count:
+            return None
+        shape, step = (space.count, *shape[leading:]), space.inner.strides[1]
+        return self._replace(
+            info=replace(self.info, shape=shape, strides=(step, *strides[leading:]))
+        )
 
 
 class ColumnTiling(NamedTuple):

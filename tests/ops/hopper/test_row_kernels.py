@@ -13,3 +13,12 @@ def test_a_cluster_shares_a_long_row(model, name):
     weight = x[0].flip(0)
     rest = {"softmax": (-1,), "rms_norm": (weight, 1e-6), "layer_norm": (weight, x[1], 1e-5)}
     assert_right(BY_NAME[name], (x, *rest[name]), "cluster", backend="cuda")
+
+
+@FULL
+def test_a_cluster_turns_logits_into_their_gradient_in_place(model):
+    device = "cpu" if model else "cuda"
+    x, weight = (random(n, 8, dtype=torch.bfloat16, device=device) for n in (4, 20_001))
+    target = torch.tensor([0, -100, 20_000, 9000], device=device)
+    arguments = (x, weight, target, None, -100, "mean", 0.1)
+    assert_right(BY_NAME["linear_cross_entropy"], arguments, backend="cuda")

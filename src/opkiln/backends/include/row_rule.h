@@ -142,6 +142,7 @@ struct RowValues<Rows, TensorList<In...>> : Rows::Row, HeldValues<In>... {
   static constexpr int kFirstInput = Rows::Outputs::kCount + Rows::kInputs;
   using Row = typename Rows::Row;
   using Index = typename Rows::Index;
+  using Stored = typename Rows::Stored;
   Index length;
 
   OK_INLINE RowValues(const Rows& rows, const Row& row)

@@ -60,14 +60,11 @@ def gradient(
 
 
 def losses_and_gradient(
-    logits: View, labels: Labels, factor: View, loss: View, counted: View
+    logits: View, labels: Labels, grad: View, count: View, loss: View, counted: View
 ) -> RowLoop:
-    """Do as `losses`, and overwrite the logits with (softmax - smoothed one-hot) * factor.
-
-    `factor` broadcasts to the rows, and does not scale the loss. An ignored row becomes zeros.
-    """
+    """Do as `losses` and `gradient` in one kernel. The gradient overwrites the logits."""
     outputs = [loss, counted, View.absent(logits.info.dtype)]
-    rows = Rows.over([logits], [logits], [labels.target, factor], outputs)
+    rows = Rows.over([logits], [logits], [labels.target, grad, count], outputs)
     flags = {"smooths": labels.smoothing > 0, "overwrites": True}
     return RowLoop(_LOSSES_AND_GRADIENT, rows, labels.members(logits), flags)
 

@@ -23,9 +23,12 @@ struct Labelled : RowRule {
     return target(row) == ignore_index;
   }
 
-  // Returns the map from a logit to (softmax - smoothed one-hot) * factor.
+  // Returns the map from a logit to (softmax - smoothed one-hot) * grad / count.
   template <class Row>
-  OK_INLINE auto gradient(const Row& row, W max, W inverse_sum, W factor) const {
+  OK_INLINE auto gradient(const Row& row, W max, W inverse_sum) const {
+    constexpr RowInput<1> kGrad;
+    constexpr RowInput<2> kCount;
+    W factor = row.value(kGrad) * reciprocal(W(row.value(kCount)));
     if (!is_in_range(row)) factor = not_a_number<W>();
     if (skips(row)) max = inverse_sum = factor = 0;
     W scale = factor * inverse_sum, floor = factor * smoothing * reciprocal(W(row.length));
@@ -87,7 +90,7 @@ struct CrossEntropy : Labelled<W> {
 
   template <class Row>
   OK_INLINE auto map(Summary s, const Row& row) const {
-    return this->gradient(row, s.max, reciprocal(s.sum), row.value(RowInput<1>{}));
+    return this->gradient(row, s.max, reciprocal(s.sum));
   }
 };
 
@@ -95,11 +98,8 @@ template <class W>
 struct CrossEntropyGrad : Labelled<W> {
   template <class Row>
   OK_INLINE auto map(Nothing, const Row& row) const {
-    constexpr RowInput<1> kGrad;
-    constexpr RowInput<2> kCount;
     constexpr RowInput<3> kStats;
-    W factor = row.value(kGrad) * reciprocal(W(row.value(kCount)));
-    return this->gradient(row, row.value(kStats, 0), row.value(kStats, 1), factor);
+    return this->gradient(row, row.value(kStats, 0), row.value(kStats, 1));
   }
 };
 

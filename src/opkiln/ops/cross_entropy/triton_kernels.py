@@ -10,10 +10,9 @@ from opkiln.backends.triton.row_kernels import Rule, Values, row_sum
 
 
 @triton.jit
-def _gradient(
-    p: Values, column: tensor, x: tensor, target: tensor, stats: Values, factor: tensor
-) -> tensor:
-    factor = tl.where((target >= 0) & (target < p.length), factor, float("nan"))
+def _gradient(p: Values, own: Values, column: tensor, x: tensor, stats: Values) -> tensor:
+    target, grad, count = own[0], own[1], own[2]
+    factor = tl.where((target >= 0) & (target < p.length), grad / count, float("nan"))
     dx = tl.exp(x - stats[0]) * (stats[1] * factor) - factor * p.smoothing / p.length
     dx = tl.where(column == target, dx - factor * (1 - p.smoothing), dx)
     return tl.where(target == p.ignore_index, 0, dx)
@@ -58,15 +57,15 @@ class CrossEntropy(Rule):
     @staticmethod
     @triton.jit
     def map(p: Values, own: Values, column: tensor, inputs: Values, summary: Values) -> Values:
-        return (_gradient(p, column, inputs[0], own[0], (summary[0], 1 / summary[1]), own[1]),)
+        return (_gradient(p, own, column, inputs[0], (summary[0], 1 / summary[1])),)
 
 
 class CrossEntropyGrad(Rule):
     @staticmethod
     @triton.jit
     def map(p: Values, own: Values, column: tensor, inputs: Values, summary: Values) -> Values:
-        target, grad, count, top, inverse_sum = own
-        return (_gradient(p, column, inputs[0], target, (top, inverse_sum), grad / count),)
+        _target, _grad, _count, top, inverse_sum = own
+        return (_gradient(p, own, column, inputs[0], (top, inverse_sum)),)
 
 
 class TotalLoss(Rule):

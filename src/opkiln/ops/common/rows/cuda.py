@@ -96,7 +96,7 @@ def _forms(rule: Rule) -> list[_Form]:
         return [_Form("vectorized", _vectorized, space=_SPACE)]
     block = _Form("block", _block, partial(_needs_room, False), space=_SPACE)
     if rule.maps:
-        cluster = _Form("cluster", _cluster, partial(_needs_room, True), _cluster_suits, 90)
+        cluster = _Form("cluster", _cluster, partial(_needs_room, True), _cluster_suits, 90, _SPACE)
         return [cluster, block, _Form("split", _split)]
     streamed = _Form("streamed", _streamed, suits=_streamed_suits, space=_SPACE)
     return [streamed, block, _Form("split", _split)]
@@ -121,9 +121,13 @@ def _block(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
 
 
 def _cluster(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
-    wanted = power_of_two_from(ceil_div(v.in_row, v.most_each))
-    blocks = min(max(2, wanted // THREADS), largest_cluster(plan.call.target))
-    threads = min(max(THREADS, wanted // blocks), LARGEST_BLOCK)
+    each, fewest = (
+        min(tuned.get("vectors_each", v.most_each), v.most_each),
+        tuned.get("threads", THREADS),
+    )
+    wanted = power_of_two_from(ceil_div(v.in_row, each))
+    blocks = min(max(2, wanted // fewest), largest_cluster(plan.call.target))
+    threads = min(max(fewest, wanted // blocks), LARGEST_BLOCK)
     parameters = (threads, blocks, v.width, v.each(blocks * threads), v.ragged)
     plan.add(v.launch("cluster", "rows_cluster", parameters, (v.rows * blocks, 1), cluster=blocks))
 

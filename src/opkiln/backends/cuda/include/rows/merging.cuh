@@ -8,6 +8,7 @@ namespace ok {
 // These additions are never fused with a product, so all lanes end with the same bits.
 OK_INLINE float add_rounded(float a, float b) { return __fadd_rn(a, b); }
 OK_INLINE double add_rounded(double a, double b) { return __dadd_rn(a, b); }
+OK_INLINE i64 add_rounded(i64 a, i64 b) { return a + b; }
 
 template <class W, int N>
 OK_INLINE Array<W, N> add_rounded(Array<W, N> a, Array<W, N> b) {
