@@ -39,7 +39,9 @@ def test_arrays_come_back_as_their_own_kind(device, op):
     got = as_tuple(public(op, ok, oracle.map_tensors(op, arguments, library.from_dlpack)))
     assert all(type(each) is library.ndarray for each in got)
     expected = as_tuple(public(op, ok, arguments))
-    torch.testing.assert_close(tuple(map(torch.from_dlpack, got)), expected, rtol=0, atol=0)
+    # NumPy 1 takes tensors as read-only arrays, and cannot hand a view of one back.
+    copies = tuple(torch.from_dlpack(each.copy()) for each in got)
+    torch.testing.assert_close(copies, expected, rtol=0, atol=0)
 
 
 def test_read_only_arrays_are_read_in_place_and_stay_read_only():

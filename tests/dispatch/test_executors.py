@@ -181,18 +181,18 @@ class FakeDriver:
     def launch(self, config, kernel, parameters, extra):
         _, arguments, _, size, end = (ctypes.c_uint64 * 5).from_address(extra)
         data = ctypes.string_at(arguments, ctypes.c_size_t.from_address(size).value)
-        self.seen.append((ctypes.string_at(config, 56), kernel, parameters, data, end))
+        self.seen.append(("launch", ctypes.string_at(config, 56), kernel, parameters, data, end))
         return self.status
 
     def encode(self, to, data_type, rank, address, sizes, strides, box, steps, *settings):
         arrays = zip((sizes, strides, box, steps), (8, 8, 4, 4), strict=True)
         data = b"".join(ctypes.string_at(at, rank * nbytes) for at, nbytes in arrays)
-        self.seen.append((to % 64, data_type, address, data, settings))
+        self.seen.append(("encode", to % 64, data_type, address, data, settings))
         ctypes.memmove(to, data.ljust(128, b"\1"), 128)
         return 0
 
     def fill(self, *arguments):
-        self.seen.append(arguments)
+        self.seen.append(("fill", *arguments))
         return 0
 
 
@@ -204,19 +204,21 @@ def test_both_executors_ask_the_same_of_the_driver(in_python, monkeypatch):
     )
     monkeypatch.setattr(direct, "runtime_for", lambda backend, device: gpu)
     q, k, v = qkv((2,), 200, 300, 64, torch.bfloat16)
-    stats = torch.empty(2, 200, 2)
+    stats, grad = torch.empty(2, 200, 2), torch.ones(3)
 
     def calls(keys):
         driver.seen = []
         tensors = (q, k[:, :keys], v[:, :keys], None, q, stats, q)
         run(BY_NAME["attention_grad"], (*tensors, True, None, False, False), None, None)
+        run(BY_NAME["trace_grad"], (grad, (3, 4, 5), 0, 1, 2), None, None)
         return driver.seen
 
     with native.switched_off():
         expected = calls(290)
     calls(260), calls(270)
     in_python.clear()
-    assert calls(290) == expected and len(expected) == 8 and not in_python
+    assert calls(290) == expected and not in_python
+    assert {request for request, *_ in expected} == {"launch", "encode", "fill"}
     driver.status = 719
     with pytest.raises(ok.OpkilnError, match="status 719"):
         calls(290)
