@@ -32,13 +32,13 @@ from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.plan import Launch
 from opkiln.dispatch.routes import run
+from opkiln.sim.cuda import nvcc
+from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process.supervisor import run_child
-from opkiln.workbench.run.program import build_with_nvcc
 from opkiln.workbench.support.machine import versions
 from opkiln.workbench.support.plans import plans_of
-from opkiln.workbench.support.toolchains import find_nvcc
 from opkiln.workbench.warm import compile_all
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -138,7 +138,7 @@ def observe(file: Path) -> None:
     def build(path: Path) -> Path:
         (folder / path.stem).mkdir()
         program = Program(path, {}, INCLUDE_DIRS)
-        return build_with_nvcc(program, 10 * major + minor, folder / path.stem)
+        return nvcc.build_program(program, 10 * major + minor, folder / path.stem)
 
     def profile(*command: str | Path) -> dict[str, Any]:
         options = ["--clock-control", "none", "--csv", "--page", "raw", "--print-units", "base"]

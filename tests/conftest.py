@@ -5,6 +5,8 @@ from pathlib import Path
 # Set before PyTorch loads. Workers share the cores, and threads that spin would starve each other.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPKILN_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "test-cache"))
+# Only the tests of that check ask nvcc, which takes a second for each program.
+os.environ.setdefault("OPKILN_ASK_NVCC", "0")
 # Tests never read or change the user's own tuning results.
 os.environ["OPKILN_TUNING_DIR"] = str(Path(__file__).parents[1] / "build" / "no-tuning")
 

@@ -35,6 +35,7 @@ int main() {
   sum<<<(COUNT + THREADS - 1) / THREADS, THREADS>>>(device_x, device_total, COUNT);
 
   cudaMemcpy(&total, device_total, sizeof(int), cudaMemcpyDeviceToHost);
+  cudaFree(device_x), cudaFree(device_total);
   printf("total %d, expected %d\n", total, expected);
   return total != expected;
 }

@@ -39,6 +39,7 @@ int main() {
     cudaDeviceSynchronize();
     for (int i = 0; i < kSide * kSide; ++i) wrong += y[i] != x[i % kSide * kSide + i / kSide];
   }
+  cudaFree(x), cudaFree(y);
   printf("3 transposes, %d wrong elements\n", wrong);
   return wrong != 0;
 }

@@ -33,6 +33,7 @@ int main() {
     printf("CUDA error: %s\n", cudaGetErrorString(error));
     return 1;
   }
+  cudaFree(device_a), cudaFree(device_b), cudaFree(device_sum);
   int wrong = 0;
   for (int i = 0; i < COUNT; ++i) wrong += sum[i] != a[i] + b[i];
   printf("%d sums, %d wrong\n", COUNT, wrong);

@@ -18,6 +18,7 @@ int main() {
     int row = i / cols, col = i % cols;
     wrong += output[col * rows + row] != input[i];
   }
+  cudaFree(input), cudaFree(output);
   printf("%d wrong elements\n", wrong);
   return wrong != 0;
 }

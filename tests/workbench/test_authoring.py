@@ -10,7 +10,7 @@ import torch
 from helpers import ROOT, opkiln_command, python, random, script
 
 import opkiln as ok
-from opkiln.workbench.support.toolchains import find_nvcc
+from opkiln.sim.cuda.toolkit import find_nvcc
 
 OWN = ROOT / "tests" / "kernels" / "own.cu"
 

@@ -52,12 +52,14 @@ _COMMANDS = {
 def _command(name: str) -> Any:
     where, summary = _COMMANDS[name]
     module, _, attribute = where.partition(":")
-    found = getattr(importlib.import_module(f"opkiln.cli.{module}"), attribute)
+    names = vars(importlib.import_module(f"opkiln.cli.{module}"))
+    found = names[attribute]
     parent = typer.Typer(rich_markup_mode=None)
     if isinstance(found, typer.Typer):
         parent.add_typer(found, name=name, help=summary)
     else:
-        parent.command(name, help=summary)(found)
+        # A command such as `run` may have a class of its own, which is then called RunCommand.
+        parent.command(name, help=summary, cls=names.get(f"{name.title()}Command"))(found)
     return typer.main.get_group(parent).commands[name]
 
 

@@ -1,12 +1,15 @@
 """`opkiln run`, and `opkiln cncc`."""
 
+import re
 import shlex
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from opkiln.cli.common import (
     Arch,
@@ -24,23 +27,51 @@ from opkiln.cli.common import (
 from opkiln.cli.counters import ESTIMATE, print_counters
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.bang import stand_in
-from opkiln.sim.staging import Program
+from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.run import program as running
 from opkiln.workbench.run import sweep as sweeping
 from opkiln.workbench.run.program import Outcome
 from opkiln.workbench.support.toolchains import why_not_hardware
 
+_SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+
+
+class RunCommand(TyperCommand):
+    """It counts the words after `--`, which the parser would not tell from those before."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta["after_dashes"] = len(args) - 1 - args.index("--") if "--" in args else 0
+        return super().parse_args(ctx, args)
+
+
+def _split(file: Path, words: list[str], after_dashes: int) -> tuple[list[Path], list[str]]:
+    """Return the source files, with a .cu file first, and the program's own arguments."""
+    candidates = (
+        words[: max(len(words) - after_dashes, 0)] if file.suffix.lower() in _SOURCES else []
+    )
+    more = list(takewhile(lambda word: Path(word).suffix.lower() in _SOURCES, candidates))
+    files = {path.resolve(): path for path in (file, *map(Path, more))}.values()
+    return sorted(files, key=lambda path: path.suffix.lower() != ".cu"), words[len(more) :]
+
 
 def run(
+    context: typer.Context,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE.cu|FILE.mlu", help="A program with a main().")
+        Path, typer.Argument(metavar="FILE", help="A .cu or .mlu file of a program with a main().")
     ],
     arguments: Annotated[
         list[str] | None,
-        typer.Argument(metavar="ARGUMENT", help="The program's arguments, after `--`."),
+        typer.Argument(
+            metavar="[MORE_FILES] [-- ARGUMENTS]",
+            help="Its other .cu, .cpp and .c files; then its own arguments.",
+        ),
     ] = None,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
+    libraries: Annotated[
+        list[str] | None,
+        typer.Option("-l", metavar="NAME", help="Link with a library, such as cublas."),
+    ] = None,
     sweeps: Annotated[
         list[str] | None,
         typer.Option("--sweep", metavar="NAME=A,B", help="Simulate each value, and compare."),
@@ -61,8 +92,15 @@ def run(
 ) -> None:
     if counters and not check:
         raise OpkilnError("--counters needs the checker; drop --no-check")
-    program = program_of(file, defines, include_dirs, arch)
-    settings = running.Settings(arguments or (), timeout, not as_json, check, counters, seed)
+    (first, *others), own = _split(file, arguments or [], context.meta["after_dashes"])
+    for other in others:
+        read_source(other)
+    if wrong := [name for name in libraries or [] if not re.fullmatch(r"[\w.+-]+", name)]:
+        raise OpkilnError(f"-l takes the name of a library, such as cublas, got {wrong[0]!r}")
+    program = replace(
+        program_of(first, defines, include_dirs, arch), others=others, libraries=libraries or ()
+    )
+    settings = running.Settings(own, timeout, not as_json, check, counters, seed)
     if sweeps:
         raise typer.Exit(_sweep(program, sweeps, settings, as_json))
     obstacle = None if sim or counters else why_not_hardware(program)
@@ -79,6 +117,8 @@ def run(
             print_counters(outcome.report)
         for finding in outcome.report.findings:
             print(finding, file=sys.stderr)
+        for note in outcome.notes:
+            print(f"opkiln: {note}", file=sys.stderr)
         if outcome.problem:
             prefix = "" if outcome.status is None else "opkiln: "  # A compiler's log needs none.
             print(prefix + outcome.problem, file=sys.stderr)
@@ -96,6 +136,8 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "findings": list(map(asdict, report.findings)),
         "counters": [*map(asdict, report.traffic), *map(asdict, report.lines)],
         "kernels": [{**asdict(k), "task_type": k.task_type} for k in report.kernels],
+        "samples": list(map(asdict, report.samples)),
+        "notes": outcome.notes,
     }
 
 

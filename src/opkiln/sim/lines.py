@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from opkiln.sim.cuda.toolkit import include_dirs
 from opkiln.sim.toolchain import scratch_folder
 
 _NOT_THE_USERS = (f"{Path(__file__).resolve().parent}/", "/usr/include/", "/usr/lib/")
@@ -53,7 +54,7 @@ def inlined_lines(image: bytes, offsets: Iterable[int]) -> dict[int, tuple[Line,
 
 def _is_the_users(file: str) -> bool:
     return not (
-        os.path.realpath(file).startswith(_NOT_THE_USERS)
+        os.path.realpath(file).startswith((*_NOT_THE_USERS, *map(str, include_dirs())))
         or "/include/c++/" in file
         or "/ziglang/" in file
     )

@@ -89,6 +89,21 @@ class LineCost:
     estimated_busy_ns: int
 
 
+@dataclass(frozen=True, order=True)
+class Sample:
+    """The launches of a CUDA kernel that were checked only in part, added up."""
+
+    kernel: str
+    launches: int
+    blocks: int
+    checked_blocks: int
+
+    def __str__(self) -> str:
+        launches = "a long launch" if self.launches == 1 else f"{self.launches:,} long launches"
+        share = f"{self.checked_blocks:,} of the {self.blocks:,} blocks"
+        return f"{share} were checked in {launches} of {self.kernel}"
+
+
 class Site(NamedTuple):
     """A row of `traffic` or `lines`, before those that share a line are added up."""
 
@@ -103,6 +118,7 @@ class Report:
     kernels: tuple[KernelCost, ...] = ()  # Only BANG C has these and `lines`.
     lines: tuple[LineCost, ...] = ()
     sites: tuple[Site, ...] = ()
+    samples: tuple[Sample, ...] = ()
     image: bytes = field(default=b"", repr=False, compare=False)  # what ran, if its lines were read
     measured_us: float | None = None  # CNRT's notifiers give this, where a plan ran through CNRT.
 
@@ -144,6 +160,7 @@ def read_report(text: str, image: bytes) -> Report:
             for kind, keys, mark in ((Traffic, 6, "space"), (LineCost, 3, "copies"))
             if mark in record
         ),
+        _samples([record for record in records if record.get("record") == "sample"]),
         image,
     )
 
@@ -165,6 +182,10 @@ def _findings(records: list[dict[str, Any]]) -> tuple[Finding, ...]:
         finding = make(kind, record["severity"], at.file, at.number, message, record["hint"])
         findings.setdefault((kind, frozenset((at, other))), finding)
     return tuple(findings.values())
+
+
+def _samples(records: list[dict[str, Any]]) -> tuple[Sample, ...]:
+    return _totals(Sample, 1, [{**record, "launches": 1} for record in records])
 
 
 def _spelled(line: Line, seen_from: Line) -> str:

@@ -12,6 +12,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.sources import line_directive
 from opkiln.core.text import read_text
 from opkiln.sim.cuda.cards import CARDS
+from opkiln.sim.overrides import Overrides
 from opkiln.sim.toolchain import scratch_folder
 
 MOST_BYTES = 4 << 20
@@ -32,6 +33,8 @@ class Program:
     companions: Sequence[Path] = ()  # more files, which are compiled as if they followed it
     prefix: str = ""  # An #include that starts with this folder is also tried without it.
     flags: Sequence[str] = ()  # for the preprocessor; headers that they lead to are not staged
+    others: Sequence[Path] = ()  # more files, which are compiled apart and linked with it
+    libraries: Sequence[str] = ()  # as -l names them
 
     @property
     def is_bang(self) -> bool:
@@ -41,6 +44,11 @@ class Program:
         """Return a program like this one in another file, without an `arch` of another language."""
         moved = replace(self, path=path)
         return moved if moved.is_bang == (self.arch not in CARDS) else replace(moved, arch=None)
+
+    def units(self) -> list["Program"]:
+        """Return a program for each file that is compiled apart. Each still knows of the others."""
+        paths = [self.path, *self.others]
+        return [replace(self, path=path, others=[p for p in paths if p != path]) for path in paths]
 
     def defining(self, more: Mapping[str, str]) -> "Program":
         return replace(self, defines={**self.defines, **more})
@@ -72,12 +80,13 @@ def stage(
     stand for the `#include`.
     """
     copies: dict[Path, Path] = {}
+    overrides = _overrides(program)
 
     def copy(path: Path, preamble: str = "") -> Path:
         identity = path.resolve()
         if identity not in copies:
             copies[identity] = folder / f"staged-{len(copies)}.{'mlu' if program.is_bang else 'cu'}"
-            text = _overridden(read_source(path), program)
+            text = _overridden(read_source(path), overrides)
             text = _INCLUDE.sub(lambda match: include(match, path), text)
             heading = line_directive(1, path.absolute())
             copies[identity].write_text(f"{preamble}{heading}\n{text}\n", encoding="utf-8")
@@ -89,8 +98,7 @@ def stage(
         replacement = substitute((match[1] or match[2]).replace("\\", "/"))
         return match[0] if replacement is None else replacement
 
-    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines.items())
-    main = copy(program.path, f'#line 1 "<-D>"\n{defines}')
+    main = copy(program.path, f'#line 1 "<-D>"\n{_define_lines(overrides)}')
     with main.open("a", encoding="utf-8") as file:
         file.writelines(f'#include "{copy(each).name}"\n' for each in program.companions)
     return main
@@ -103,9 +111,28 @@ def staged_text(program: Program) -> str:
         return "".join(path.read_text("utf-8") for path in sorted(folder.iterdir()))
 
 
-def _overridden(text: str, program: Program) -> str:
+def includes_in(text: str) -> list[str]:
+    return [match[1] or match[2] for match in _INCLUDE.finditer(text)]
+
+
+def _overrides(program: Program) -> Overrides:
+    texts: dict[Path, str] = {}
+    pending = [program.path, *program.companions, *program.others] if program.defines else []
+    for path in pending:
+        if path.resolve() not in texts:
+            texts[path.resolve()] = text = read_source(path)
+            pending += headers_of(program, path, text)
+    return Overrides(program.defines, list(texts.values()))
+
+
+def _define_lines(overrides: Overrides) -> str:
+    return "".join(f"#define {name} {value}\n" for name, value in overrides.macros.items())
+
+
+def _overridden(text: str, overrides: Overrides) -> str:
     """Rename the text's own definition of each macro that -D gives, so that -D wins."""
-    return _DEFINE.sub(lambda m: f"{m[0]}_OVERRIDDEN" if m[1] in program.defines else m[0], text)
+    text = overrides.applied(text)
+    return _DEFINE.sub(lambda m: f"{m[0]}_OVERRIDDEN" if m[1] in overrides.macros else m[0], text)
 
 
 def _own_header(program: Program, include: re.Match[str], includer: Path) -> Path | None:
@@ -123,6 +150,7 @@ def headers_of(program: Program, file: Path, text: str) -> list[Path]:
 def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
     """Return a file's text, with each of the user's own headers expanded into it once."""
     seen: set[Path] = set()
+    overrides = _overrides(program)
 
     def mark(number: int, path: Path) -> str:
         return f"{line_directive(number, path.absolute())}\n" if marks_lines else ""
@@ -137,8 +165,7 @@ def flattened(program: Program, file: Path, marks_lines: bool = True) -> str:
         if path.resolve() in seen:
             return ""
         seen.add(path.resolve())
-        text = _overridden(read_source(path), program)
+        text = _overridden(read_source(path), overrides)
         return mark(1, path) + _INCLUDE.sub(expand, text.replace("#pragma once", ""))
 
-    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines.items())
-    return f"{defines}{text_of(file)}\n"
+    return f"{_define_lines(overrides)}{text_of(file)}\n"

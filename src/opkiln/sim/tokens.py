@@ -31,14 +31,18 @@ class Token(NamedTuple):
     start: int
     file: str
     line: int
+    is_users: bool
 
 
 class Code:
-    """The tokens outside system headers, indexed by position. Each `<` and `>` is its own token."""
+    """The tokens outside system headers, indexed by position. Each `<` and `>` is its own token.
 
-    def __init__(self, preprocessed: str) -> None:
+    A system header is read too if `worth_reading` matches in it.
+    """
+
+    def __init__(self, preprocessed: str, worth_reading: re.Pattern[str] | None = None) -> None:
         self._text = preprocessed
-        self._tokens = list(_tokens(preprocessed))
+        self._tokens = list(_tokens(preprocessed, worth_reading))
         self._edits: dict[int, str] = {}
         self.words = [token.text for token in self._tokens]
         self._reads_left = _MOST_READS_OF_A_TOKEN * (len(self.words) + 1000)
@@ -98,6 +102,13 @@ class Code:
         heading = self.words[self.start_of_declaration(at) : at] if at >= 0 else ["namespace"]
         return "namespace" not in heading and heading[-1:] != ['"C"']
 
+    def is_users(self, at: int) -> bool:
+        return self._tokens[at].is_users
+
+    def touches_next(self, at: int) -> bool:
+        """Tell whether no space stands between this token and the next."""
+        return self._tokens[at + 1].start == self._tokens[at].start + len(self.words[at])
+
     def replace(self, at: int, text: str, count: int = 1) -> None:
         self._edits.update({at + offset: "" if offset else text for offset in range(count)})
 
@@ -114,8 +125,9 @@ class Code:
         """Return these tokens as one line, with the edits so far."""
         pieces = []
         for at in range(first, last + 1):
-            touches = self._tokens[at].start == self._tokens[at - 1].start + len(self[at - 1])
-            pieces.append(("" if touches else " ") + self._edits.get(at, self[at]))
+            pieces.append(
+                ("" if at and self.touches_next(at - 1) else " ") + self._edits.get(at, self[at])
+            )
         return "".join(pieces)
 
     def place(self, at: int) -> Line:
@@ -134,19 +146,23 @@ class Code:
         return "".join([*pieces, self._text[done:]])
 
 
-def _tokens(text: str) -> Iterator[Token]:
+def _tokens(text: str, worth_reading: re.Pattern[str] | None) -> Iterator[Token]:
     markers = list(_MARKER.finditer(text))
-    system_headers = set()
-    for marker, end in zip(markers, [*(m.start() for m in markers[1:]), len(text)], strict=True):
-        # Flag 1 enters a file and 3 means a system header; 3 alone also marks a system's macro.
-        if {"1", "3"} <= set(marker[3].split()):
-            system_headers.add(marker[2])
-        if marker[2] in system_headers:
+    pieces = list(zip(markers, [*(m.start() for m in markers[1:]), len(text)], strict=True))
+    # Flag 1 enters a file and 3 means a system header; 3 alone also marks a system's macro.
+    system_headers = {marker[2] for marker in markers if {"1", "3"} <= set(marker[3].split())}
+    skipped = system_headers - {
+        marker[2]
+        for marker, end in pieces
+        if worth_reading and worth_reading.search(text, marker.end(), end)
+    }
+    for marker, end in pieces:
+        if marker[2] in skipped:
             continue
         file, line = _unescaped(marker[2]), int(marker[1])
         for match in _TOKEN.finditer(text, marker.end(), end):
             if match[0][0] not in "#\n":
-                yield Token(match[0], match.start(), file, line)
+                yield Token(match[0], match.start(), file, line, marker[2] not in system_headers)
             line += match[0].count("\n")
 
 

@@ -6,7 +6,7 @@ import hashlib
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -45,6 +45,8 @@ _FLAGS = {
 _GCC_ONLY = "-fno-gnu-unique -fstack-clash-protection -fmax-errors=10 -fno-diagnostics-show-caret"
 # A program's traced copies of the C++ library's templates must not replace the runtime's own.
 _EXPORTS = "{ local: _ZSt*; _ZNSt*; _ZNKSt*; _ZN9__gnu_cxx*; _ZNK9__gnu_cxx*; };"
+# PyTorch loads CUDA's real runtime. A symbol version keeps simulated code from binding to that one.
+_VERSIONS = "OPKILN_SIM { global: cu*; };"
 _TRACED_FUNCTIONS = ("memcpy", "memmove", "memset")
 _building_runtime = threading.Lock()
 
@@ -56,6 +58,11 @@ class RuntimeLibrary:
     main: Path
     include_dir: Path  # the headers that simulated code sees
     wrapped: tuple[str, ...]  # C functions that it stands in for
+    vendor_flags: Callable[[], list[str]] = list  # They lead to the real headers that it uses.
+
+    def header_flags(self) -> list[str]:
+        own = ("-isystem", str(self.include_dir), "-isystem", str(_SHARED_INCLUDE))
+        return [*own, *self.vendor_flags()]
 
     @functools.cached_property
     def _text(self) -> str:
@@ -66,7 +73,7 @@ class RuntimeLibrary:
         """Return a hash of the runtime's source and all of its headers."""
         paths = (*self.include_dir.rglob("*.h"), *_SHARED_INCLUDE.rglob("*.h"))
         headers = [path.read_text("utf-8") for path in sorted(paths)]
-        return hashlib.sha256(repr([self._text, headers, self.wrapped]).encode()).hexdigest()
+        return digest(repr([self._text, headers, self.wrapped, self.vendor_flags()]).encode())
 
     @property
     def name(self) -> str:
@@ -77,11 +84,14 @@ class RuntimeLibrary:
 
         def build() -> bytes:
             with scratch_folder() as folder:
-                _compiler().run(["-x", "c++", "-", *flags, "-o", str(folder / "out")], self._text)
+                arguments = [*flags, *self.header_flags(), "-o", str(folder / "out")]
+                (folder / "versions").write_text(_VERSIONS)
+                arguments += ["-Xlinker", f"--version-script={folder / 'versions'}"]
+                _compiler().run(["-x", "c++", "-", *arguments], self._text)
                 return (folder / "out").read_bytes()
 
         with _building_runtime:
-            return cached("sim", [self._text, *flags, _compiler().identity], build)
+            return cached("sim", [*flags, _VERSIONS, _compiler().identity], build)
 
 
 @contextlib.contextmanager
@@ -110,7 +120,7 @@ def preprocess(source: Path, runtime: RuntimeLibrary, flags: Sequence[str]) -> s
         *_LANGUAGE.split(),
         "-w",
         "-U_FORTIFY_SOURCE",
-        *("-isystem", str(runtime.include_dir), "-isystem", str(_SHARED_INCLUDE)),
+        *runtime.header_flags(),
     ]
     _run([*arguments, *flags, "-x", "c++", str(source), "-o", str(output)])
     return output.read_text("utf-8", errors="replace").replace(f"{source.parent}/", "")
@@ -140,6 +150,25 @@ def compile_unit(preprocessed: str, traced: bool, more_flags: Sequence[str]) -> 
         return (folder / "out").read_bytes()
 
 
+def compile_file(source: Path, runtime: RuntimeLibrary, more_flags: Sequence[str]) -> bytes:
+    """Compile a C or C++ file that needs no rewriting and no tracing to an object file."""
+    flags = [*f"{_LANGUAGE} {_CODE}".split(), *runtime.header_flags(), *more_flags]
+    if source.suffix == ".c":
+        flags = ["-x", "c", *(flag for flag in flags if not flag.startswith("-std="))]
+    with scratch_folder() as folder:
+        _run(
+            [
+                "-c",
+                *flags,
+                *["-fno-sanitize=undefined"] * is_clang(),
+                str(source),
+                "-o",
+                str(folder / "out"),
+            ]
+        )
+        return (folder / "out").read_bytes()
+
+
 def link(
     files: Mapping[str, bytes],
     runtime: RuntimeLibrary,
@@ -166,6 +195,10 @@ def link(
                 flags += ["-Xlinker", option]
         _run([*(str(folder / name) for name in files), *more_flags, *flags, "-o", f"{folder}/out"])
         return (folder / "out").read_bytes()
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def is_clang() -> bool:
@@ -206,4 +239,4 @@ def _is_clang(compiler: HostCompiler) -> bool:
 
 @functools.cache
 def _digest_of(files: tuple[Path, ...]) -> str:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    return digest(b"".join(path.read_bytes() for path in files))

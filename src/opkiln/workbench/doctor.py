@@ -19,10 +19,11 @@ from opkiln.core.host_compiler import find_compiler
 from opkiln.core.samples import Samples
 from opkiln.dispatch import native
 from opkiln.dispatch.routes import run
+from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.lines import find_symbolizer
 from opkiln.workbench.support.machine import LIBRARIES, device_name, versions
 from opkiln.workbench.support.selection import device_for
-from opkiln.workbench.support.toolchains import find_nvcc, why_no_mlu
+from opkiln.workbench.support.toolchains import why_no_mlu
 from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import first_mismatch
 

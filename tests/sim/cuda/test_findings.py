@@ -68,10 +68,10 @@ def test_a_fault_in_a_library_function_names_the_line_that_called_it(simulate):
     assert [(f.kind, f.line) for f in outcome.report.findings] == [("out-of-bounds", 4)]
 
 
-def test_copying_unset_memory_back_and_a_bad_local_index_only_warn(simulate):
+def test_a_bad_local_index_a_copy_of_unset_memory_and_a_leak_only_warn(simulate):
     outcome = simulate("warnings.cu")
     found = [(f.kind, f.line) for f in outcome.report.findings]
-    assert outcome.ok and found == [("out-of-bounds", 4), ("uninitialized", 10)]
+    assert outcome.ok and found == [("out-of-bounds", 4), ("uninitialized", 10), ("leak", 8)]
 
 
 def test_host_threads_share_the_device(simulate):

@@ -7,18 +7,23 @@ import pytest
 from helpers import python
 
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
+from opkiln.sim.cuda import nvcc
+from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.run.program import Settings, build_with_nvcc, run_on_hardware, run_simulated
-from opkiln.workbench.support.toolchains import find_nvcc
+from opkiln.workbench.run.program import Settings, run_on_hardware, run_simulated
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLES = Path(__file__).parents[3] / "examples" / "cuda"
 RIGHT = [
     *(PROGRAMS / f"{name}.cu" for name in ("language", "warps", "numbers", "api", "matrices")),
+    *(PROGRAMS / f"{name}.cu" for name in ("runtime", "references", "cccl")),
     *sorted(EXAMPLES.glob("*.cu")),
 ]
-each_program = pytest.mark.parametrize("path", RIGHT, ids=lambda path: path.stem)
+each_program = pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, id=p.stem, marks=[pytest.mark.full] * (p.stem == "cccl")) for p in RIGHT],
+)
 
 
 def program(path, **defines):
@@ -42,16 +47,10 @@ def test_a_gpu_prints_the_same(path):
 
 @pytest.mark.full
 @pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
-@pytest.mark.parametrize(
-    "path",
-    [
-        pytest.param(p, marks=[] if p.stem == "matrices" else pytest.mark.full, id=p.stem)
-        for p in RIGHT
-    ],
-)
+@each_program
 def test_nvcc_accepts_it_too(path):
     with scratch_folder() as folder:
-        assert build_with_nvcc(program(path), 80, folder).stat().st_size
+        assert nvcc.build_program(program(path), 80, folder).stat().st_size
 
 
 def test_device_output_waits_for_a_synchronization():

@@ -91,7 +91,7 @@ def test_a_file_with_no_main(simulate):
         ("loop", "time limit of 0.5 s", ":2: error: timeout: loop: thread .0,0,0."),
         ("divide", "crashed", ":3: error: crash: .* divides an integer by zero"),
         ("recurse", "crashed", ":4: error: crash: recurse"),
-        ("nest", "", ":6: error: bad-launch: .* dynamic parallelism"),
+        ("nest", "", ":6: error: bad-launch: nest is launched from kernels 1000 deep"),
         ("segfault", "crashed: Segmentation fault", ":16: error: crash: host code"),
         ("flood", "printed more than", ""),
         ("memory", "memory", ""),

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from helpers import EXAMPLES, opkiln_command
 
+from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.staging import Program
 from opkiln.workbench.explain.subjects import explain_solution
 from opkiln.workbench.judge import problems
-from opkiln.workbench.support.toolchains import find_nvcc
 
 
 def explain(*arguments):

@@ -1,130 +1,232 @@
-"""Build CUDA C++ for the simulator: a whole program, or one kernel as a library."""
+"""Build CUDA C++ for the simulator: a whole program, a library of a user's file, or one kernel.
 
+As under nvcc, a user's .cu file is compiled twice. The host's build runs at native speed. The
+device's build has __CUDA_ARCH__, and is traced if it is to be checked.
+"""
+
+import os
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.sim import toolchain
+from opkiln.sim.cuda import libraries, linking, messages, nvcc, toolkit
 from opkiln.sim.cuda.cards import CARDS, DEFAULT_ARCH
 from opkiln.sim.cuda.device import CudaDevice
-from opkiln.sim.cuda.ptx.lower import KEYWORDS
-from opkiln.sim.cuda.rewrite import rewrite
-from opkiln.sim.staging import Program, stage
-from opkiln.sim.tokens import Code
+from opkiln.sim.cuda.rewrite import Side, read_code, rewrite, spins_on_volatile, variables_in
+from opkiln.sim.elf import ElfFile
+from opkiln.sim.staging import Program, stage, staged_text
 
 _OPERATORS = ("_Znwm", "_Znam", "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm")  # new and delete
 RUNTIME = toolchain.RuntimeLibrary(
     main=Path(__file__).with_name("native") / "runtime.cpp",
     include_dir=Path(__file__).resolve().with_name("include"),
-    wrapped=("printf", "__assert_fail", "malloc", "free", *_OPERATORS),
+    wrapped=(
+        "printf",
+        "__assert_fail",
+        "malloc",
+        "free",
+        "clock",
+        "__cxa_thread_atexit",
+        *_OPERATORS,
+    ),
+    vendor_flags=toolkit.header_flags,
 )
 DEVICE = CudaDevice(RUNTIME)
 
 # The simulator keeps the contents of these headers in another one, which is included instead.
 _SAME_AS = {
-    r"cuda(_runtime_api|_profiler_api|_device_runtime_api)?\.h|(vector|builtin|driver)_types\.h"
-    r"|(device|vector|math|device_atomic)_functions\.h"
-    r"|device_launch_parameters\.h": "cuda_runtime.h",
+    r"(device|math|device_atomic|device_double)_functions\.h|sm_\d+_\w+\.h|crt/.*"
+    r"|device_launch_parameters\.h|host_defines\.h": "cuda_runtime.h",
     r"torch/\w+\.h|(ATen|c10|pybind11)/.*": "torch/extension.h",
-    r"cooperative_groups/(reduce|scan)\.h": "cooperative_groups.h",
 }
-_LIBRARIES = {
-    r"cub/.*": "CUB",
-    r"thrust/.*": "Thrust",
-    r"cublas.*": "cuBLAS",
-    r"cudnn.*": "cuDNN",
-    r"cufft.*": "cuFFT",
-    r"curand.*": "cuRAND",
-    r"cusparse.*": "cuSPARSE",
-    r"cusolver.*": "cuSOLVER",
-    r"(cutlass|cute)/.*": "CUTLASS",
-    r"cuda/.*": "libcu++",
-    r"nccl\.h|nvtx3/.*|nvToolsExt\.h|nvrtc\.h|cuComplex\.h|cuda_(?!(fp16|bf16|runtime)\.h)\w+\.h"
-    r"|cooperative_groups/.*": "this part of CUDA",
-}
-_MISSING_NAME = re.compile(
-    r"(?:undeclared identifier|unknown type name) .((?:__|cu)\w+)"
-    r"|[\u2018']((?:__|cu)\w+)[\u2019'] (?:was not declared|does not name a type)"
+_OLD_PROPERTIES = re.compile(
+    r"(\.|->)\s*(clockRate|memoryClockRate|deviceOverlap|computeMode|kernelExecTimeoutEnabled)\b"
 )
+_NEEDS_CPP20 = re.compile(r"(?i)c\+\+ ?2[0a]|-fconcepts")
+_SECTIONS = ("-c", "-ffunction-sections", "-fdata-sections")
+# The checker warns of the casts and shifts that arithmetic.py could not give a GPU's result.
+_UNDEFINED = ("-fsanitize=float-cast-overflow,shift-exponent", "-fno-sanitize-trap=all")
+
+
+class _Object(NamedTuple):
+    content: bytes
+    variables: frozenset[str] = frozenset()
 
 
 def build_program(program: Program, checked: bool, entries: str | None = None) -> bytes:
-    """Build a program or, with `entries` (C++ code to append to the file), a library."""
-    text, library = preprocessed(program, entries or ""), entries is not None
-    key = [text, str(checked), str(library), *toolchain.identity(RUNTIME)]
-    try:
-        return cached(
-            "sim", key, lambda: _build(text, checked, library, program.arch or DEFAULT_ARCH)
+    """Build a program or, with `entries` (C++ code to append to its first file), a library."""
+    asks = nvcc.why_not_asked(program) is None
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        pool.submit(RUNTIME.image)
+        files = [each for each in program.units() if asks and _is_cuda(each)]
+        refusals = [pool.submit(nvcc.refusal, each, _unless_missing) for each in files]
+        image, log = b"", ""
+        for standard in ("-std=c++17", "-std=c++20"):
+            try:
+                image = _build(program, checked, entries, standard, pool)
+            except CompileError as error:
+                if _NEEDS_CPP20.search(log := str(error)):
+                    continue
+            break
+        if refusal := next(filter(None, (each.result() for each in refusals)), None):
+            raise CompileError(messages.refused_by_nvcc(refusal, program))
+    if not image:
+        raise CompileError(messages.explained(log, program, asks))
+    return image
+
+
+def _build(
+    program: Program, checked: bool, entries: str | None, standard: str, pool: ThreadPoolExecutor
+) -> bytes:
+    units, text = program.units(), "".join(map(staged_text, program.units()))
+    openmp = ["-fopenmp"] * bool(re.search(r"\bomp\.h\b", text) and not toolchain.is_clang())
+    flags = [standard, *openmp, *["-DOKSIM_OLD_PROPERTIES"] * bool(_OLD_PROPERTIES.search(text))]
+    sides = (Side.CHECKED if checked else Side.UNCHECKED, Side.HOST)
+    jobs = [
+        [pool.submit(_cuda_object, unit, side, flags, "" if i else entries or "") for side in sides]
+        if _is_cuda(unit)
+        else [pool.submit(_plain_object, unit, flags)]
+        for i, unit in enumerate(units)
+    ]
+    built = [[job.result() for job in unit] for unit in jobs]
+    kind = "program" if entries is None else "library"
+
+    def link() -> bytes:
+        pairs = (unit for unit in built if len(unit) == 2)
+        objects = linking.joined(
+            [linking.Unit(h.content, d.content, d.variables) for d, h in pairs]
         )
-    except CompileError as error:
-        raise CompileError(_explained(str(error), program)) from None
+        objects += [ElfFile(unit[0].content) for unit in built if len(unit) == 1]
+        more, more_flags = libraries.supply(objects, RUNTIME)
+        files = {f"{i}.o": each for i, each in enumerate([*(o.to_bytes() for o in objects), *more])}
+        more_flags += ["-Wl,--gc-sections", *openmp, *libraries.linker_flags(program.libraries)]
+        return toolchain.link(files, RUNTIME, kind, more_flags=more_flags)  # type: ignore[arg-type]
+
+    digests = [toolchain.digest(each.content) for unit in built for each in unit]
+    return cached(
+        "sim",
+        [kind, *digests, *program.libraries, libraries.digest(), *toolchain.identity(RUNTIME)],
+        link,
+    )
 
 
-def preprocessed(program: Program, entries: str = "") -> str:
+def _is_cuda(unit: Program) -> bool:
+    return unit.path.suffix.lower() not in (".c", ".cc", ".cpp", ".cxx") or bool(unit.flags)
+
+
+def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) -> _Object:
+    text = preprocessed(unit, entries, side, flags)
+
+    def build() -> bytes:
+        code = read_code(text)
+        variables = " ".join(sorted(variables_in(code))).encode()
+        # A thread must yield at a volatile access, so such code is traced even if unchecked.
+        traced = side == Side.CHECKED or (side == Side.UNCHECKED and spins_on_volatile(code))
+        own = (
+            ["-fno-optimize-sibling-calls"]
+            if side == Side.HOST
+            else _UNDEFINED[: (1 + toolchain.is_clang()) * traced]
+        )
+        # CUB gives names a second meaning inside classes, which nvcc allows.
+        own = [*own, *["-fpermissive"] * ("/cub/" in text and not toolchain.is_clang())]
+        rewritten = rewrite(code, side, unit.arch or DEFAULT_ARCH, is_users=True)
+        return (
+            variables
+            + b"\n"
+            + toolchain.compile_unit(rewritten, traced, [*_SECTIONS, *flags, *own])
+        )
+
+    key = [text, side.name, *flags, *toolchain.identity(RUNTIME)]
+    variables, _, content = cached("sim", key, build).partition(b"\n")
+    return _Object(content, frozenset(variables.decode().split()))
+
+
+def _plain_object(unit: Program, flags: Sequence[str]) -> _Object:
+    def build() -> bytes:
+        with toolchain.scratch_folder() as folder:
+            source = stage(unit, folder, _substitute)
+            source = source.rename(source.with_suffix(unit.path.suffix.lower()))
+            own = [*_SECTIONS, "-O2", *_shared_flags(unit), "-include", "crt/host_defines.h"]
+            return toolchain.compile_file(source, RUNTIME, [*own, *flags])
+
+    return _Object(cached("sim", [staged_text(unit), *flags, *toolchain.identity(RUNTIME)], build))
+
+
+def _shared_flags(unit: Program) -> list[str]:
+    return [
+        *unit.include_flags(),
+        "-D__OPKILN_SIMULATOR__",
+        *["-DNDEBUG"] * ("NDEBUG" in unit.defines),
+    ]
+
+
+def _macros(arch: int, side: Side, has_host_code: bool) -> list[str]:
+    """Return what nvcc defines, and the card's limits."""
+    names = [
+        "__CUDACC__",
+        f"__CUDA_ARCH_LIST__={arch}0",
+        f"OKSIM_HAS_HOST_CODE={int(has_host_code)}",
+    ]
+    if side != Side.HOST:
+        names.append(f"__CUDA_ARCH__={arch}0")
+    if side != Side.HOST and arch == 90:
+        names += [
+            "__CUDA_ARCH_FEAT_SM90_ALL",
+            "__CUDA_ARCH_SPECIFIC__=900",
+            "__CUDA_ARCH_FAMILY_SPECIFIC__=900",
+        ]
+    return [*(f"-D{name}" for name in names), CARDS[arch].macro()]
+
+
+def preprocessed(
+    program: Program, entries: str = "", side: Side = Side.CHECKED, flags: Sequence[str] = ()
+) -> str:
     with toolchain.scratch_folder() as folder:
         main = stage(program, folder, _substitute)
         main.write_text(main.read_text("utf-8") + entries, "utf-8")
-        flags = ["-include", "cuda_runtime.h", "-include", "assert.h", *program.include_flags()]
-        flags += CARDS[program.arch or DEFAULT_ARCH].macros()
-        if "NDEBUG" in program.defines:
-            flags.append("-DNDEBUG")
-        return toolchain.preprocess(main, RUNTIME, flags)
+        own = ["-D__NVCC__", "-D__CUDACC_EXTENDED_LAMBDA__", "-D__CUDACC_RELAXED_CONSTEXPR__"]
+        own += [
+            *_macros(program.arch or DEFAULT_ARCH, side, True),
+            "-include",
+            "opkiln_sim/before_cu.h",
+        ]
+        return toolchain.preprocess(main, RUNTIME, [*own, *_shared_flags(program), *flags])
 
 
 def promotions_to_double(program: Program) -> list[tuple[str, int]]:
     """Return the file and line of each implicit promotion from float to double."""
-    return toolchain.warnings(rewrite(Code(preprocessed(program)), False), "double-promotion")
+    text = rewrite(read_code(preprocessed(program)), Side.UNCHECKED, program.arch or DEFAULT_ARCH)
+    return toolchain.warnings(text, "double-promotion")
 
 
 def build_kernel(text: str, entry: str, checked: bool, arch: int) -> bytes:
     """Build a library that launches the kernel `entry`. `text` has its own headers expanded."""
+    side = Side.CHECKED if checked else Side.UNCHECKED
 
     def build() -> bytes:
         with toolchain.scratch_folder() as folder:
             # The simulator stands in for NVRTC here, so kernels take their branches for it.
             source = f"#define __CUDACC_RTC__ 1\n{text}\nOKSIM_ENTRY({entry})\n"
             (folder / "kernel.cu").write_text(source, "utf-8")
-            flags = [
-                *CARDS[arch].macros(),
-                "-nostdinc++",
-                "-include",
-                "opkiln_sim/device.h",
-                "-include",
-                "opkiln_sim/packed.h",
-            ]
-            preprocessed = toolchain.preprocess(folder / "kernel.cu", RUNTIME, flags)
-        return _build(preprocessed, checked, True, arch)
+            flags = [*_macros(arch, side, False), "-nostdinc++", "-include", "opkiln_sim/packed.h"]
+            code = read_code(toolchain.preprocess(folder / "kernel.cu", RUNTIME, flags))
+        traced = checked or spins_on_volatile(code)
+        return toolchain.build(rewrite(code, side, arch), RUNTIME, traced=traced, library=True)
 
-    return cached(
-        "sim", [text, entry, str(checked), str(arch), *toolchain.identity(RUNTIME)], build
-    )
+    return cached("sim", [text, entry, side.name, str(arch), *toolchain.identity(RUNTIME)], build)
 
 
-def _build(preprocessed: str, checked: bool, library: bool, arch: int) -> bytes:
-    code = Code(preprocessed)
-    # A thread must yield at a volatile access, so such code is traced even when it is not checked.
-    traced = checked or "__ldcv" in code.words
-    traced = traced or any(code[at - 1] not in KEYWORDS for at in code.find("volatile"))
-    return toolchain.build(rewrite(code, checked, arch), RUNTIME, traced=traced, library=library)
+def _unless_missing(header: str) -> str | None:
+    return "" if toolkit.missing_package(header) else None
 
 
 def _substitute(header: str) -> str | None:
     for pattern, same in _SAME_AS.items():
         if re.fullmatch(pattern, header):
             return f"#include <{same}>"
-    for pattern, library in _LIBRARIES.items():
-        if re.fullmatch(pattern, header):
-            return f"#error the simulator does not provide {library} ({header})"
-    return None
-
-
-def _explained(log: str, program: Program) -> str:
-    if re.search(r"undefined (reference to .|symbol: )main\b", log):
-        return f"{program.path}: error: there is no main(), so there is nothing to run"
-    if names := sorted({first or second for first, second in _MISSING_NAME.findall(log)}):
-        return (
-            f"{log}\nnote: nothing defines {', '.join(names)}. If it is a helper, define it or "
-            "include its header; if CUDA has it, the simulator does not provide it"
-        )
-    return log
+    return _unless_missing(header)

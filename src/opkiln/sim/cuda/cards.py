@@ -20,10 +20,9 @@ class Card:
     memory_clock_mhz: int
     memory_bus_bits: int
 
-    def macros(self) -> list[str]:
-        """Return the compiler's flags that hand the card to simulated code and its runtime."""
-        numbers = ",".join(map(str, astuple(self)))
-        return [f"-DOKSIM_ARCH={self.arch}", f"-DOKSIM_CARD={numbers}"]
+    def macro(self) -> str:
+        """Return the compiler's flag that describes the card to simulated code."""
+        return f"-DOKSIM_CARD={','.join(map(str, astuple(self)))}"
 
 
 CARDS = {

@@ -1,14 +1,17 @@
 """The CUDA simulator inside this process."""
 
 import ctypes
+from typing import TYPE_CHECKING
 
 from opkiln.core.errors import OpkilnError
-from opkiln.core.plan import TensorMap
 from opkiln.sim.device import Device
+
+if TYPE_CHECKING:  # It imports PyTorch, which `opkiln run` must not wait for.
+    from opkiln.core.plan import TensorMap
 
 
 class CudaDevice(Device):
-    def encode(self, recipe: TensorMap, address: int) -> bytes:
+    def encode(self, recipe: "TensorMap", address: int) -> bytes:
         """Return the tensor map of a recipe, refusing what cuTensorMapEncodeTiled would."""
         encode = self._native.oksim_encode_tensor_map
         encode.restype = ctypes.c_char_p

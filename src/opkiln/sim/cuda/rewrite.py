@@ -3,31 +3,125 @@
 include/opkiln_sim/kernel.h defines what the rewritten code calls.
 """
 
+import enum
+import re
 from collections.abc import Iterator
 from itertools import pairwise, takewhile
 
+from opkiln.sim.cuda.arithmetic import rewrite_arithmetic
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
-from opkiln.sim.cuda.ptx.lower import lower_assembly
+from opkiln.sim.cuda.ptx.lower import KEYWORDS, lower_assembly
 from opkiln.sim.launches import move_body, rewrite_launches
 from opkiln.sim.tokens import Code
 
-# When checking, shared variables lie so far apart that an overrun of one cannot land in the next.
-_SHARED_ALIGNMENT = {False: 1024, True: 65536}
+_DEVICE = (
+    "__oksim_device__"  # crt/host_defines.h spells __device__, __constant__ and __managed__ so.
+)
+_WORTH_READING = re.compile(
+    r'__global__|__shared__|<<<|asm_*\s*\w*\s*\(\s*"(?!\w*" ?[")])'
+    rf"|{_DEVICE}(?:(?!operator|constexpr)[^;(){{}}=[])*[;=[]"
+)
 _ATTRIBUTES = ("__attribute__", "alignas")
 _KERNEL_ATTRIBUTES = ("__launch_bounds__", "__cluster_dims__", "__maxnreg__")
 _DYNAMIC = 'asm("oksim_dynamic_shared")'
 
 
-def rewrite(code: Code, checked: bool, arch: int = DEFAULT_ARCH) -> str:
+class Side(enum.Enum):
+    """Which build of a file is being made: the host's, or one of the device's two."""
+
+    HOST = enum.auto()
+    UNCHECKED = enum.auto()
+    CHECKED = enum.auto()
+
+
+def read_code(preprocessed: str) -> Code:
+    """Read the user's tokens, and those of the system headers that have something to rewrite."""
+    return Code(preprocessed, _WORTH_READING)
+
+
+def rewrite(code: Code, side: Side, arch: int = DEFAULT_ARCH, is_users: bool = False) -> str:
+    """With `is_users`, casts and shifts get a GPU's results too."""
+    if is_users and side != Side.HOST:
+        for opening in _device_bodies(code):
+            rewrite_arithmetic(code, opening)
     lower_assembly(code, arch)
-    _rewrite_shared_variables(code, _SHARED_ALIGNMENT[checked])
+    for keyword, _ in _device_variables(code):
+        code.replace(keyword, "__attribute__((used))")  # The other build may be its only user.
+    # When checking, shared variables lie so far apart that an overrun cannot land in the next.
+    _rewrite_shared_variables(code, 65536 if side == Side.CHECKED else 1024)
     for at in code.find("__global__"):
-        _rewrite_kernel(code, at, checked)
+        _rewrite_kernel(code, at, side)
     rewrite_launches(code, "oksim::configure")
-    return code.edited()
+    return code.edited().replace(_DEVICE, "")
 
 
-def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
+def variables_in(code: Code) -> set[str]:
+    """Return the names of the __device__, __constant__ and __managed__ variables."""
+    return {name for _, names in _device_variables(code) for name in names}
+
+
+def spins_on_volatile(code: Code) -> bool:
+    """Tell whether the user's code might wait for another thread by plain loads."""
+    words = (
+        at for at in code.find("volatile") + code.find("__ldcv") if code[at - 1] not in KEYWORDS
+    )
+    return any(map(code.is_users, words))
+
+
+def _device_bodies(code: Code) -> Iterator[int]:
+    """Yield the opening brace of each outermost function of the user's that runs on the device."""
+    end = -1
+    for keyword in sorted(code.find(_DEVICE) + code.find("__global__")):
+        if keyword > end and code.is_users(keyword):
+            at = next((at for at in code.walk(keyword) if code[at] in (";", "{", "}")), keyword)
+            if code[at] == "{" and code[at - 1] != "=":
+                end = code.partner(at)
+                yield at
+
+
+def _device_variables(code: Code) -> Iterator[tuple[int, list[str]]]:
+    """Yield the keyword of each declaration of variables on the device, and their names."""
+    for keyword in code.find(_DEVICE):
+        if code[keyword - 1] != "]" and (names := _variable_names(code, keyword)):
+            yield keyword, names
+
+
+def _variable_names(code: Code, keyword: int) -> list[str]:
+    names, depth, has_name = [], 0, False
+    for at in code.walk(code.start_of_declaration(keyword)):
+        word, before = code[at], code[at - 1]
+        if not has_name:
+            depth += (word == "<") - (word == ">")
+        if word in ("constexpr", "operator", "__shared__", "}") or (
+            word == "(" and before == "operator"
+        ):
+            break
+        if depth or at < keyword or before in (*_ATTRIBUTES, "decltype"):
+            continue
+        if word == "(" and not has_name:
+            if code[at + 1] != "*" or before == "(":  # This is a function, and no pointer to one.
+                break
+            names.append(
+                next(
+                    (
+                        w
+                        for w in code.words[at : code.partner(at)]
+                        if w.isidentifier() and w != "const"
+                    ),
+                    "",
+                )
+            )
+            has_name = True
+        elif word in ("[", "=", "{", ",", ";") and not has_name and before.isidentifier():
+            names.append(before)
+            has_name = True
+        if word == ";":
+            return names
+        has_name = has_name and word != ","
+    return []
+
+
+def _rewrite_kernel(code: Code, keyword: int, side: Side) -> None:
     """Move a kernel's body into a lambda, which the simulator calls once for each thread."""
     # Kernels are told apart by address, so none may be inlined, cloned or merged with its twin.
     code.replace(keyword, "__attribute__((noinline, noipa))")
@@ -47,6 +141,8 @@ def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
         elif code[at] == "{" and at > keyword:
             if parameters < keyword:
                 raise code.error(keyword, "a kernel needs a list of parameters")
+            if side == Side.HOST:
+                return move_body(code, at, "oksim::Stub()")
             traits = (
                 f"oksim::launch_bounds{given['__launch_bounds__']}, "
                 f"dim3{given['__cluster_dims__']}, "
@@ -55,7 +151,9 @@ def _rewrite_kernel(code: Code, keyword: int, checked: bool) -> None:
             code.surround(
                 at, after=f"static constexpr oksim::KernelTraits oksim_traits{{{traits}}};"
             )
-            return move_body(code, at, "oksim_traits", "oksim::reach_end();" if checked else "")
+            return move_body(
+                code, at, "oksim_traits", "oksim::reach_end();" * (side == Side.CHECKED)
+            )
 
 
 def _parameter_types(code: Code, opening: int) -> str:

@@ -25,8 +25,8 @@ inline std::string quoted(const std::string& text) {
 struct Finding {
   const char* kind;
   Severity severity;
-  uintptr_t site = 0;   // a return address: what the finding is about
-  uintptr_t other = 0;  // a second one; its line replaces "{other}" in the message
+  uintptr_t site = 0;            // a return address: what the finding is about
+  uintptr_t other = 0;           // a second one; its line replaces "{other}" in the message
   bool is_empty_launch = false;  // a launch was refused because it has no blocks or tasks
 };
 
@@ -35,6 +35,7 @@ struct Report {
   const Module* module = nullptr;
   const char* path = nullptr;
   std::string lines;
+  std::string outer_frames;  // Those of the launch, for a kernel that has no line of the user's.
   std::set<std::tuple<const char*, Severity, uintptr_t, uintptr_t>> seen;
   int counts[2] = {};
   std::recursive_mutex mutex;  // Any thread of a launch may end it with a finding.
@@ -59,14 +60,24 @@ struct Report {
            seen.insert({f.kind, f.severity, f.site, f.other}).second;
   }
 
-  OKSIM_COLD void add(const Finding& finding, const std::string& message, const char* hint) {
+  // The offsets of `site` and of the calls that led here.
+  std::string frames(uintptr_t site) const {
+    void* callers[32];
+    int depth = backtrace(callers, 32);
+    std::string listed = std::to_string(offset(site));
+    for (int i = 0; i < depth; ++i)
+      if (u64 frame = offset(uintptr_t(callers[i]))) listed += ", " + std::to_string(frame);
+    return listed;
+  }
+
+  void add(const Finding& finding, const std::string& message, const char* hint) {
+    add(finding, message, hint, frames(finding.site) + outer_frames);
+  }
+
+  OKSIM_COLD void add(const Finding& finding, const std::string& message, const char* hint,
+                      const std::string& frames) {
     std::lock_guard lock(mutex);
     ++counts[finding.severity];
-    void* callers[24];
-    int depth = backtrace(callers, 24);
-    std::string frames = format("%llu", offset(finding.site));
-    for (int i = 0; i < depth; ++i)
-      if (u64 frame = offset(uintptr_t(callers[i]))) frames += format(", %llu", frame);
     write(format(
         R"({"kind": "%s", "severity": "%s", "frames": [%s], "other": %llu, "empty_launch": %d, )"
         R"("message": %s, "hint": %s})",

@@ -8,12 +8,12 @@ from typing import Any
 
 from opkiln.core.errors import CompileError
 from opkiln.sim.cuda.build import promotions_to_double
+from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.lines import Line
 from opkiln.sim.report import Site
 from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.explain.advice import LoopShare
 from opkiln.workbench.explain.cuda import Resources
-from opkiln.workbench.support.toolchains import find_nvcc
 from opkiln.workbench.user_code.loading import nvcc
 from opkiln.workbench.user_code.loading.library import plain_name
 from opkiln.workbench.user_code.loading.signatures import PreprocessedSource, functions_of, loops_of

@@ -2,20 +2,22 @@
 
 import signal
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opkiln.core.errors import CompileError
-from opkiln.core.host_compiler import HostCompiler
 from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
+from opkiln.sim.cuda import nvcc
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.sim.cuda.journal import Event, read_journal
 from opkiln.sim.report import Report, read_report
 from opkiln.sim.staging import Program, stage
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process import supervisor
-from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, gpu_arch, link_flags
+from opkiln.workbench.run.progress import showing_progress
+from opkiln.workbench.support.toolchains import gpu_arch
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Outcome:
     stderr: str = ""
     report: Report = Report()  # noqa: RUF009 (it is frozen)
     events: Sequence[Event] = ()
+    notes: Sequence[str] = ()  # These say what was not checked.
 
     @property
     def ok(self) -> bool:
@@ -65,12 +68,33 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
             "OPKILN_SIM_REPORT": str(report),
             **({"OPKILN_SIM_JOURNAL": str(journal)} if settings.journal else {}),
         }
-        ending = supervisor.run_child(
-            [executable, *settings.arguments], environment, settings.seconds, settings.echo
-        )
+        if settings.echo and not program.is_bang:
+            environment["OPKILN_SIM_PROGRESS"] = str(folder / "progress")
+        with (
+            showing_progress(folder / "progress")
+            if "OPKILN_SIM_PROGRESS" in environment
+            else nullcontext()
+        ):
+            ending = supervisor.run_child(
+                [executable, *settings.arguments], environment, settings.seconds, settings.echo
+            )
         found = read_report(report.read_text("utf-8", "replace"), image)
         events = read_journal(journal.read_text("utf-8", "replace"), image)
-        return replace(_outcome(ending, settings, found), events=events)
+    if ending.status:  # A program that gives up need not free its memory.
+        found = replace(found, findings=tuple(f for f in found.findings if f.kind != "leak"))
+    return replace(_outcome(ending, settings, found), events=events, notes=_notes(program, found))
+
+
+def _notes(program: Program, report: Report) -> list[str]:
+    notes = list(map(str, report.samples))
+    if notes:
+        notes.append(
+            "those are the first blocks, the last, and a sample that --seed picks; reads of "
+            "unwritten memory were not looked for from there on. --counters checks every block"
+        )
+    if not program.is_bang and (reason := nvcc.why_not_asked(program)):
+        notes.append(f"whether nvcc accepts this program was not checked: {reason}")
+    return notes
 
 
 def run_on_hardware(program: Program, settings: Settings) -> Outcome:
@@ -79,7 +103,7 @@ def run_on_hardware(program: Program, settings: Settings) -> Outcome:
             if program.is_bang:
                 executable = _build_with_cncc(program, folder)
             else:
-                executable = build_with_nvcc(program, gpu_arch() or DEFAULT_ARCH, folder)
+                executable = nvcc.build_program(program, gpu_arch() or DEFAULT_ARCH, folder)
         except CompileError as error:
             return Outcome(None, str(error))
         ending = supervisor.run_child(
@@ -94,23 +118,6 @@ def _build_with_cncc(program: Program, folder: Path) -> Path:
     cncc, executable = real_compiler(), folder / "program"
     assert cncc
     cncc.build(stage(program, folder), executable, program.arch or bang_build.ARCH)
-    return executable
-
-
-def build_with_nvcc(program: Program, arch: int, folder: Path) -> Path:
-    staged, executable = stage(program, folder), folder / "program"
-    flags = [arch_flag(arch), "-std=c++17", "-O2", "-lineinfo"]
-    # nvcc hands its command line to a shell, so the user's paths and macros stay in staged files.
-    if "NDEBUG" in program.defines:
-        flags.append("-DNDEBUG")
-    text = "".join(path.read_text("utf-8") for path in folder.glob("*.cu"))
-    libraries = link_flags(text)
-    try:
-        HostCompiler((find_nvcc() or "nvcc",)).run(
-            [*flags, str(staged), *libraries, "-o", str(executable)]
-        )
-    except CompileError as error:
-        raise CompileError(str(error).partition("\n")[2].strip()) from None
     return executable
 
 

@@ -22,7 +22,7 @@ def combinations(program: Program, sweeps: Sequence[str]) -> list[dict[str, str]
 
     A name that the program never mentions is refused as a mistake.
     """
-    text = staged_text(replace(program, defines={}))
+    text = "".join(map(staged_text, replace(program, defines={}).units()))
     words, values = set(re.findall(r"\w+", text)), {}
     for sweep in sweeps:
         name, _, listed = sweep.partition("=")

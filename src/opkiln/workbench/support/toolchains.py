@@ -1,22 +1,10 @@
 """Find the vendors' compilers, and say why a program cannot run on real hardware."""
 
 import ctypes
-import os
-import re
-import shutil
 
 from opkiln.core.errors import OpkilnError
+from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.staging import Program
-
-_LIBRARY_HEADER = re.compile(
-    r'include\s*[<"](cublasLt|cublas|cufft|curand|cusparse|cusolver)(?!_kernel)'
-)
-
-
-def find_nvcc() -> str | None:
-    homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
-    folders = [*os.get_exec_path(), *(f"{home}/bin" for home in homes if home)]
-    return shutil.which("nvcc", path=os.pathsep.join(folders))
 
 
 def gpu_arch() -> int | None:
@@ -29,16 +17,6 @@ def gpu_arch() -> int | None:
     if driver.cuInit(0) or driver.cuDeviceComputeCapability(*map(ctypes.byref, (major, minor)), 0):
         return None
     return 10 * major.value + minor.value
-
-
-def arch_flag(arch: int) -> str:
-    """Return nvcc's flag for an architecture. Hopper's wgmma needs the target sm_90a."""
-    return "-arch=sm_90a" if arch == 90 else f"-arch=sm_{arch}"
-
-
-def link_flags(source: str) -> list[str]:
-    """Return nvcc's flags for the CUDA libraries whose headers this source includes."""
-    return [f"-l{name}" for name in _LIBRARY_HEADER.findall(source)]
 
 
 def why_no_mlu() -> str | None:

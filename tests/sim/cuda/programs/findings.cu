@@ -385,6 +385,6 @@ CASE(failed_assert, none) {
 
 int main(int count, char** arguments) {
   cases.at(arguments[1])();
-  cudaDeviceSynchronize();
+  cudaDeviceReset();  // It waits, and frees what the case has allocated.
   return failures != 0;
 }

@@ -13,6 +13,7 @@ inline int checks = 0, failures = 0;
 inline int finish() {
   EXPECT(cudaDeviceSynchronize() == cudaSuccess && cudaGetLastError() == cudaSuccess);
   printf("%d checks, %d failed\n", checks, failures);
+  cudaDeviceReset();  // It frees what the tests have allocated.
   return failures != 0;
 }
 

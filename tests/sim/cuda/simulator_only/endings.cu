@@ -3,7 +3,7 @@ __global__ void loop(int* x) { for (int i = 0; ; i += 2) atomicMax(x, i); }
 __global__ void divide(int* x) { *x = 7 / *x; }
 __device__ int deep(int* x) { volatile int pad[64] = {*x}; return deep(x) + pad[0]; }
 __global__ void recurse(int* x) { *x = deep(x); }
-__global__ void nest(int* x) { divide<<<1, 1>>>(x); }
+__global__ void nest(int* x) { nest<<<1, 1>>>(x); }
 int main(int, char** arguments) {
   int* x;
   cudaMallocManaged(&x, 4);

@@ -11,6 +11,7 @@ int main() {
     cudaMemset(x, 0, 4);
     for (int i = 0; i < 50; ++i) count<<<4, 64>>>(x);
     cudaMemcpy(&total, x, 4, cudaMemcpyDeviceToHost);
+    cudaFree(x);
   });
   for (auto& thread : threads) thread.join();
   return totals != std::vector<int>(4, 50 * 256);

@@ -5,23 +5,11 @@ int main() { fine<<<1, 1>>>(); }
 #ifdef UNDECLARED  // undeclared
 __global__ void k() { int x = undeclared; }
 #endif
-#ifdef CUB  // does not provide CUB
-#include <cub/cub.cuh>
-#endif
-#ifdef THRUST  // does not provide Thrust
-#include <thrust/sort.h>
-#endif
-#ifdef CUBLAS  // does not provide cuBLAS
-#include "cublas_v2.h"
-#endif
-#ifdef FP8  // cuda_fp8.h
-#include <cuda_fp8.h>
-#endif
 #ifdef NO_HEADER  // absent.h
 #include "absent.h"
 #endif
-#ifdef GRAPH  // nothing defines cudaGraphLaunch
-void f() { cudaGraphLaunch(0, 0); }
+#ifdef HELPER  // nothing defines cudaCheckError
+void f() { cudaCheckError(); }
 #endif
 #ifdef INITIALIZER  // cannot have an initializer
 __global__ void k() { __shared__ int x = 0; }

@@ -1,4 +1,4 @@
-// Two things that work on a GPU, and are probably not what was meant.
+// Three things that work on a GPU, and are probably not what was meant.
 __global__ void k(int* x, int i) {
   int local[2][2] = {{1, 2}, {3, 4}};
   x[0] = local[0][i];

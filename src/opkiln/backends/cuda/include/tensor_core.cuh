@@ -18,12 +18,19 @@ namespace ok {
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])         \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
+// nvcc also compiles a file for the host, where __CUDA_ARCH__ is not defined.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+constexpr bool kBeforeAmpere = true;
+#else
+constexpr bool kBeforeAmpere = false;
+#endif
+
 // c += a b, for a 16x16 tile of T (f16 or bf16) times a 16x8 tile. The whole warp must call it.
 template <class T>
 OK_INLINE void mma_m16n8k16(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   static_assert(kSame<T, f16> || kSame<T, bf16>, "m16n8k16 takes f16 or bf16");
-  if constexpr (__CUDA_ARCH__ < 800) {
-    static_assert(kSame<T, f16> || __CUDA_ARCH__ >= 800, "sm_75 has tensor cores only for f16");
+  if constexpr (kBeforeAmpere) {
+    static_assert(kSame<T, f16> || !kBeforeAmpere, "sm_75 has tensor cores only for f16");
 #pragma unroll
     for (int half = 0; half < 2; ++half) {  // sm_75 takes 8 terms at a time.
       asm volatile(

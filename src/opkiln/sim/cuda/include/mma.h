@@ -1,7 +1,8 @@
 // wmma. Which lane holds which element of a fragment is unspecified in CUDA; here each holds an
 // equal run of the row-major tile.
 #pragma once
-#include "cuda_bf16.h"
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 
 namespace nvcuda::wmma {
 
@@ -63,14 +64,13 @@ struct fragment {
 
   OKSIM_INLINE void widen(double* wide) const {
     for (int i = 0; i < num_elements; ++i)
-      wide[i] = detail::kSame<Element, precision::tf32> ? detail::as_tf32(x[i])
-                                                        : double(x[i]);
+      wide[i] = detail::kSame<Element, precision::tf32> ? detail::as_tf32(x[i]) : double(x[i]);
   }
 };
 
-inline float __float_to_tf32(float x) { 
+inline float __float_to_tf32(float x) {
   return __uint_as_float(oksim::ptx::cvt("cvt.rna.tf32.f32", __float_as_uint(x)));
- }
+}
 
 template <class Fragment>
 OKSIM_INLINE void fill_fragment(Fragment& tile, const typename Fragment::element_type& value) {
@@ -110,7 +110,7 @@ template <int kM, int kN, int kK, class Result, class Input, class OrderOfA, cla
 OKSIM_INLINE void mma_sync(fragment<accumulator, kM, kN, kK, Result>& d,
                            const fragment<matrix_a, kM, kN, kK, Input, OrderOfA>& a,
                            const fragment<matrix_b, kM, kN, kK, Input, OrderOfB>& b,
-                           const fragment<accumulator, kM, kN, kK, Sum>& c) {
+                           const fragment<accumulator, kM, kN, kK, Sum>& c, bool = false) {
   double wide_a[16], wide_b[16], sums[8];
   a.widen(wide_a);
   b.widen(wide_b);

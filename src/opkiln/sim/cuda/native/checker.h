@@ -36,8 +36,8 @@ inline std::string place(uintptr_t address, size_t size) {
                 : format("%zu byte%s at 0x%zx", size, size == 1 ? "" : "s", address);
 }
 
-[[noreturn]] OKSIM_COLD inline void fail_out_of_bounds(uintptr_t address, size_t size,
-                                                       bool writes, uintptr_t site) {
+[[noreturn]] OKSIM_COLD inline void fail_out_of_bounds(uintptr_t address, size_t size, bool writes,
+                                                       uintptr_t site) {
   const Region* region = nearest_region(address);
   const char* hint =
       "pass memory from cudaMalloc, not a pointer to the host's or to another thread's local "
@@ -50,6 +50,16 @@ inline std::string place(uintptr_t address, size_t size) {
        (writes ? "writes " : "reads ") + place(address, size) +
            (region ? "" : ", which is not device memory"),
        hint, cudaErrorIllegalAddress);
+}
+
+inline void refuse_host_variable(uintptr_t address, const Site& site) {
+  for (const Symbol& symbol : launch.module->host_variables)
+    if (address - launch.module->bias - symbol.offset < symbol.size)
+      fail({"out-of-bounds", kError, site.address},
+           (site.writes ? "writes " : "reads ") + symbol.name() +
+               ", which is a variable of the host",
+           "pass its value as an argument, or declare it __device__ or __constant__",
+           cudaErrorIllegalAddress);
 }
 
 __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, const Site& site) {
@@ -68,6 +78,7 @@ __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, 
   std::unique_lock lock(memory.mutex);
   Region* region = memory.find(address);
   lock.unlock();
+  if (!region) refuse_host_variable(address, site);
   if (!region) region = launch.image.holds(address, size) ? &launch.image : &launch.runtime_image;
   if (!region->holds(address, size) || region->space == Space::kFreed)
     fail_out_of_bounds(address, size, site.writes, site.address);
@@ -75,7 +86,28 @@ __attribute__((noinline)) inline Region* locate(uintptr_t address, size_t size, 
     region->shadow.cells = Zeros<Cell>(region->words());
     region->cells = region->shadow.cells.get();
   }
+  region->last_stamp = races.first_stamp();
+  region->has_transfers =
+      std::any_of(unfinished.transfers.begin(), unfinished.transfers.end(), [&](auto& each) {
+    return region->holds(each.span.start, 1) && !each.is_in(streams.before_current);
+  });
+  if (region->is_watchable()) memory.watched.insert(region);
   return region;
+}
+
+// Checks an access against the copies and fills of other streams.
+__attribute__((noinline)) inline void check_against_transfers(uintptr_t address, size_t size,
+                                                              const Site& site) {
+  for (const Unfinished::Transfer& other : unfinished.transfers) {
+    if (other.is_in(streams.before_current) || !(other.writes || site.writes) ||
+        !other.span.first_shared_with({address, size, size, 1}))
+      continue;
+    if (Finding finding{"race", kError, site.address, other.site}; report.is_new(finding))
+      report.add(finding,
+                 who() + (site.writes ? " writes " : " reads ") +
+                     place(address, size, *site.region) + in_another_stream(other, other.writes),
+                 kOrderStreams);
+  }
 }
 
 // A struct with padding is rightly copied with some bytes unset, so only a wholly unset read is an
@@ -117,7 +149,8 @@ OKSIM_INLINE u32 visit_site(uintptr_t address, size_t size, bool writes, Access 
 }
 
 // Checks an access, of which `mine` is the record, word by word.
-OKSIM_INLINE void check_words(uintptr_t address, size_t size, Record mine, bool needs_values = true) {
+OKSIM_INLINE void check_words(uintptr_t address, size_t size, Record mine,
+                              bool needs_values = true) {
   const Site& site = sites.slots[mine.site];
   Region& region = *site.region;
   size_t begin = address - region.start, end = begin + size;
@@ -137,10 +170,11 @@ OKSIM_INLINE void check_words(uintptr_t address, size_t size, Record mine, bool 
 }
 
 OKSIM_INLINE void check_inline(uintptr_t address, size_t size, bool writes, Access access,
-                                  uintptr_t caller, bool counted) {
+                               uintptr_t caller, bool counted) {
   u32 number = visit_site(address, size, writes, access, caller);
   Region& region = *sites.slots[number].region;
   if (region.space == Space::kUnchecked) return;
+  if (region.has_transfers) check_against_transfers(address, size, sites.slots[number]);
   check_words(address, size, races.record(0, number, writes, access != Access::kPlain));
 
   block->stamp_used = true;
@@ -151,7 +185,7 @@ OKSIM_INLINE void check_inline(uintptr_t address, size_t size, bool writes, Acce
 }
 
 __attribute__((noinline)) inline void check(uintptr_t address, size_t size, bool writes,
-                                               Access access, uintptr_t site, bool counted = true) {
+                                            Access access, uintptr_t site, bool counted = true) {
   check_inline(address, size, writes, access, site, counted);
 }
 
@@ -167,15 +201,6 @@ OKSIM_COLD inline void check_accumulators(uintptr_t address, bool writes, uintpt
   }
 }
 
-[[noreturn]] OKSIM_COLD inline void fail_on_host(uintptr_t address, size_t size, bool writes,
-                                                 uintptr_t site) {
-  report.add({"out-of-bounds", kError, site},
-             (writes ? "host code writes device memory: " : "host code reads device memory: ") +
-                 place(address, size),
-             "copy it with cudaMemcpy, or allocate it with cudaMallocManaged");
-  exit(1);
-}
-
 inline void make_room_to_count() {
   if (counters.is_crowded() && !races.has_suspects()) give_way();
 }
@@ -186,7 +211,9 @@ OKSIM_INLINE bool read_quickly(uintptr_t address, size_t size, uintptr_t caller)
   if (size != 4 || !sites.is_at(number, caller, false) || options.count) return false;
   Region& region = *sites.slots[number].region;
   size_t offset = address - region.start, word = offset / 4;
-  if (offset % 4 || word >= region.size / 4 || !region.cells || region.is_remote) return false;
+  if (offset % 4 || word >= region.size / 4 || !region.cells || region.is_remote ||
+      region.has_transfers)
+    return false;
   if (region.written && region.written[word] != 15) return false;
   block->stamp_used = true;
   worker->idle_polls = 0;
@@ -203,20 +230,16 @@ __attribute__((noinline)) inline void check_write(uintptr_t address, size_t size
   check_inline(address, size, true, Access::kPlain, site, true);
 }
 
-// False for host code, and for a thread's own variables and parameters.
+// False for a thread's own variables and parameters.
 OKSIM_INLINE bool is_device_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
-  if (on_running_stack(address)) {
-    if (checking && !running->accumulators.empty()) check_accumulators(address, writes, site);
-    return false;
-  }
-  if (in_kernel())
+  if (!on_running_stack(address))
     return address - uintptr_t(launch.call.parameters) >= launch.call.parameter_bytes;
-  if (memory.is_device(address)) fail_on_host(address, size, writes, site);
+  if (checking && !running->accumulators.empty()) check_accumulators(address, writes, site);
   return false;
 }
 
 OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
-  if (!options.check || !is_device_access(address, size, writes, site) || !checking) return;
+  if (!checking || !is_device_access(address, size, writes, site)) return;
   if (writes) return check_write(address, size, site);
   if (!read_quickly(address, size, site)) check_read(address, size, site);
 }
@@ -273,6 +296,25 @@ OKSIM_EXPORT void __ubsan_handle_out_of_bounds(const BadIndex* what, uintptr_t i
              who() + format(" uses index %lld in an array of type %s", value,
                             static_cast<const char*>(what->array->name)),
              "check the index against the array's size");
+}
+
+// rewrite.py gives casts and shifts the device's results where it can tell one. These are the rest.
+OKSIM_COLD inline void tell_of_other_result(uintptr_t site, const std::string& what,
+                                            const char* hint) {
+  Finding finding{"unsupported", kWarning, site};
+  if (checking && report.is_new(finding))
+    report.add(finding, who() + " " + what + ", and the simulator's result differs from a GPU's",
+               hint);
+}
+
+OKSIM_EXPORT void __ubsan_handle_float_cast_overflow(const void*, uintptr_t) {
+  tell_of_other_result(OKSIM_CALLER, "implicitly converts a float that does not fit an integer",
+                       "write the cast, as in (int)x, which then saturates as on a GPU");
+}
+
+OKSIM_EXPORT void __ubsan_handle_shift_out_of_bounds(const void*, uintptr_t, uintptr_t) {
+  tell_of_other_result(OKSIM_CALLER, "shifts a number by its whole width or more",
+                       "write x = x << n, which then gives 0 as on a GPU");
 }
 
 }  // namespace oksim

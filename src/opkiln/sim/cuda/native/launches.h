@@ -1,103 +1,47 @@
 // A launch from end to end: its configuration, the device's limits, and the error that it leaves.
 #pragma once
-#include <mutex>
-
 #include "grid.h"
-#include "journal.h"
+#include "kernels.h"
+#include "operations.h"
 
 namespace oksim {
 
 struct Configuration {
   dim3 grid, block;
   size_t shared_bytes;
+  cudaStream_t stream;
   uintptr_t site;
   dim3 cluster{0, 0, 0};
-  bool allows_large_clusters = false;
+  bool allows_large_clusters = false, is_cooperative = false;
 };
 
-struct LoadedModule : Module {
-  const Card* card;
+// A launch with its own copy of the parameters, so that it can run later.
+struct Request {
+  Configuration configuration;
+  KernelCall call;
+  uintptr_t code;  // an address in the kernel
+  std::string parameters, frames;
 };
 
-struct Kernel {
-  const LoadedModule* module = nullptr;
-  size_t static_shared = 0;
-  long long dynamic_limit = -1;  // as cudaFuncSetAttribute has set it
-  bool allows_large_clusters = false;
-  // How many words its launches of each shape have had checked.
-  std::map<std::pair<u64, u32>, u64> checked_words;
-};
-
-inline std::recursive_mutex device_lock;
-inline std::deque<LoadedModule> modules;
-inline std::map<uintptr_t, Kernel> kernels;                     // by address
-inline thread_local std::vector<Configuration> configurations;  // an argument may itself launch
-inline thread_local cudaError_t last_error = cudaSuccess;
-inline cudaError_t sticky_error = cudaSuccess;  // after a fault, every call fails with it
-inline std::string device_output;
-inline std::vector<std::pair<u32, std::string>> launch_output;  // by block
-
-inline void collect_output() {
-  for (const auto& [block_id, text] : std::exchange(launch_output, {})) device_output += text;
+// A stack, since an argument of a launch may itself launch.
+inline std::vector<Configuration>& pending_configurations() {
+  static thread_local std::map<const Thread*, std::vector<Configuration>> stacks;
+  return stacks[running];
 }
 
-// A GPU prints only when the host waits for it.
-void flush_output() {
-  collect_output();
-  fwrite(device_output.data(), 1, device_output.size(), stdout);
-  fflush(stdout);
-  device_output.clear();
-}
-
-int add_module(const Card* card) {
-  std::lock_guard lock(device_lock);
-  Module& module = modules.emplace_back(LoadedModule{Module::around(card), card});
-  module.read_symbols();
-  for (const Symbol& symbol : module.variables)
-    memory.add(module.bias + symbol.offset, symbol.size, Space::kVariable,
-               "variable " + symbol.name());
-  report.module = &module;
-  return 0;
-}
-
-// The kernel whose code holds `address`.
-inline Kernel* kernel_at(uintptr_t address) {
-  for (const LoadedModule& module : modules) {
-    const Symbol* function = module.holds(address) ? module.function_at(address) : nullptr;
-    if (!function) continue;
-    Kernel& kernel = kernels[module.bias + function->offset];
-    if (kernel.module) return &kernel;
-    kernel.module = &module;
-    // The mangled name of a local variable holds that of its function.
-    const std::string name = function->stem();
-    std::string scope =
-        name.rfind("_Z", 0) ? format("Z%zu%sE", name.size(), name.c_str()) : name.substr(1) + "E";
-    for (const Symbol& symbol : module.thread_locals)
-      if (!symbol.is_guard() && symbol.mangled.find(scope) != std::string::npos)
-        kernel.static_shared += symbol.size;
-    return &kernel;
-  }
-  return nullptr;
-}
-
-inline int blocks_per_processor(const Card& card, u32 threads, size_t shared_bytes) {
-  int by_threads = card.threads_per_processor / ((threads + 31) / 32 * 32);
-  size_t taken = shared_bytes + (card.arch >= 80 ? kReservedShared : 0);
-  int by_shared = card.shared_kib_per_processor * 1024 / std::max<size_t>(taken, 1);
-  return std::min({card.blocks_per_processor, by_threads, by_shared});
-}
-
-void configure(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t) {
-  if (in_kernel())
-    fail({"bad-launch", kError, OKSIM_CALLER},
-         "launches a kernel, and the simulator does not model dynamic parallelism",
-         "launch it from the host", cudaErrorNotSupported);
-  configurations.push_back({grid, block, shared_bytes, OKSIM_CALLER});
+void configure(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {
+  pending_configurations().push_back({grid, block, shared_bytes, stream, OKSIM_CALLER});
 }
 
 void configure_cluster(dim3 blocks) {
-  configurations.back().cluster = blocks;
-  configurations.back().allows_large_clusters = true;
+  pending_configurations().back().cluster = blocks;
+  pending_configurations().back().allows_large_clusters = true;
+}
+
+inline size_t resident_blocks(const Configuration& c, const Kernel& kernel) {
+  const Card& card = *kernel.module->card;
+  return card.processors *
+         blocks_per_processor(card, volume(c.block), kernel.static_shared + c.shared_bytes);
 }
 
 inline bool fits(dim3 size, dim3 most) {
@@ -135,8 +79,7 @@ inline cudaError_t validate(const Configuration& c, const Kernel& kernel, const 
                   format("it declares %zu bytes of shared memory, and the limit is %zu",
                          kernel.static_shared, kDefaultShared),
                   "nvcc refuses this too; more is available only as dynamic shared memory");
-  size_t limit =
-      kernel.dynamic_limit < 0 ? kDefaultShared - kernel.static_shared : kernel.dynamic_limit;
+  const size_t limit = kernel.most_dynamic_shared();
   if (c.shared_bytes > limit)
     return refuse(cudaErrorInvalidValue,
                   format("it asks for %zu bytes of dynamic shared memory, and its limit is %zu",
@@ -145,10 +88,15 @@ inline cudaError_t validate(const Configuration& c, const Kernel& kernel, const 
                          "raises the limit, to %d KiB in all on sm_%d; --arch sm_90 has 227",
                          card.most_shared_kib, card.arch)
                       .c_str());
+  if (c.is_cooperative && volume(c.grid) > resident_blocks(c, kernel))
+    return refuse(cudaErrorCooperativeLaunchTooLarge,
+                  format("it is cooperative and has %llu blocks, of which %zu fit the card at once",
+                         volume(c.grid), resident_blocks(c, kernel)),
+                  "size the grid with cudaOccupancyMaxActiveBlocksPerMultiprocessor");
   if (!volume(c.cluster)) return cudaSuccess;
   if (card.arch < 90)
-    return refuse(cudaErrorInvalidClusterSize, format("clusters need sm_90, and this is sm_%d", card.arch),
-                  "pass --arch sm_90");
+    return refuse(cudaErrorInvalidClusterSize,
+                  format("clusters need sm_90, and this is sm_%d", card.arch), "pass --arch sm_90");
   if (c.grid.x % c.cluster.x || c.grid.y % c.cluster.y || c.grid.z % c.cluster.z ||
       volume(c.cluster) > (kernel.allows_large_clusters || c.allows_large_clusters ? 16 : 8))
     return refuse(cudaErrorInvalidClusterSize,
@@ -167,26 +115,32 @@ inline void describe_launch(const Configuration& c, const Kernel& kernel, const 
   if ((launch.has_clusters = volume(c.cluster))) launch.cluster = c.cluster;
   launch.static_shared = kernel.static_shared;
   launch.dynamic_shared = c.shared_bytes;
+  static u32 grid_barrier[2];  // It lies in the runtime's image, which is not checked.
+  if (c.is_cooperative) launch.grid_barrier = memset(grid_barrier, 0, sizeof grid_barrier);
   launch.threads = volume(c.block);
   for (u32 id = 0; id < launch.threads; ++id) launch.indices.push_back(unflatten(id, c.block));
   launch.image = {module.start, module.end - module.start};
   launch.runtime_image = {runtime.start, runtime.end - runtime.start};
 }
 
+// Tells the checker what else may be running beside the launch.
+inline void begin_checking() {
+  // Records of unfinished kernels name sites by number, so the numbers stay while there is room.
+  if (sites.used.size() > Sites::kSlots / 2) unfinished.kernels.clear();
+  unfinished.kernels.empty() ? sites.clear() : sites.forget_regions();
+  races.begin_launch();
+  unfinished.kernels.push_back({streams.current, races.first_stamp()});
+}
+
 // Runs the launch that has been described, on this thread and its helpers.
-inline void run_grid(Kernel& kernel) {
-  const Card& card = *launch.card;
-  size_t blocks = card.processors * blocks_per_processor(card, launch.threads,
-                                                         launch.static_shared + launch.dynamic_shared);
+inline void run_grid(Kernel& kernel, size_t blocks) {
   if (!launch.grid_barrier) blocks = std::min(blocks, Fiber::kMost / launch.threads);
   const size_t resident = std::max<size_t>(blocks / launch.cluster_size(), 1);
-
   static Worker& first_worker = *new Worker;
   worker = &first_worker;
   launch_failure = cudaSuccess;
   progress.count_launch();
-  sites.clear();
-  races.begin_launch();
+  if (options.check) begin_checking();
   {
     Dealer dealer([&] { Grid(dealer, resident, false).run(); },
                   kernel.checked_words[{volume(builtin::gridDim), launch.threads}]);
@@ -201,26 +155,75 @@ inline void run_grid(Kernel& kernel) {
   if (device_output.size() > 1 << 20) flush_output();
 }
 
+// The launches that the running kernel has made. They run after it, as CUDA allows.
+inline std::vector<Request> children;
+inline std::mutex children_mutex;
+constexpr int kDeepestLaunch = 1000;
+
+inline void run_request(const Request& request, int depth = 0) {
+  const Configuration& c = request.configuration;
+  Kernel& kernel = *kernel_at(request.code);
+  KernelCall call = request.call;
+  call.parameters = request.parameters.data();
+  report.module = kernel.module;
+  streams.current.name = call.name;
+  describe_launch(c, kernel, call);
+  report.outer_frames = ", " + request.frames;
+  run_grid(kernel, resident_blocks(c, kernel));
+  report.outer_frames.clear();
+
+  std::vector<Request> own = std::exchange(children, {});
+  std::stable_partition(own.begin(), own.end(), [](const Request& child) {
+    return child.configuration.stream != cudaStreamTailLaunch;
+  });
+  for (const Request& child : own) {
+    if (!sticky_error && depth == kDeepestLaunch) {
+      report.add({"bad-launch", kError, child.configuration.site},
+                 format("%s is launched from kernels %d deep", child.call.name, depth),
+                 "check that the recursion ends");
+      sticky_error = cudaErrorLaunchFailure;
+    }
+    if (!sticky_error && !validate(child.configuration, *kernel_at(child.code), child.call))
+      run_request(child, depth + 1);
+  }
+}
+
 void run_kernel(const KernelCall& call) {
-  if (configurations.empty()) {
+  std::vector<Configuration>& pending = pending_configurations();
+  if (pending.empty()) {
     report.add({"bad-launch", kError},
                call.name + std::string(" is a kernel, and was called like a function"),
                "launch it with <<<grid, block>>>");
     exit(1);
   }
-  Configuration configuration = configurations.back();
-  configurations.pop_back();
-  std::lock_guard lock(device_lock);
-  if (volume(call.traits->cluster)) configuration.cluster = call.traits->cluster;
-  Kernel& kernel = *kernel_at(OKSIM_CALLER);
-  report.module = kernel.module;
-  if (cudaError_t error = sticky_error ? sticky_error : validate(configuration, kernel, call))
-    return void(last_error = error);
+  Request request{pending.back(),
+                  call,
+                  OKSIM_CALLER,
+                  {static_cast<const char*>(call.parameters), call.parameter_bytes},
+                  "0"};
+  pending.pop_back();
+  Configuration& c = request.configuration;
+  if (volume(call.traits->cluster)) c.cluster = call.traits->cluster;
+  if (in_kernel()) {
+    std::lock_guard lock(children_mutex);
+    return children.push_back(std::move(request));
+  }
 
-  note_launch(call.name, configuration.grid, configuration.block,
-              kernel.static_shared + configuration.shared_bytes);
-  describe_launch(configuration, kernel, call);
-  run_grid(kernel);
+  api_call([&] {
+    const Kernel& kernel = *kernel_at(request.code);
+    report.module = kernel.module;
+    if (cudaError_t error = validate(c, kernel, call)) return error;
+    request.frames = report.frames(c.site);
+    note_launch(call.name, c.grid, c.block, kernel.static_shared + c.shared_bytes);
+    // A fault shows only at the next call.
+    return submit(c.stream, cudaGraphNodeTypeKernel,
+                  [request] { return run_request(request), cudaSuccess; });
+  });
+}
+
+void not_built_for_device(const void*) {
+  fail_unsupported(OKSIM_CALLER, "a kernel that was not compiled for the device",
+                   "a kernel must be instantiated whether or not __CUDA_ARCH__ is defined");
 }
 
 }  // namespace oksim

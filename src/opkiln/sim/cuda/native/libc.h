@@ -4,6 +4,7 @@
 #include <cassert>
 
 #include "launches.h"
+#include "opkiln_sim/ptx.h"
 
 namespace oksim {
 
@@ -18,7 +19,10 @@ inline void free_in_kernel(void* address, uintptr_t site) {
   races.settle();
   // The checker may be looking at the region, so its helpers leave that alone.
   if (!address || (options.check && !checking)) return;
-  if (!(std::lock_guard(memory.mutex), memory.release(uintptr_t(address))))
+  std::unique_lock lock(memory.mutex);
+  const bool was_live = memory.release(uintptr_t(address));
+  lock.unlock();
+  if (!was_live)
     fail({"out-of-bounds", kError, site},
          format("frees %p, which is not a live allocation", address), "free each allocation once",
          cudaErrorIllegalAddress);
@@ -60,6 +64,13 @@ OKSIM_EXPORT void __wrap_free(void* address) {
     exit(1);
   }
   free(address);
+}
+
+OKSIM_EXPORT clock_t __wrap_clock() { return in_kernel() ? ptx::special("clock64") : clock(); }
+
+// A __shared__ variable is thread_local here, and its destructor must never run.
+OKSIM_EXPORT int __wrap___cxa_thread_atexit(void (*destroy)(void*), void* object, void* module) {
+  return in_kernel() ? 0 : abi::__cxa_thread_atexit(destroy, object, module);
 }
 
 // new and new[], then delete and delete[], each without and with a size.

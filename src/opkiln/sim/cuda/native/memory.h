@@ -1,6 +1,7 @@
 // Every piece of memory that a kernel may touch, and what the checker remembers about it.
 #pragma once
 #include <mutex>
+#include <set>
 
 #include "module.h"
 
@@ -23,7 +24,16 @@ struct Shadow {
   Zeros<u8> written;
 };
 
-enum class Space { kGlobal, kShared, kHostVisible, kVariable, kUnchecked, kFreed };
+enum class Space {
+  kGlobal,
+  kShared,
+  kManaged,
+  kPinned,
+  kRegistered,
+  kVariable,
+  kUnchecked,
+  kFreed
+};
 
 // The bytes of word `word` that lie in [begin, end), as four bits.
 inline u32 bytes_in_word(size_t word, size_t begin, size_t end) {
@@ -37,10 +47,18 @@ struct Region {
   Space space = Space::kUnchecked;
   std::string name;
   Cell* cells = nullptr;
-  u8* written = nullptr;  // null where every byte counts as initialised
+  u8* written = nullptr;   // null where every byte counts as initialised
   bool is_remote = false;  // It is the shared memory of another block of the cluster.
-  Shadow shadow;          // owns the two above, except in shared memory, where each block does
+  Shadow shadow;           // owns the two above, except in shared memory, where each block does
 
+  u64 last_stamp = 0;          // of the last launch that touched it
+  bool has_transfers = false;  // A copy in another stream may overlap the running launch here.
+  std::string allocated_at;    // the call stack, if it would be a leak
+
+  bool is_pinned() const { return space == Space::kPinned || space == Space::kRegistered; }
+  bool is_host_visible() const { return is_pinned() || space == Space::kManaged; }
+  // Registered memory may share its pages with anything.
+  bool is_watchable() const { return space == Space::kPinned || space == Space::kManaged; }
   size_t words() const { return size / 4 + 1; }
   bool holds(uintptr_t address, size_t bytes) const {
     return address - start < size && bytes <= size - (address - start);
@@ -65,9 +83,13 @@ struct Region {
   // The first address of the range that holds no value, or its end.
   uintptr_t first_unwritten(uintptr_t address, size_t bytes) const {
     uintptr_t end = address + bytes;
-    while (written && address < end && is_written(address))
-      address += written[(address - start) / 4] == 15 ? 4 - (address - start) % 4 : 1;
-    return written ? std::min(address, end) : end;
+    if (!written) return end;
+    while (address < end && is_written(address)) {
+      const u8 *word = written + (address - start) / 4, *last = written + (end - 1 - start) / 4;
+      const u8* partial = std::find_if(word, last, [](u8 bits) { return bits != 15; });
+      address = partial > word ? start + 4 * (partial - written) : address + 1;
+    }
+    return address;
   }
 };
 
@@ -76,7 +98,8 @@ struct Memory {
   // a gap or in freed memory, and not in another allocation.
   static constexpr size_t kGap = 64 << 10;
   std::map<uintptr_t, Region> regions;
-  std::mutex mutex;  // for the time of a launch, when several workers may allocate
+  std::set<Region*> watched;  // See overlap.h.
+  std::mutex mutex;           // for the time of a launch, when several workers may allocate
   // The lower half of the arena is device memory; the host may touch the upper half too.
   uintptr_t arena = 0;
   size_t half_arena = 0, used[2] = {}, allocated = 0, capacity = size_t(8) << 30;
@@ -99,7 +122,7 @@ struct Memory {
   Region* allocate(size_t size, Space space) {
     for (size_t half = size_t(1) << 41; !arena && half > kGap; half /= 2)
       if ((arena = uintptr_t(reserve(2 * half)))) half_arena = half;
-    bool upper = space == Space::kHostVisible;
+    bool upper = space != Space::kGlobal;
     if (size > capacity - allocated || used[upper] + size + 3 * kGap > half_arena) return nullptr;
     uintptr_t start = arena + upper * half_arena + used[upper] + kGap;
     used[upper] += (size / kGap + 2) * kGap;
@@ -119,6 +142,6 @@ struct Memory {
   }
 };
 
-inline Memory memory;
+inline Memory& memory = *new Memory;
 
 }  // namespace oksim

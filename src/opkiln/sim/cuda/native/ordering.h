@@ -18,7 +18,7 @@ inline void note_progress() { worker->idle_polls = running->history.polls = 0; }
 // Giving way at each such access serves spin loops, and also keeps a warp in step, which the old
 // style of warp reduction relies on.
 inline void on_flag(uintptr_t address, size_t size, bool writes, Access access, uintptr_t site) {
-  if (!is_device_access(address, size, writes, site)) return;
+  if (!in_kernel() || !is_device_access(address, size, writes, site)) return;
   running->site = site;
   writes ? note_progress() : note_poll(address);
   give_way();

@@ -3,7 +3,7 @@
 //
 // Time is counted in stamps. A block takes a new one whenever it synchronises, and each access is
 // recorded with its block's stamp. An earlier access is ordered before this thread's if
-//   - it belongs to an earlier launch, or to this thread;
+//   - it belongs to this thread, or to a launch that this one follows (see streams.h);
 //   - a barrier, or a warp operation of both threads, came after its stamp;
 //   - its block *published* the stamp by a fence, and this thread later *acquired* by an atomic or
 //     a volatile read. An atomic or volatile write with no fence only *signals*, which is enough
@@ -15,6 +15,7 @@
 
 #include "shared_memory.h"
 #include "sites.h"
+#include "streams.h"
 
 namespace oksim {
 
@@ -23,7 +24,10 @@ class Races {
   void begin_launch() {
     first_ += stamps_.size();
     stamps_.assign(1, {});
+    oldest_ = std::min(unfinished.oldest_stamp(), first_stamp());
   }
+
+  u64 first_stamp() const { return first_ + 1; }
 
   void begin_block(Block& b) {
     b.unfenced.clear();
@@ -186,12 +190,13 @@ class Races {
     Conflict conflict;
     char before[4];
   };
-  enum Order { kOrdered, kSignalled, kUnordered };
+  enum Order { kOrdered, kSignalled, kUnordered, kInAnotherStream };
   // A clock's first entry is what its threads have acquired. The agents of a block are numbered
   // from the whole block, through its threads, to its mbarriers.
   static constexpr u32 kAcquired = 0, kWholeBlock = -1;
 
-  u64 first_ = 0;  // a record holds this plus the stamp, so that old launches need no clearing
+  u64 first_ = 0;   // a record holds this plus the stamp, so that old launches need no clearing
+  u64 oldest_ = 0;  // the first stamp of any launch that the host has not waited for
   std::deque<Stamp> stamps_;
   std::vector<Suspect> suspects_;
 
@@ -236,12 +241,15 @@ class Races {
 
   // Records older than this are ordered before everything to come.
   u64 horizon_of(const Region& region) const {
-    return first_ + (region.space == Space::kShared ? block->horizon : 1);
+    if (region.space == Space::kShared) return first_ + block->horizon;
+    return streams.may_overlap || region.is_watchable() ? oldest_ : first_stamp();
   }
 
   const Stamp& stamp_of(Record record) const { return stamps_[record.stamp - first_]; }
 
   Order order(Record earlier) const {
+    if (earlier.stamp < first_stamp())
+      return unfinished.maker_of(earlier, streams.before_current) ? kInAnotherStream : kOrdered;
     Order found = earlier.by_mbarrier ? kUnordered : order_without_clocks(earlier);
     return found != kOrdered && is_in_clock(earlier) ? kOrdered : found;
   }
@@ -292,6 +300,7 @@ class Races {
   }
 
   void judge(const Conflict& c, Order found) {
+    if (found == kInAnotherStream) return tell_of_other_stream(c);
     if (c.earlier.by_mbarrier || c.mine.by_mbarrier) return tell_of_copy(c);
     Access theirs = sites.slots[c.earlier.site].access, mine = sites.slots[c.mine.site].access;
     bool any_volatile = theirs == Access::kVolatile || mine == Access::kVolatile;
@@ -351,6 +360,14 @@ class Races {
                         : "put __syncthreads() between them, or use atomics");
   }
 
+  OKSIM_COLD void tell_of_other_stream(const Conflict& c) {
+    Finding finding{"race", kError, sites.slots[c.mine.site].address,
+                    sites.slots[c.earlier.site].address};
+    if ((c.earlier.synchronizes && c.mine.synchronizes) || !report.is_new(finding)) return;
+    const Operation& other = *unfinished.maker_of(c.earlier, streams.before_current);
+    report.add(finding, deed(c) + in_another_stream(other, c.earlier.writes), kOrderStreams);
+  }
+
   OKSIM_COLD void tell_of_copy(const Conflict& c) {
     if (!c.earlier.by_mbarrier)
       return tell(c, kError, ", and nothing orders the two",
@@ -372,8 +389,7 @@ class Races {
                     sites.slots[c.earlier.site].address};
     if (!report.is_new(finding)) return;
     report.add(finding,
-               deed(c) + " that " +
-                   thread_name(c.earlier.thread, stamp_of(c.earlier).block) +
+               deed(c) + " that " + thread_name(c.earlier.thread, stamp_of(c.earlier).block) +
                    (c.earlier.writes ? " wrote" : " read") + " at {other}" + remark,
                hint);
   }

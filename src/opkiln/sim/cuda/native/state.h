@@ -4,17 +4,17 @@
 #include <mutex>
 #include <utility>
 
-#include "opkiln_sim/abi.h"
 #include "clocks.h"
 #include "fiber.h"
 #include "memory.h"
+#include "opkiln_sim/abi.h"
 #include "report.h"
 
 // Kernels see these as constants. The scheduler sets them at every switch.
 #pragma GCC visibility push(default)
 namespace oksim::builtin {
-OKSIM_PER_WORKER uint3 threadIdx, blockIdx;
-dim3 blockDim, gridDim;
+OKSIM_PER_WORKER uint3 threadIdx asm("oksim_thread_index"), blockIdx asm("oksim_block_index");
+dim3 blockDim asm("oksim_block_size"), gridDim asm("oksim_grid_size");
 }  // namespace oksim::builtin
 #pragma GCC visibility pop
 
@@ -29,6 +29,7 @@ struct Options {
   bool check = false, count = false;
   u64 seed = 0;
   bool samples = false;  // A long launch is checked only in part.
+  bool finds_leaks = false;
 };
 
 struct Thread;
@@ -158,9 +159,14 @@ struct Cluster {
   } barrier;
 };
 
+struct LoadedModule : Module {
+  const Card* card;
+  std::vector<Symbol> host_variables;
+};
+
 struct Launch {
   KernelCall call{};
-  const Module* module = nullptr;
+  const LoadedModule* module = nullptr;
   const Card* card = nullptr;
   dim3 cluster;  // (1,1,1) if the launch has none
   bool has_clusters = false;
@@ -191,6 +197,8 @@ struct Worker {
 };
 
 inline Options options;
+inline bool is_in_session;  // Simulated code is running, and not the Python around it.
+inline std::recursive_mutex device_lock;
 inline Launch launch;
 inline std::atomic<cudaError_t> launch_failure;
 inline std::atomic<bool> is_parallel;  // Several workers are running the launch.

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import HostCompiler
+from opkiln.sim.cuda.nvcc import LANGUAGE, link_flags
+from opkiln.sim.cuda.toolkit import arch_flag, find_nvcc
 from opkiln.sim.staging import Program, stage, staged_text
 from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.support.toolchains import arch_flag, find_nvcc, link_flags
 
 
 def build_library(program: Program, entries: str, arch: int) -> bytes:
@@ -26,7 +27,7 @@ def _compile(program: Program, entries: str, arch: int, flags: Sequence[str]) ->
     """Return the compiler's log and its output, with a zero byte between them."""
     if not (found := find_nvcc()):
         raise OpkilnError(f"building {program.path} for a GPU needs nvcc, from the CUDA toolkit")
-    nvcc = HostCompiler((found, arch_flag(arch), "-std=c++17", *flags))
+    nvcc = HostCompiler((found, arch_flag(arch), "-std=c++17", *LANGUAGE, *flags))
 
     def build() -> bytes:
         with scratch_folder() as folder:

@@ -2,21 +2,16 @@
 #pragma once
 #include <stddef.h>
 
-#include "errors.h"
+#pragma GCC visibility push(default)
+#include <crt/host_defines.h>
+#include <cuda_runtime_api.h>
+#pragma GCC visibility pop
+
 #include "opkiln_sim/sixteen_bits.h"
 
-struct uint3 {
-  unsigned x, y, z;
-};
-
-struct dim3 {
-  unsigned x, y, z;
-  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
-  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
-  constexpr operator uint3() const { return {x, y, z}; }
-};
-
-typedef struct CUstream_st* cudaStream_t;
+// Kernels launch kernels in these streams too.
+#define cudaStreamTailLaunch cudaStream_t(3)
+#define cudaStreamFireAndForget cudaStream_t(4)
 
 // Each thread of the host that runs blocks has its own.
 #define OKSIM_PER_WORKER __thread __attribute__((tls_model("initial-exec")))
@@ -52,7 +47,8 @@ struct KernelCall {
 };
 void run_kernel(const KernelCall& call);
 cudaError_t set_shared_limit(const void* kernel, int bytes);
-int add_module(const Card* card);  // The card lies in the module.
+int add_module(const Card* card, bool has_host_code);  // The card lies in the module.
+void not_built_for_device(const void* parameters);
 [[noreturn]] void unsupported(const char* what, const char* hint);
 void* dynamic_shared();
 void reach_end();  // the thread leaves its kernel by the closing brace, not by `return`
@@ -83,6 +79,28 @@ enum class Atomic {
 };
 unsigned long long atomic_load(void* address, size_t bytes, Atomic kind);
 void atomic_store(void* address, size_t bytes, Atomic kind, unsigned long long value);
+
+// Rows of memory, `pitch` bytes apart.
+struct Span {
+  size_t start, pitch, width, rows;
+
+  size_t bytes() const { return width && rows ? (rows - 1) * pitch + width : 0; }
+  // The first address that is in both, or 0.
+  size_t first_shared_with(const Span& other) const {
+    if (other.start >= start + bytes() || start >= other.start + other.bytes()) return 0;
+    for (size_t i = 0, at = other.start; i < other.rows; ++i, at += other.pitch) {
+      const size_t row = at < start + width ? 0 : rows == 1 ? 1 : (at - start - width) / pitch + 1;
+      const size_t own = start + row * pitch;
+      if (row < rows && own < at + other.width) return own > at ? own : at;
+    }
+    return 0;
+  }
+};
+
+// A library's call is an operation of a stream. `run` names each span before it uses it.
+cudaError_t library_call(const char* name, cudaStream_t stream, bool waits, void (*run)(void*),
+                         void* closure, void (*destroy)(void*));
+void library_uses(const Span& span, bool reads, bool writes, const void* caller);
 
 }  // namespace oksim
 #pragma GCC visibility pop

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "bits.h"
+#include "roundings.h"
 
 // The library's kernels are built without the C++ headers, which would triple their compile time.
 #if !__has_include(<cmath>)
@@ -28,6 +29,19 @@ inline float fmin(float a, float b) { return fminf(a, b); }
 inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 #endif
 
+namespace oksim {
+
+// Newton's method on log(erfc(x)), which is concave, so it converges from above.
+inline double inverse_of_erfc(double y) {
+  if (y > 1) return -inverse_of_erfc(2 - y);
+  double x = sqrt(-log(y));
+  for (int step = 0; step < 8 && y > 0 && y < 1; ++step)
+    x += log(erfc(x) / y) * erfc(x) / (M_2_SQRTPI * exp(-x * x));
+  return x;
+}
+
+}  // namespace oksim
+
 // The C library declares some of these names itself, so they take its linkage.
 #define OKSIM_MATH(signature, ...) \
   extern "C" inline signature noexcept { return __VA_ARGS__; }
@@ -40,7 +54,7 @@ OKSIM_MATH(float __sinf(float x), sinf(x))
 OKSIM_MATH(float __cosf(float x), cosf(x))
 OKSIM_MATH(float __tanf(float x), tanf(x))
 OKSIM_MATH(float __tanhf(float x), tanhf(x))
-OKSIM_MATH(float __powf(float x, float y), exp2f(y * log2f(x)))  // NaN for x < 0, as on a GPU
+OKSIM_MATH(float __powf(float x, float y), exp2f(y* log2f(x)))  // NaN for x < 0, as on a GPU
 OKSIM_MATH(void __sincosf(float x, float* sine, float* cosine),
            void((*sine = sinf(x), *cosine = cosf(x))))
 OKSIM_MATH(float __fdividef(float a, float b), a / b)
@@ -55,6 +69,15 @@ OKSIM_MATH(void sincospi(double x, double* sine, double* cosine),
            void((*sine = sinpi(x), *cosine = cospi(x))))
 OKSIM_MATH(void sincospif(float x, float* sine, float* cosine),
            void((*sine = sinpi(x), *cosine = cospi(x))))
+OKSIM_MATH(double rhypot(double a, double b), 1 / hypot(a, b))
+OKSIM_MATH(double norm3d(double a, double b, double c), hypot(hypot(a, b), c))
+OKSIM_MATH(double rnorm3d(double a, double b, double c), 1 / norm3d(a, b, c))
+OKSIM_MATH(float norm4df(float a, float b, float c, float d), hypot(norm3d(a, b, c), double(d)))
+OKSIM_MATH(double erfcx(double x), expl((long double)x* x) * erfcl(x))
+OKSIM_MATH(double erfcinv(double y), oksim::inverse_of_erfc(y))
+OKSIM_MATH(double erfinv(double y),
+           fabs(y) < 1e-5 ? y * (1 + y * y * M_PI / 12) / M_2_SQRTPI : erfcinv(1 - y))
+OKSIM_MATH(double normcdfinv(double p), -M_SQRT2* erfcinv(2 * p))
 OKSIM_MATH(float rhypotf(float a, float b), 1 / hypot(double(a), double(b)))
 OKSIM_MATH(float norm3df(float a, float b, float c), hypot(hypot(double(a), double(b)), double(c)))
 OKSIM_MATH(float rnorm3df(float a, float b, float c), 1 / norm3df(a, b, c))
@@ -67,51 +90,12 @@ OKSIM_VIA_DOUBLE(rcbrt)
 OKSIM_VIA_DOUBLE(sinpi)
 OKSIM_VIA_DOUBLE(cospi)
 OKSIM_VIA_DOUBLE(normcdf)
+OKSIM_VIA_DOUBLE(normcdfinv)
+OKSIM_VIA_DOUBLE(erfinv)
+OKSIM_VIA_DOUBLE(erfcinv)
+OKSIM_VIA_DOUBLE(erfcx)
 
-// Only rounding to nearest is offered for arithmetic.
-#define OKSIM_NEAREST(letter, Real)                                \
-  inline Real __##letter##add_rn(Real a, Real b) { return a + b; } \
-  inline Real __##letter##sub_rn(Real a, Real b) { return a - b; } \
-  inline Real __##letter##mul_rn(Real a, Real b) { return a * b; } \
-  inline Real __##letter##div_rn(Real a, Real b) { return a / b; } \
-  inline Real __##letter##rcp_rn(Real x) { return 1 / x; }         \
-  inline Real __##letter##sqrt_rn(Real x) { return sqrt(x); }
-OKSIM_NEAREST(f, float)
-OKSIM_NEAREST(d, double)
 inline float __frsqrt_rn(float x) { return rsqrtf(x); }
-inline float __fmaf_rn(float a, float b, float c) { return fmaf(a, b, c); }
-inline double __fma_rn(double a, double b, double c) { return fma(a, b, c); }
-
-namespace oksim {
-
-// A GPU's conversion saturates, and takes NaN to zero.
-template <class Integer>
-Integer saturated(double x) {
-  constexpr bool is_signed = Integer(-1) < 0;
-  constexpr Integer most = ~0ull >> (64 - 8 * sizeof(Integer) + is_signed),
-                    least = is_signed ? -most - 1 : 0;
-  return x != x ? 0 : x >= double(most) ? most : x <= double(least) ? least : Integer(x);
-}
-
-}  // namespace oksim
-
-#define OKSIM_TO_INTEGER(name, From, To)                                         \
-  inline To name##_rn(From x) { return oksim::saturated<To>(rint(double(x))); }  \
-  inline To name##_rz(From x) { return oksim::saturated<To>(trunc(double(x))); } \
-  inline To name##_ru(From x) { return oksim::saturated<To>(ceil(double(x))); }  \
-  inline To name##_rd(From x) { return oksim::saturated<To>(floor(double(x))); }
-OKSIM_TO_INTEGER(__float2int, float, int)
-OKSIM_TO_INTEGER(__float2uint, float, unsigned)
-OKSIM_TO_INTEGER(__float2ll, float, long long)
-OKSIM_TO_INTEGER(__float2ull, float, unsigned long long)
-OKSIM_TO_INTEGER(__double2int, double, int)
-OKSIM_TO_INTEGER(__double2uint, double, unsigned)
-OKSIM_TO_INTEGER(__double2ll, double, long long)
-inline float __int2float_rn(int x) { return x; }
-inline float __uint2float_rn(unsigned x) { return x; }
-inline float __ll2float_rn(long long x) { return x; }
-inline float __double2float_rn(double x) { return x; }
-inline double __int2double_rn(int x) { return x; }
 
 #define OKSIM_MIN_MAX(First, Second, Result)                                     \
   inline Result min(First a, Second b) { return (Result)b < (Result)a ? b : a; } \
@@ -135,3 +119,5 @@ inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
 inline long long llmin(long long a, long long b) { return min(a, b); }
 inline long long llmax(long long a, long long b) { return max(a, b); }
+inline unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
+inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }

@@ -1,4 +1,4 @@
-// Atomics, for the types that an sm_80 has them for. Each returns the old value.
+// Atomics, for the types that CUDA itself has them for. Each returns the old value.
 #pragma once
 #include "bits.h"
 
@@ -45,3 +45,11 @@ OKSIM_ATOMIC(atomicDec, unsigned, kUpdate, old == 0 || old > value ? value : old
 OKSIM_ATOMIC(atomicAdd, float, kUpdate, old + value)
 OKSIM_ATOMIC(atomicAdd, double, kUpdate, old + value)
 OKSIM_ATOMIC(atomicExch, float, kMayPoll, value)
+// sm_90 adds vectors, one element at a time.
+OKSIM_INLINE float2 atomicAdd(float2* to, float2 v) {
+  return {atomicAdd(&to->x, v.x), atomicAdd(&to->y, v.y)};
+}
+OKSIM_INLINE float4 atomicAdd(float4* to, float4 v) {
+  return {atomicAdd(&to->x, v.x), atomicAdd(&to->y, v.y), atomicAdd(&to->z, v.z),
+          atomicAdd(&to->w, v.w)};
+}

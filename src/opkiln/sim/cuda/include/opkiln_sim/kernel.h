@@ -1,42 +1,23 @@
-// CUDA's keywords and built-in variables, and what rewrite.py turns kernels into.
-//
-// __global__, __shared__, __launch_bounds__ and __cluster_dims__ are no macros: rewrite.py looks for them.
+// CUDA's built-in variables, and what rewrite.py turns kernels into.
 #pragma once
 #include "ptx.h"
 
-#define __CUDACC__ 1
-#define __CUDA_ARCH__ OKSIM_TIMES_TEN(OKSIM_ARCH)
-#define OKSIM_TIMES_TEN(arch) OKSIM_JOIN(arch, 0)
-#define OKSIM_JOIN(a, b) a##b
-#define __OPKILN_SIMULATOR__ 1
-
-#define __host__
-#define __device__
-#define __constant__
-#define __managed__
-#define __grid_constant__
-#define __noinline__
-#define __forceinline__ OKSIM_INLINE
-#define __align__(bytes) __attribute__((aligned(bytes)))
-// The host compiler would take it as a promise that no other thread writes during a barrier.
-#define __restrict__
-#ifndef __clang__
-#define __builtin_assume(condition) void(0)
+#ifdef __CUDA_ARCH__
+extern OKSIM_PER_WORKER const uint3 threadIdx asm("oksim_thread_index");
+extern OKSIM_PER_WORKER const uint3 blockIdx asm("oksim_block_index");
+#else
+extern const uint3 threadIdx,
+    blockIdx;  // The host's build names them only in code that never runs.
 #endif
-
-namespace oksim::builtin {
-extern OKSIM_PER_WORKER const uint3 threadIdx, blockIdx;
-extern const dim3 blockDim, gridDim;
+extern const dim3 blockDim asm("oksim_block_size"), gridDim asm("oksim_grid_size");
 constexpr int warpSize = 32;
-}  // namespace oksim::builtin
-using namespace oksim::builtin;
 
 inline thread_local char oksim_shared_anchor;
 
 namespace oksim {
 
 inline constexpr Card kCard{OKSIM_CARD};
-inline const int module_added = add_module(&kCard);
+inline const int module_added = add_module(&kCard, OKSIM_HAS_HOST_CODE);
 
 inline const char* shared_anchor() { return &oksim_shared_anchor; }
 
@@ -69,6 +50,14 @@ struct Caller<void(Parameters...)> {
 template <class Body>
 OKSIM_INLINE void kernel(const char* name, const KernelTraits& traits, const Body& body) {
   run_kernel({name, &traits, run_thread<Body>, &body, sizeof body, shared_anchor});
+}
+
+// In the host's build a kernel is only a stub, which linking.py replaces. It has to seem to use its
+// parameters, or its callers might not pass them.
+struct Stub {};
+template <class Body>
+OKSIM_INLINE void kernel(const char*, Stub, const Body& body) {
+  not_built_for_device(&body);
 }
 
 // What an `extern __shared__` array is bound to.

@@ -1,6 +1,6 @@
 // Launch a kernel whose arguments arrive as bytes, laid out as C lays out a struct.
 #pragma once
-#include "kernel.h"
+#include "device.h"
 
 namespace oksim {
 

@@ -38,9 +38,21 @@ OKSIM_INLINE void __threadfence_system() { oksim::fence(true); }
 OKSIM_INLINE void __nanosleep(unsigned) { oksim::sleep(); }
 [[noreturn]] OKSIM_INLINE void __trap() { oksim::ptx::trap("trap"); }
 
-OKSIM_INLINE size_t __cvta_generic_to_shared(const void* pointer) {
-  return oksim::ptx::cvta("cvta.to.shared", size_t(pointer));
+OKSIM_INLINE void __barrier_sync(unsigned barrier) { oksim::ptx::bar("barrier.sync", barrier); }
+OKSIM_INLINE void __barrier_sync_count(unsigned barrier, unsigned threads) {
+  oksim::ptx::bar("barrier.sync", barrier, threads);
 }
+OKSIM_INLINE void __cluster_barrier_arrive() {
+  oksim::ptx::barrier_cluster("barrier.cluster.arrive");
+}
+OKSIM_INLINE void __cluster_barrier_arrive_relaxed() {
+  oksim::ptx::barrier_cluster("barrier.cluster.arrive.relaxed");
+}
+OKSIM_INLINE void __cluster_barrier_wait() { oksim::ptx::barrier_cluster("barrier.cluster.wait"); }
+OKSIM_INLINE void __threadfence_cluster() { oksim::fence(true); }
+// Launches never overlap here, so a dependent launch has nothing to wait for.
+inline void cudaGridDependencySynchronize() {}
+inline void cudaTriggerProgrammaticLaunchCompletion() {}
 
 OKSIM_INLINE void __syncwarp(unsigned mask = ~0u) { oksim::sync_warp(mask); }
 OKSIM_INLINE unsigned __activemask() { return oksim::active_lanes(); }

@@ -51,6 +51,11 @@ Register cvta(Mnemonic mnemonic, Register address) {
                      : (1 << kRankShift) - 1024;  // This one is in no variable.
 }
 
+// NVIDIA's headers declare this built-in function themselves.
+OKSIM_EXPORT u32 __nvvm_get_smem_pointer(void* pointer) {
+  return cvta("cvta.to.shared", uintptr_t(pointer));
+}
+
 Register isspacep(Mnemonic mnemonic, Register address) {
   const Form& f = form_of(mnemonic);
   require_kernel(OKSIM_CALLER);
@@ -113,9 +118,15 @@ void store(Mnemonic mnemonic, Register address, Vector values, Register) {
 }
 
 // What an atomic operation or a reduction leaves in memory.
-inline u64 updated(const Form& f, const Type& type, u64 old, u64 value, u64 swapped = 0) {
+inline u64 updated(const Form& f, const Type& type, u64 old, u64 value, u64 swapped = 0,
+                   bool in_shared = false) {
   const Word operation = f.which(
       {"add"_w, "min"_w, "max"_w, "inc"_w, "dec"_w, "and"_w, "or"_w, "xor"_w, "exch"_w, "cas"_w});
+  // In global memory, an f32 addition flushes subnormal operands and results to zero.
+  if (type.is_float() && type.bits == 32 && !in_shared) {
+    auto number = [&](u64 bits) { return decode(type, flushed(type, bits)); };
+    return flushed(type, encode(type, number(old) + number(value)));
+  }
   if (type.is_float()) {
     u64 packed = 0;
     for (int i = 0; i < type.lanes; ++i) {
@@ -157,10 +168,12 @@ inline void update(const Form& f, Register* old, u64 address, Vector values, u64
   const Atomic kind = f.has("cas"_w)                ? Atomic::kCompareAndSwap
                       : old && !f.type().is_float() ? Atomic::kMayPoll
                                                     : Atomic::kUpdate;
+  const bool in_shared = f.is_shared() || (!f.has("global"_w) && place_of_pointer(address).owner);
   release_if_asked(f);
   for (int i = 0; i < values.count; ++i, pointer += each) {
     u64 before = begin_atomic(pointer, each, kind, site);
-    atomic_store(pointer, each, kind, updated(f, f.type(), before, values.at[i], swapped));
+    atomic_store(pointer, each, kind,
+                 updated(f, f.type(), before, values.at[i], swapped, in_shared));
     if (old) old[i] = before;
   }
 }

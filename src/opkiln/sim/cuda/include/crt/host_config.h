@@ -1,0 +1,1 @@
+// Any host compiler will do.
