@@ -12,7 +12,15 @@ main()
 
 
 @pytest.mark.parametrize(
-    "words", [["--help"], ["run", "--help"], ["run", EXAMPLES / "cuda" / "vector_add.cu"]], ids=str
+    "words",
+    [
+        ["--help"],
+        ["run", "--help"],
+        ["run", EXAMPLES / "cuda" / "vector_add.cu"],
+        ["problems"],
+        ["problems", "gemm-fp16", "--starter", "triton", "--json"],
+    ],
+    ids=str,
 )
 def test_a_command_that_needs_no_tensor_does_not_import_pytorch(words):
     done = python("-c", WITHOUT_PYTORCH, *words)

@@ -30,7 +30,7 @@ _COMMANDS = {
         "Check a solution, on a GPU or in a simulator; on a GPU, time it too.",
     ),
     "problems": (
-        "judge:problems",
+        "problems:problems",
         "List the judge's problems, or print one's statement or starter.",
     ),
     "explain": ("explain:explain", "Say why a kernel is wrong or slow, by source line."),

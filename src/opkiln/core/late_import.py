@@ -1,10 +1,22 @@
-"""Put off some work until a module has been imported, whoever imports it."""
+"""Put off an import until it is needed, or some work until a module has been imported."""
 
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
+
+
+class Deferred:
+    """Stands for a module, which is imported when one of its attributes is first used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(importlib.import_module(self._name), attribute)
 
 
 def once_imported(name: str, action: Callable[[], None]) -> None:

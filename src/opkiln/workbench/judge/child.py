@@ -20,7 +20,7 @@ from opkiln.workbench.judge import problems
 from opkiln.workbench.judge.clock import Clock, Reading
 from opkiln.workbench.judge.memory import MARGIN, Memory
 from opkiln.workbench.judge.problem import ProblemCase
-from opkiln.workbench.judge.solution import Solution, python_parameters
+from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
 from opkiln.workbench.verify.accuracy import same_bits
@@ -89,7 +89,7 @@ class _Session:
         except Exception as error:
             raised = self._raised(error)
             raise CompileError(f"{raised.file}:{raised.line}: error: {raised.message}") from None
-        names = python_parameters(self.problem)
+        names = list(self.problem.python_parameters)
         needs = f"{self.problem.name} needs\n  def solve({', '.join(names)})"
         if not callable(solve := getattr(module, "solve", None)):
             raise CompileError(f"{self.path}: error: there is no solve; {needs}")

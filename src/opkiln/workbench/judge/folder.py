@@ -9,8 +9,7 @@ import jinja2
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.staging import read_source
 from opkiln.workbench.judge import problems
-from opkiln.workbench.judge.problem import Problem
-from opkiln.workbench.judge.solution import SUFFIXES, python_parameters
+from opkiln.workbench.judge.problem import SUFFIXES, Problem
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("starters")), keep_trailing_newline=True
@@ -26,15 +25,14 @@ def language_named(name: str) -> str:
 def starter(problem: Problem, language: str) -> str:
     if language not in problem.languages:
         raise OpkilnError(f"{problem.name} is solved in PyTorch only")
-    kinds = {p.name: "torch.Tensor" if p.pointer else p.type for p in problem.parameters}
-    names = python_parameters(problem)
+    names = problem.python_parameters
     heading = f"{problem.name}: {problem.statement} Buffers are contiguous and row-major."
     return _TEMPLATES.get_template(f"{language}.jinja").render(
         heading=textwrap.wrap(heading, 96),
         problem=problem,
         kernel=problem.name.replace("-", "_") + "_kernel",
         names=", ".join(names),
-        annotated=", ".join(f"{name}: {kinds.get(name, 'torch.nn.Linear')}" for name in names),
+        annotated=", ".join(f"{name}: {kind}" for name, kind in names.items()),
     )
 
 

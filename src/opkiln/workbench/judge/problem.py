@@ -1,22 +1,34 @@
 """A problem is a `solve` interface to one of the operators' contracts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
-from torch import Tensor
+from opkiln.core.late_import import Deferred
 
-from opkiln.core import registry
-from opkiln.core.contract import Operator, Terms
-from opkiln.core.samples import Samples
-from opkiln.core.signature import Arguments
-from opkiln.core.tensors import Shape
-from opkiln.workbench.user_code.loading.signatures import Parameter, parameters_of
-from opkiln.workbench.verify import oracle
-from opkiln.workbench.verify.accuracy import LONGEST_LINEAR, Expected
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
+    from opkiln.core import contract, registry, samples
+    from opkiln.core.samples import Samples
+    from opkiln.core.signature import Arguments
+    from opkiln.core.tensors import Shape
+    from opkiln.workbench.user_code.loading import signatures
+    from opkiln.workbench.verify import accuracy, oracle
+else:  # Listing the problems must not wait for PyTorch, which all of these import.
+    torch = Deferred("torch")
+    contract = Deferred("opkiln.core.contract")
+    registry = Deferred("opkiln.core.registry")
+    samples = Deferred("opkiln.core.samples")
+    signatures = Deferred("opkiln.workbench.user_code.loading.signatures")
+    accuracy = Deferred("opkiln.workbench.verify.accuracy")
+    oracle = Deferred("opkiln.workbench.verify.oracle")
+
+SUFFIXES = {"cuda": ".cu", "triton": ".py", "pytorch": ".py", "bang": ".mlu"}
 DATA = ("normal", "large", "small", "negative")
 
 
@@ -54,7 +66,7 @@ class Problem:
     sizes: Sequence[Shape]
     timed: Sequence[Shape]  # the usual size, and one that fills a device if that does not
     probe: Shape  # what `explain` simulates
-    dtype: torch.dtype = torch.float32
+    dtype_name: str = "float32"
     in_place: bool = False  # the result's buffer is also read
     sums: bool = False  # a solution may add to its output
     whole_numbers: bool = False  # It has cases on which every right solution is exact.
@@ -66,9 +78,21 @@ class Problem:
     is_easy: bool = True
     languages: tuple[str, ...] = ("cuda", "triton", "pytorch", "bang")
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.dtype_name)
+
+    @property
+    def python_parameters(self) -> dict[str, str]:
+        """Return the name and the annotation of each parameter of a `solve` in Python."""
+        if self.languages == ("pytorch",):
+            return {"input": "torch.Tensor", "model": "torch.nn.Linear", "output": "torch.Tensor"}
+        pairs = (each.rsplit(" ", 1) for each in self.declaration.split(", "))
+        return {name: "torch.Tensor" if "*" in kind else kind for kind, name in pairs}
+
     @cached_property
-    def parameters(self) -> tuple[Parameter, ...]:
-        return parameters_of(self.declaration)
+    def parameters(self) -> tuple[signatures.Parameter, ...]:
+        return signatures.parameters_of(self.declaration)
 
     @cached_property
     def written(self) -> int:
@@ -76,7 +100,7 @@ class Problem:
         return max(at for at, each in enumerate(self.parameters) if each.pointer and not each.const)
 
     @property
-    def op(self) -> Operator:
+    def op(self) -> contract.Operator:
         return registry.operators(self.operator)[0]
 
     def cases(self) -> list[ProblemCase]:
@@ -89,7 +113,8 @@ class Problem:
         # The bound of a long sum could hide a dropped term, so it gets whole numbers, to be exact.
         cases = [
             ProblemCase(
-                size, "whole" if self.whole_numbers and size[0] > LONGEST_LINEAR else DATA[0]
+                size,
+                "whole" if self.whole_numbers and size[0] > accuracy.LONGEST_LINEAR else DATA[0],
             )
             for size in self.sizes
         ]
@@ -98,7 +123,8 @@ class Problem:
         return [case._replace(seed=seed) for seed, case in enumerate(cases)]
 
     def arguments(self, case: ProblemCase, device: torch.device | str = "cpu") -> Arguments:
-        return self.make(Draw(Samples.seeded(self.dtype, device, case.seed), case.data), *case.size)
+        source = samples.Samples.seeded(self.dtype, device, case.seed)
+        return self.make(Draw(source, case.data), *case.size)
 
     def label(self, case: ProblemCase, arguments: Arguments) -> str:
         pairs = zip(self.parameters, arguments, strict=True)
@@ -110,20 +136,22 @@ class Problem:
         data = {"normal": [], "whole": ["whole numbers"]}.get(case.data, [f"{case.data} values"])
         return ", ".join((words or ["x".join(map(str, case.size))]) + data)
 
-    def expected(self, case: ProblemCase, arguments: Arguments) -> Expected:
+    def expected(self, case: ProblemCase, arguments: Arguments) -> accuracy.Expected:
         result = arguments[self.written]
         expected = oracle.expected_outputs(self.op, self.view(*arguments), case.data == "whole")[0]
 
         def finished(value: Any, given: Sequence[Any]) -> Any:
-            if not isinstance(value, Tensor):
+            if not isinstance(value, torch.Tensor):
                 return value
             return self.finish(value, *given).reshape(result.shape)
 
         if case.data == "whole":
             # A negative `stored` makes the bound 0. Comparing bits would wrongly refuse -0.0.
-            exact = Terms(stored=-expected.value.double().abs())
-            expected = Expected(expected.value.double(), expected.dtype, exact)
-        wide = [x.double() if isinstance(x, Tensor) and expected.terms else x for x in arguments]
+            exact = contract.Terms(stored=-expected.value.double().abs())
+            expected = accuracy.Expected(expected.value.double(), expected.dtype, exact)
+        wide = [
+            x.double() if isinstance(x, torch.Tensor) and expected.terms else x for x in arguments
+        ]
         value, terms = finished(expected.value, wide), expected.terms
         if terms:  # `finish` is linear, so it maps magnitudes to magnitudes.
             sizes = [x if x is None else abs(x) for x in wide]

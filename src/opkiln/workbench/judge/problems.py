@@ -1,18 +1,25 @@
 """These are the judge's problems, easiest first."""
 
+from __future__ import annotations
+
 import re
 from functools import partial
-from typing import Any
-
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from opkiln.core.errors import unknown_name
-from opkiln.core.signature import Arguments
-from opkiln.core.tensors import Shape
+from opkiln.core.late_import import Deferred
 from opkiln.workbench.judge import sizes
 from opkiln.workbench.judge.problem import Draw, Problem
+
+if TYPE_CHECKING:
+    import torch
+    import torch.nn.functional as F
+    from torch import Tensor
+
+    from opkiln.core.signature import Arguments
+    from opkiln.core.tensors import Shape
+else:  # Listing the problems must not wait for PyTorch.
+    torch, F = Deferred("torch"), Deferred("torch.nn.functional")
 
 _UNARY = "const float* input, float* output, int N"
 _BINARY = "const float* A, const float* B, float* C, int N"
@@ -116,7 +123,7 @@ PROBLEMS = (
         sizes.RECTANGLES,
         [(4096, 5120)],
         (512, 512),
-        torch.uint8,
+        "uint8",
         in_place=True,
         mistakes={"alpha is inverted too; leave every fourth byte alone": lambda x, *_: 255 - x},
     ),
@@ -299,7 +306,7 @@ PROBLEMS = (
         "fnv1a",
         lambda x, _, n, rounds: (x, rounds),
         timed=[(5_000_000,)],
-        dtype=torch.int32,
+        dtype_name="int32",
     ),
     Problem(
         "simple-inference",
@@ -400,7 +407,7 @@ PROBLEMS = (
         sizes.HALF_PRODUCTS,
         [(1024, 1024, 1024), (4096, 4096, 4096)],
         (128, 128, 128),
-        torch.float16,
+        "float16",
         in_place=True,
         sums=False,
         finish=lambda y, a, b, c, m, n, k, alpha, beta: alpha * y + beta * c,

@@ -1,9 +1,7 @@
 """These are the cases' sizes. Each list goes from 1 past every usual vector, warp and tile size."""
 
-from opkiln.core.tensors import Shape
 
-
-def _sizes(text: str) -> list[Shape]:
+def _sizes(text: str) -> list[tuple[int, ...]]:
     return [tuple(map(int, word.split("x"))) for word in text.split()]
 
 

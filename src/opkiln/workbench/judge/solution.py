@@ -8,7 +8,7 @@ import torch
 
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.staging import Program, read_source
-from opkiln.workbench.judge.problem import Problem
+from opkiln.workbench.judge.problem import SUFFIXES, Problem
 from opkiln.workbench.support.toolchains import why_not_hardware
 from opkiln.workbench.user_code.loading import library, python
 from opkiln.workbench.user_code.loading.signatures import (
@@ -18,7 +18,6 @@ from opkiln.workbench.user_code.loading.signatures import (
     functions_of,
 )
 
-SUFFIXES = {"cuda": ".cu", "triton": ".py", "pytorch": ".py", "bang": ".mlu"}
 _INCLUDE = Path(__file__).with_name("include")
 
 
@@ -66,12 +65,6 @@ class Solution:
             # Building the simulator here keeps that time from counting against the solution.
             library.dialect_of(self.program).runtime.image()
         return replace(self, solve=solve, image=image)
-
-
-def python_parameters(problem: Problem) -> list[str]:
-    if problem.languages == ("pytorch",):
-        return ["input", "model", "output"]
-    return [parameter.name for parameter in problem.parameters]
 
 
 def _check_syntax(path: Path) -> None:
