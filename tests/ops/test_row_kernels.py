@@ -103,7 +103,14 @@ def test_several_outputs_of_mixed_dtypes(device, variant, shape):
 
 
 @pytest.mark.parametrize(
-    "variant, shape", [("block", (70, 96)), pytest.param("split", (5, 9000), marks=FULL)]
+    "variant, shape",
+    [
+        ("block", (70, 96)),
+        ("block", (1100, 131)),
+        pytest.param("block", (70, 1031), marks=FULL),
+        pytest.param("split", (5, 9000), marks=FULL),
+        pytest.param("split", (45, 9001), marks=FULL),
+    ],
 )
 def test_two_column_sums(device, variant, shape):
     with checking():

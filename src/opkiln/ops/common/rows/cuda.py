@@ -16,9 +16,14 @@ from opkiln.core.plan import Launch, Source, constant, instance
 from opkiln.core.registry import Variant
 from opkiln.ops.common.rows import Describe, RowLoop, Rule, add_each
 from opkiln.ops.common.rows import cuda_column_sums as column_sums
-from opkiln.ops.common.rows.cuda_launches import LARGEST_BLOCK, SMALLEST_BLOCK, THREADS, Vectors
+from opkiln.ops.common.rows.cuda_launches import (
+    LARGEST_BLOCK,
+    SMALLEST_BLOCK,
+    THREADS,
+    Tuned,
+    Vectors,
+)
 
-Tuned = Mapping[str, int]
 _SPACE = {"vectors_each": (1, 2, 4, 8), "threads": (64, 128, 256, 512)}
 _NAIVE_BLOCKS_ON_SM = 4  # where they stay for many rows
 
@@ -89,9 +94,17 @@ def naive(kernel: str, describe: Describe) -> Variant:
 
 def _forms(rule: Rule) -> list[_Form]:
     if rule.sums_columns:
-        needs, space = column_sums.block_needs, column_sums.SPACE
-        block = _Form("block", column_sums.block, needs, space=space)
-        return [block, _Form("split", column_sums.split)]
+        block, cluster = (
+            _Form(
+                "cluster" if in_cluster else "block",
+                partial(column_sums.held, in_cluster),
+                partial(column_sums.needs, in_cluster),
+                min_arch=90 * in_cluster,
+                space=column_sums.SPACE,
+            )
+            for in_cluster in (False, True)
+        )
+        return [block, cluster, _Form("split", column_sums.split)]
     if not rule.summarizes:
         return [_Form("vectorized", _vectorized, space=_SPACE)]
     block = _Form("block", _block, partial(_needs_room, False), space=_SPACE)

@@ -1,5 +1,6 @@
 """What the CUDA forms of a row loop share: how its rows divide into vectors, and the launch."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from opkiln.core.builder import PlanBuilder
 from opkiln.core.plan import Argument, Buffer, Launch, Source, instance, struct
 from opkiln.ops.common.rows import RowLoop
 
+Tuned = Mapping[str, int]
 THREADS, SMALLEST_BLOCK, LARGEST_BLOCK = 256, 128, 1024
 SUMMARY_BYTES = 48  # kMostSummaryBytes in row_rule.h
 # Kernels are compiled for these numbers of vectors in a fragment, and others round up.
@@ -46,7 +48,8 @@ class Vectors(NamedTuple):
     @staticmethod
     def of(loop: RowLoop) -> "Vectors":
         rows = loop.rows
-        width, ragged = rows.vectors_along(may_be_ragged=not loop.column_sums)
+        # Column sums need ragged rows to be evenly spaced; see column_sums.cuh.
+        width, ragged = rows.vectors_along(not loop.column_sums or len(rows.space.axes) == 1)
         inputs = [rows.members[at] for at in rows.group("inputs") if not rows.members[at].is_absent]
         streamed, parameters = (
             sum(ceil_div(width * m.info.dtype.itemsize, 4) for m in inputs if m.is_streamed == kind)

@@ -137,14 +137,16 @@ struct RowFragment {
     }
   }
 
-  // Moves on to the same columns of another row, and keeps the parameters.
+  // Moves on to the same columns of another row, and keeps the parameters. A ragged row must start
+  // at the same place in a vector as this one.
   OK_INLINE void move_to(const RowFragment& next) {
-    static_assert(!kRagged, "a thread's columns would change from row to row");
     exists = next.exists, row = next.row, vectors = next.vectors;
+    if (!exists) edge_column = -1;
   }
   OK_INLINE void take_streamed(const RowFragment& next) {
 #pragma unroll
     for (int k = 0; k < kCount; ++k) held[k].take_streamed(next.held[k]);
+    if (kRagged) edge.take_streamed(next.edge);
   }
 
   OK_INLINE Summary summarize() {
@@ -182,18 +184,19 @@ struct RowFragment {
       if constexpr (kRagged) {
         Column<Index> at{edge_column, 0};
         if (edge_column >= 0)
-          edge.store(locate_edge(), [&](int, auto&&... all) { call_at(0, f, at, all...); });
+          edge.store(locate_edge(),
+                     [&](int, auto&&... all) { call_at(0, f, at, all..., sums.edge...); });
       }
     }
   }
 
- private:
   OK_INLINE bool is_inside(int k) const { return first + k * kStride < vectors; }
 
   OK_INLINE Column<Index> column(int k, int i) const {
     return {head + first * kWidth, k * kStride * kWidth + i};
   }
 
+ private:
   OK_INLINE auto locate(int k) const {
     return [this, k](auto tensor, int i) {
       auto at = column(k, i);
