@@ -25,8 +25,9 @@ CPU = torch.device("cpu")
 COVERED = [op for op in OPERATORS if registry.variants(op, "bang")]
 
 
-def test_only_hashing_is_left_out():
-    assert {op.base for op in OPERATORS if op not in COVERED} == {
+def test_only_what_the_manual_names_is_left_out():
+    assert {op.name for op in OPERATORS if op not in COVERED} == {
+        "attention.extended",
         "fnv1a",
         "rope",
         "linear_cross_entropy",
