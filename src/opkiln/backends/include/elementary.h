@@ -72,9 +72,11 @@ OK_INLINE V exp_without_overflow(V x) {
 OK_INLINE float exp(float x) { return exp_without_overflow<float>(smaller(x, 88.8f)); }
 OK_INLINE double exp(double x) { return exp_without_overflow<double>(smaller(x, 709.9)); }
 
-// These two are for a value of a whole row, and need not vectorise.
-template <class T> OK_INLINE T log(T x) { return __builtin_log(x); }
-template <class T> OK_INLINE T inverse_root(T x) { return 1 / __builtin_sqrt(x); }
+// These are for a value of a whole row, and need not vectorise.
+OK_INLINE float log(float x) { return __builtin_logf(x); }
+OK_INLINE double log(double x) { return __builtin_log(x); }
+OK_INLINE float inverse_root(float x) { return 1 / __builtin_sqrtf(x); }
+OK_INLINE double inverse_root(double x) { return 1 / __builtin_sqrt(x); }
 
 OK_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 OK_INLINE double magnitude(double x) { return __builtin_fabs(x); }
@@ -109,6 +111,16 @@ template <class T>
 OK_INLINE T quick_exp(T x) {
   if constexpr (OK_PTX && kSame<T, float>) return quick_exp2(x * 1.44269504f);
   return exp(x);
+}
+
+// The same for x <= 0, as when a maximum has been subtracted. The CPU then saves a clamp.
+template <class T>
+OK_INLINE T exp_of_negative(T x) {
+#ifdef __CUDACC__
+  return quick_exp(x);
+#else
+  return exp_without_overflow<T>(x);
+#endif
 }
 
 // 1 / x, to within one unit in the last place.

@@ -34,7 +34,7 @@ struct Labelled : RowRule {
     W scale = factor * inverse_sum, floor = factor * smoothing * reciprocal(W(row.length));
     W peak = factor * (1 - smoothing);
     return [=, own = typename Row::Index(target(row))](W& dx, W x, auto column) {
-      W smooth = quick_exp(x - max) * scale - floor;
+      W smooth = exp_of_negative(x - max) * scale - floor;
       dx = column == own ? smooth - peak : smooth;
     };
   }
@@ -54,9 +54,8 @@ struct CrossEntropy : Labelled<W> {
   template <class Part, class Row>
   OK_INLINE Summary summarize(Part part, const Row& row) const {
     W max = part.max([](W x) { return x; });
-    auto sums = part.sum([=](W x) { return Array<W, 2>{quick_exp(x - max), max - x}; });
-    Summary s = {max, sums[0]};
-    if constexpr (kSmooths) s.count = part.count, s.gaps = sums[1];
+    Summary s = {max, part.sum([=](W x) { return exp_of_negative(x - max); })};
+    if constexpr (kSmooths) s.count = part.count, s.gaps = part.sum([=](W x) { return max - x; });
     if constexpr (kOverwrites) {
       typename Row::Index own = this->target(row);
       s.picked = part.sum([=](W x, auto column) { return column == own ? x : 0; });
@@ -67,7 +66,7 @@ struct CrossEntropy : Labelled<W> {
   template <class Parts>
   static OK_INLINE Summary merge(Parts parts) {
     W max = parts.max([](Summary p) { return p.max; });
-    Summary s = {max, parts.sum([=](Summary p) { return p.sum * quick_exp(p.max - max); })};
+    Summary s = {max, parts.sum([=](Summary p) { return p.sum * exp_of_negative(p.max - max); })};
     if constexpr (kSmooths) {
       s.count = parts.sum([](Summary p) { return p.count; });
       s.gaps = parts.sum([=](Summary p) { return p.count ? p.gaps + p.count * (max - p.max) : 0; });

@@ -33,6 +33,15 @@ struct RopeGradTables {
   }
 };
 
+// Interleaved pairs lie side by side, so each tensor is one operand with two channels.
+template <class F>
+struct OnPairs {
+  template <class A, class B, class C, class D>
+  OK_INLINE void operator()(A&& a, B&& b, C&& c, D&& d) const {
+    F{}(a[0], a[1], b[0], b[1], c[0], c[1], d[0], d[1]);
+  }
+};
+
 // For the columns that are not turned. Their dtype may change.
 struct PassThrough {
   template <class Y, class X> OK_INLINE void operator()(Y& y, X x) const { y = x; }

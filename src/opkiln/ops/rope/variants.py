@@ -47,16 +47,25 @@ def _widths(call: Call) -> tuple[int, int]:
     return turned, 0 if call.in_place else call.inputs[0].shape[-1] - turned
 
 
-def _loops(call: Call) -> tuple[Loop, Loop]:
-    """Return the loop over the pairs, where each tensor is two operands, and that over the rest."""
+def _loops(call: Call, has_channels: bool = True) -> tuple[Loop, Loop]:
+    """Return the loop over the pairs, and that over the rest.
+
+    Each tensor is two operands, or where the pairs are interleaved, one with two channels.
+    """
     views, leading, (turned, rest) = _views(call), call.inputs[0].shape[:-1], _widths(call)
-    if call.option("interleaved"):
-        sides = [view.from_index(-1, side).stepping(-1, 2) for view in views for side in (0, 1)]
+    functor = _functor(call)
+    if not call.option("interleaved"):
+        pairs = [view.from_index(-1, side * turned // 2) for view in views for side in (0, 1)]
+    elif has_channels:
+        pairs = [
+            replace(v.stepping(-1, 2), channels=2, channel_stride=v.strides[-1]) for v in views
+        ]
+        functor = instance("OnPairs", functor)
     else:
-        sides = [view.from_index(-1, side * turned // 2) for view in views for side in (0, 1)]
+        pairs = [view.from_index(-1, side).stepping(-1, 2) for view in views for side in (0, 1)]
     others = [view.from_index(-1, turned) for view in views[:2]]
     return (
-        Loop(_HEADER, _functor(call), (*leading, turned // 2), sides),
+        Loop(_HEADER, functor, (*leading, turned // 2), pairs),
         Loop(_HEADER, "PassThrough", (*leading, rest), others),
     )
 
@@ -70,7 +79,7 @@ def _pointwise(name: str, launch: Callable[[Loop], Launch]) -> Variant:
 
 def _in_triton(steps: TritonSteps) -> None:
     formulas = functions_beside(__file__)(_FORMULAS[steps.call.op]), triton.IDENTITY
-    for formula, loop in zip(formulas, _loops(steps.call), strict=True):
+    for formula, loop in zip(formulas, _loops(steps.call, has_channels=False), strict=True):
         if loop.shape[-1]:
             triton.launch(steps, formula, loop.shape, loop.operands)
 

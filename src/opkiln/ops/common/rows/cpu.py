@@ -12,7 +12,7 @@ from opkiln.core.plan import NULL, Buffer, Launch, Source, instance, struct
 from opkiln.core.registry import Variant
 from opkiln.ops.common.rows import Describe, RowLoop, add_each
 
-_MOST_PARTS, _LEAST_ROWS_OF_A_PART = 64, 32
+_MOST_PARTS, _LEAST_ROWS_OF_A_PART = 64, 64
 
 
 def variants(describe: Describe) -> list[Variant]:
@@ -32,10 +32,13 @@ def _launch(worker: str, plan: PlanBuilder, loop: RowLoop) -> None:
     parts = 1 if worker == "Naive" else rows.space.count
     if sums:
         parts = min(_MOST_PARTS, ceil_div(parts, _LEAST_ROWS_OF_A_PART))
-    partials = plan.reserve(parts * len(sums) * rows.length, torch.float64) if sums else NULL
+    count = parts * len(sums) * rows.length
+    partials = [plan.reserve(count, d) if sums else NULL for d in (torch.float64, loop.wide)]
     kind, argument = rows.for_header(INDEX64)
     totals = (cpp_type(plan.slots[slot].dtype) for slot in sums)
     files = INCLUDE_DIRS[0] / "rows" / f"{worker.lower()}.h", loop.rule.folder / "rules.h"
-    source = Source(files, instance("for_each_row", worker, loop.cpp, kind, *totals))
+    source = Source(
+        files, instance("for_each_row", worker, loop.cpp, kind, cpp_type(loop.wide), *totals)
+    )
     members = struct(*loop.members.values())
-    plan.add(Launch(source, (argument, members, INDEX64(parts), partials, *map(Buffer, sums))))
+    plan.add(Launch(source, (argument, members, INDEX64(parts), *partials, *map(Buffer, sums))))

@@ -1,7 +1,8 @@
 // The CPU's loop over rows, for any rule of row_rule.h. A Worker does one row at a time.
 //
 // For column sums, the rows are cut into a number of parts that the plan fixes. Each part has its
-// own partial sums, so the bits do not depend on the number of threads.
+// own partial sums, so the bits do not depend on the number of threads. Those are doubles, to keep
+// a long sum accurate, and the quicker sums of the latest few rows join them from time to time.
 #pragma once
 #include "parallel.h"
 #include "row_rule.h"
@@ -9,9 +10,11 @@
 
 namespace ok {
 
+constexpr int kRecentRows = 32;
+
 // Calls a rule's map on one element. `sums` points to its column in the first row of partial sums.
 template <class Rule, class W, class F, class... Elements>
-OK_INLINE void map_element(const F& f, Column<i64> column, double* sums, i64 length,
+OK_INLINE void map_element(const F& f, Column<i64> column, W* sums, i64 length,
                            Elements&&... elements) {
   if constexpr (Rule::kColumnSums == 0) {
     call_at(0, f, column, elements...);
@@ -27,9 +30,10 @@ OK_INLINE void store_sums(T* to, const double* sums, i64 length) {
   for (i64 i = 0; i < length; ++i) to[i] = narrow<T>(sums[i]);
 }
 
-template <template <class, class, class, class> class Worker, class Rule, class Rows,
+template <template <class, class, class, class> class Worker, class Rule, class Rows, class W,
           class... Totals>
-void for_each_row(Rows rows, Rule rule, i64 parts, double* partials, Totals*... totals) {
+void for_each_row(Rows rows, Rule rule, i64 parts, double* partials, W* all_recent,
+                  Totals*... totals) {
   static_assert(sizeof...(Totals) == Rule::kColumnSums, "each column sum needs an output");
   i64 count = rows.space.count, length = rows.length, of_part = Rule::kColumnSums * length;
   i64 rows_of_part = ceil_div(count, parts);
@@ -37,9 +41,13 @@ void for_each_row(Rows rows, Rule rule, i64 parts, double* partials, Totals*... 
     Worker<Rule, Rows, typename Rows::Outputs, typename Rows::Inputs> worker;
     for (i64 part = first; part < end; ++part) {
       double* sums = partials + part * of_part;
-      for (i64 i = 0; i < of_part; ++i) sums[i] = 0;
-      for (i64 at = part * rows_of_part; at < smaller(count, (part + 1) * rows_of_part); ++at)
-        worker(rule, RowValues<Rows>(rows, rows[at]), sums);
+      W* recent = all_recent + part * of_part;
+      for (i64 i = 0; i < of_part; ++i) sums[i] = recent[i] = 0;
+      for (i64 at = part * rows_of_part, last = smaller(count, at + rows_of_part); at < last;) {
+        worker(rule, RowValues<Rows>(rows, rows[at]), recent);
+        if (++at % kRecentRows && at < last) continue;
+        OK_SIMD for (i64 i = 0; i < of_part; ++i) sums[i] += recent[i], recent[i] = 0;
+      }
     }
   });
 

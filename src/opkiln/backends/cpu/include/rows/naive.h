@@ -10,7 +10,7 @@ template <class Rule, class Rows, class... Out, class... In>
 struct Naive<Rule, Rows, TensorList<Out...>, TensorList<In...>> {
   using W = Wide<typename Rows::Stored>;
 
-  void operator()(const Rule& rule, const RowValues<Rows>& row, double* sums) const {
+  void operator()(const Rule& rule, const RowValues<Rows>& row, W* sums) const {
     auto each = [&](auto g) {
       for (i64 i = 0; i < row.length; ++i)
         g(Column<i64>{i, 0}, (rule.skips(row) ? 0 : row.get(In{}, i))...);

@@ -17,29 +17,47 @@ struct Piece {
 
   template <class F>
   OK_INLINE auto sum(F f) const {
-    decltype(at(f, 0)) totals;
-#pragma GCC unroll 4
-    for (int t = 0; t < int(sizeof(totals) / sizeof(W)); ++t)
-      nth(totals, t) = fold(count, W(0), terms(f, t), [](auto a, auto b) { return a + b; });
-    return totals;
+    return reduce(f, W(0), [](auto a, auto b) { return a + b; });
   }
 
   template <class F>
   OK_INLINE W max(F f) const {
-    return fold(count, -kLargest<W>, terms(f, 0), [](auto a, auto b) { return quick_max(a, b); });
+    return reduce(f, -kLargest<W>, [](auto a, auto b) { return quick_max(a, b); });
   }
 
-  // Gives `fold` the t-th number that f returns, for one element or for a register full.
-  template <class F>
-  OK_INLINE auto terms(F f, int t) const {
-    return [f, t, at = at](i64 first, auto like) __attribute__((always_inline)) {
-      W lanes[sizeof(like) / sizeof(W)];
-      OK_SIMD _Pragma("GCC unroll 1") for (int i = 0; i < int(sizeof(like) / sizeof(W)); ++i) {
-        auto numbers = at(f, first + i);
-        lanes[i] = nth(numbers, t);
+  // A compiler may not reorder a floating-point sum. So each of f's numbers is combined in lanes
+  // that are spelled out, and that fill four registers to hide an addition's latency.
+  template <class F, class Combine>
+  OK_INLINE auto reduce(F f, W identity, Combine combine) const {
+    decltype(at(f, 0)) totals;
+    constexpr int kNumbers = sizeof(totals) / sizeof(W), kLanes = kSimdBytes / sizeof(W);
+    Simd<W> chains[kNumbers][4];
+    for (auto& of_number : chains) {
+      for (Simd<W>& chain : of_number) chain = Simd<W>{} + identity;
+    }
+    auto take = [&](i64 first, int chain) __attribute__((always_inline)) {
+      OK_SIMD _Pragma("GCC unroll 1") for (i64 lane = 0; lane < kLanes; ++lane) {
+        auto numbers = at(f, first + lane);
+        for (int n = 0; n < kNumbers; ++n) {
+          W& total = reinterpret_cast<W*>(&chains[n][chain])[lane];
+          total = combine(total, nth(numbers, n));
+        }
       }
-      return load_simd<decltype(like)>(lanes);
     };
+    i64 i = 0;
+    for (; i + 4 * kLanes <= count; i += 4 * kLanes)
+      take(i, 0), take(i + kLanes, 1), take(i + 2 * kLanes, 2), take(i + 3 * kLanes, 3);
+    for (; i + kLanes <= count; i += kLanes) take(i, 0);
+
+    for (int n = 0; n < kNumbers; ++n) {
+      auto [a, b, c, d] = chains[n];
+      nth(totals, n) = fold_lanes<W, kLanes>(combine(combine(a, b), combine(c, d)), combine);
+    }
+    _Pragma("GCC unroll 1") for (; i < count; ++i) {
+      auto numbers = at(f, i);
+      for (int n = 0; n < kNumbers; ++n) nth(totals, n) = combine(nth(totals, n), nth(numbers, n));
+    }
+    return totals;
   }
 };
 
@@ -89,8 +107,7 @@ struct Vectorised<Rule, Rows, TensorList<Out...>, TensorList<In...>> : Staged<Ou
                                                                        Staged<In>... {
   using W = Wide<typename Rows::Stored>;
 
-  __attribute__((flatten)) void operator()(const Rule& rule, const RowValues<Rows>& row,
-                                           double* sums) {
+  __attribute__((flatten)) void operator()(const Rule& rule, const RowValues<Rows>& row, W* sums) {
     typename Rule::Summary summary;
     bool is_skipped = rule.skips(row);
     if constexpr (kSummarizes<Rule>) {
@@ -121,7 +138,7 @@ struct Vectorised<Rule, Rows, TensorList<Out...>, TensorList<In...>> : Staged<Ou
   }
 
   template <class F, class... Runs>
-  static OK_INLINE void map(F f, i64 begin, int n, double* sums, i64 length, Runs... runs) {
+  static OK_INLINE void map(F f, i64 begin, int n, W* sums, i64 length, Runs... runs) {
     OK_SIMD for (int i = 0; i < n; ++i)
         map_element<Rule, W>(f, {begin, i}, sums + i, length, runs[i]...);
   }
