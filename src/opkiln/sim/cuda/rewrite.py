@@ -124,7 +124,8 @@ def _variable_names(code: Code, keyword: int) -> list[str]:
 def _rewrite_kernel(code: Code, keyword: int, side: Side) -> None:
     """Move a kernel's body into a lambda, which the simulator calls once for each thread."""
     # Kernels are told apart by address, so none may be inlined, cloned or merged with its twin.
-    code.replace(keyword, "__attribute__((noinline, noipa))")
+    # The device's build must also keep a kernel that only the host's build launches, as in Thrust.
+    code.replace(keyword, f"__attribute__((noinline, noipa{', used' * (side != Side.HOST)}))")
     given, parameters = {"__launch_bounds__": "()", "__cluster_dims__": "(0, 0, 0)"}, 0
     for at in code.walk(code.start_of_declaration(keyword)):
         if code[at] in _KERNEL_ATTRIBUTES:
@@ -145,7 +146,7 @@ def _rewrite_kernel(code: Code, keyword: int, side: Side) -> None:
                 return move_body(code, at, "oksim::Stub()")
             traits = (
                 f"oksim::launch_bounds{given['__launch_bounds__']}, "
-                f"dim3{given['__cluster_dims__']}, "
+                f"::dim3{given['__cluster_dims__']}, "
                 f"oksim::Caller<void({_parameter_types(code, parameters)})>::call"
             )
             code.surround(

@@ -32,6 +32,9 @@ OKSIM_HOOKS(unaligned_, 4)
 OKSIM_HOOKS(unaligned_, 8)
 OKSIM_HOOKS(unaligned_, 16)
 
+OKSIM_HOOK(vptr_read, on_access, sizeof(void*), false)
+OKSIM_HOOK(vptr_update, on_access, sizeof(void*), true)
+
 OKSIM_EXPORT void __tsan_read_range(uintptr_t address, size_t size) {
   if (size) oksim::on_access(address, size, false, OKSIM_CALLER);
 }
@@ -58,8 +61,6 @@ OKSIM_EXPORT void* __tsan_memset(void*, int, size_t) __attribute__((alias("__wra
 
 // The rest only has to work: host code reaches it through std::atomic and std::shared_ptr.
 OKSIM_EXPORT void __tsan_init() {}
-OKSIM_EXPORT void __tsan_vptr_read(void*) {}
-OKSIM_EXPORT void __tsan_vptr_update(void*, void*) {}
 OKSIM_EXPORT void __tsan_atomic_thread_fence(int) { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 OKSIM_EXPORT void __tsan_atomic_signal_fence(int) {}
 

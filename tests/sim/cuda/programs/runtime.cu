@@ -86,6 +86,15 @@ __global__ void arithmetic(float large, float nan, int count) {
   REQUIRE(total == count * (count + 1) / 2);
 }
 
+struct Shape {
+  __device__ virtual int sides() { return 3; }
+};
+__global__ void create(Shape** shape) { *shape = new Shape; }
+__global__ void use(Shape** shape, int dim3) {  // A parameter may have the name of a type.
+  REQUIRE((*shape)->sides() == dim3);
+  delete *shape;
+}
+
 int main() {
   graphs();
   textures();
@@ -97,5 +106,10 @@ int main() {
 
   arithmetic<<<1, 1>>>(1e20f, NAN, 32);
   EXPECT(device_agrees() && side() == 0);
+
+  Shape** shape = unset<Shape*>(1);
+  create<<<1, 1>>>(shape);
+  use<<<1, 1>>>(shape, 3);
+  EXPECT(device_agrees());
   return finish();
 }
