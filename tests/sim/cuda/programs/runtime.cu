@@ -78,6 +78,10 @@ __global__ void arithmetic(float large, float nan, int count) {
   REQUIRE(1u << count == 0 && -8 >> count == -1);
   REQUIRE(float(__nv_fp8_e4m3(1.3f)) == 1.25f && float(__nv_fp8_e4m3(large)) == 448);
 
+  unsigned lanes;
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.ballot.sync.b32 %0, p, 1; }" : "=r"(lanes) : "r"(count));
+  REQUIRE(lanes == 1);
+
   int total;
   asm("{ .reg .pred more; .reg .s32 i; mov.s32 i, %1; mov.s32 %0, 0;\n"
       "again: add.s32 %0, %0, i; sub.s32 i, i, 1; setp.gt.s32 more, i, 0; @more bra again; }"

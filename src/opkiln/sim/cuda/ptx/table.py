@@ -96,11 +96,11 @@ ROWS = (
     Row("fence", f"sc {_ORDER}", "fence", ""),
     Row("prefetch prefetchu", f"{_SPACES} {_HINTS} L1 L2 tensormap", "nothing", "m"),
     Row("createpolicy.fractional", f"{_HINTS} b64", "nothing", "d a", 80),
-    # Warps.
-    Row("shfl.sync", "up down bfly idx b32", "shfl", "daaaa"),
-    Row("vote.sync", "all any uni ballot pred b32", "vote", "daa"),
+    # Warps. The word sync may stand anywhere, and the old forms without it lack the last operand.
+    Row("shfl", "sync up down bfly idx b32", "shfl", "daaaa"),
+    Row("vote", "sync all any uni ballot pred b32", "vote", "daa"),
     Row("match", "sync any all b32 b64", "match", "daa"),
-    Row("redux.sync", "add min max and or xor u32 s32 b32", "redux", "daa", 80),
+    Row("redux", "sync add min max and or xor u32 s32 b32", "redux", "daa", 80),
     Row("activemask", "b32", "activemask", "d"),
     Row("elect.sync", "", "elect", "da", 90),
     # Barriers and control.
