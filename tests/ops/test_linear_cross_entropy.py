@@ -69,7 +69,7 @@ def test_the_error_does_not_grow_with_the_number_of_chunks(device, small_chunks)
     grads = [torch.ones((), device=device)]
     ours = oracle.backward_of(OP, OP.public, arguments, grads)()
     for got, exact in zip(ours, oracle.expected_gradients(OP, arguments, grads), strict=True):
-        # A plain sum in bfloat16 would be off by 0.013.
+        # A plain sum in bfloat16 would be off by more than 0.01.
         assert (got - exact.value).norm() < 0.005 * exact.value.norm()
 
 
