@@ -97,11 +97,9 @@ class Chunks:
 
     def _logits(self, x: View) -> View:
         """Rows are padded to whole cache lines, so the products can read them where they lie."""
-        shape, unit = (
-            (x.info.shape[0], self.weight.info.shape[0]),
-            _LINE_BYTES // self.dtype.itemsize,
-        )
-        info = TensorInfo(shape, (ceil_div(shape[1], unit) * unit, 1), self.dtype)
+        rows, classes = x.info.shape[0], self.weight.info.shape[0]
+        line = _LINE_BYTES // self.dtype.itemsize
+        info = TensorInfo((rows, classes), (ceil_div(classes, line) * line, 1), self.dtype)
         logits = self.nested.room("logits", info)
         self.nested.run(LINEAR, logits, [self._at_start(x), self.weight, self.bias], None)
         return logits

@@ -88,8 +88,9 @@ def cost(backward: bool, x: Tensor, weight: Tensor, target: Tensor, *_: Any) -> 
 
 
 def scratch_allowance(x: Tensor, weight: Tensor, *_: Any) -> int:
-    """A chunk's logits take up to four weights' room. float32 products may split their operands."""
-    return (4 if x.itemsize == 2 else 12) * (weight.nbytes + x.nbytes)
+    """Allow for a chunk's logits and two terms of the sum. float32 splits an operand too."""
+    logits = 8192 * len(weight)
+    return logits + (2 if x.itemsize == 2 else 4) * (weight.nbytes + x.nbytes)
 
 
 def _layer(samples: Samples, x: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:

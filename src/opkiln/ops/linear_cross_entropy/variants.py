@@ -20,15 +20,15 @@ _FEWEST_LOGITS = 2**24  # in a chunk, for its launches to be worth their cost
 
 
 def _rows_of_a_chunk(call: Call) -> int:
-    """Each further chunk costs a pass over the weight's gradient, which has k columns.
+    """Each further chunk costs a pass over the weight's gradient, so chunks are few and large.
 
-    With 2 k rows, that pass moves about as many bytes as the one over the chunk's logits.
+    The rows are at least halved, unless that would save less than the room for a term of the sum.
     """
-    weight = call.tensor("weight")
+    weight, half = call.tensor("weight"), ceil_div(call.tensor("target").numel, 2)
     classes, k = weight.shape
     most = (8192 if is_wanted(call, "dweight") else 4096) // min(weight.dtype.itemsize, 4)
     fewest = max(256, ceil_div(_FEWEST_LOGITS, max(classes, 1)))
-    return power_of_two_from(max(fewest, min(2 * k, most)))
+    return power_of_two_from(max(fewest, min(most, max(half, 2 * min(k, _COLUMNS)))))
 
 
 def _ladder(builder: Any, add: Any) -> list[Variant]:

@@ -1,4 +1,4 @@
-"""The variants of rope and its gradients. All but CUDA's `heads` are pointwise loops over pairs."""
+"""The variants of rope and its gradients. All but CUDA's `rows` are pointwise loops over pairs."""
 
 import functools
 from collections.abc import Callable
@@ -9,7 +9,7 @@ import torch
 
 from opkiln.backends.cpu import pointwise as cpu
 from opkiln.backends.cuda import pointwise as cuda
-from opkiln.backends.indexing import Axis, Index, Space, ceil_div, common_power_of_two
+from opkiln.backends.indexing import Index, Space, ceil_div, common_power_of_two
 from opkiln.backends.pointwise import Loop, Operand, operands
 from opkiln.backends.triton import pointwise as triton
 from opkiln.backends.triton.steps import TritonSteps, functions_beside
@@ -24,7 +24,7 @@ from opkiln.ops.rope import FIXED_TABLES, GRAD, ROPE, TABLES_GRAD
 
 _HEADER = Path(__file__).with_name("rope.h")
 _FORMULAS = {ROPE: "rope", FIXED_TABLES: "rope", GRAD: "rope_grad", TABLES_GRAD: "rope_grad_tables"}
-_THREADS, _MOST_HEADS = 128, 4
+_THREADS = 128
 
 
 def _views(call: Call) -> list[Operand]:
@@ -99,43 +99,27 @@ def _vector_width(call: Call) -> int:
     return common_power_of_two(widest, turned // 2, rest // 2, *starts, *strides)
 
 
-def _heads(call: Call) -> Work:
-    width, (turned, rest), axes = _vector_width(call), _widths(call), list(_rows(call).axes)
-
-    def heads_along(axis: Axis) -> int:
-        shares_tables = axis.strides[2] == axis.strides[3] == 0
-        return (
-            common_power_of_two(call.tuned.get("heads", _MOST_HEADS), axis.size)
-            if shares_tables
-            else 1
-        )
-
-    at = max(range(len(axes)), key=lambda at: heads_along(axes[at]))
-    heads, (size, steps) = int(heads_along(axes[at])), axes[at]
-    axes[at] = Axis(size // heads, tuple(heads * step for step in steps))
-    rows, index = Space(tuple(axes)), Index.covering(call.tensors)
+def _in_rows(call: Call) -> Work:
+    width, (turned, rest), views = _vector_width(call), _widths(call), _views(call)
+    rows, index = _rows(call), Index.covering(call.tensors)
     space_type, space = rows.encode(index)
-
     threads, threads_of_row = call.tuned.get("threads", _THREADS), (turned + rest) // (2 * width)
-    views = _views(call)
-    parameters = threads, width, heads, call.option("interleaved"), _functor(call), space_type
-    source = sources_beside(__file__)(
-        "heads.cu", "rope_heads", *parameters, *(v.cpp for v in views)
-    )
-    numbers = index.divisor(threads_of_row), index(*steps[:2], turned // 2, rest // 2)
+    parameters = threads, width, call.option("interleaved"), _functor(call), space_type
+    source = sources_beside(__file__)("rows.cu", "rope_rows", *parameters, *(v.cpp for v in views))
+    numbers = index.divisor(threads_of_row), index(turned // 2, rest // 2)
     grid = (ceil_div(rows.count * threads_of_row, threads), 1, 1)
     arguments: tuple[Argument, ...] = (*(Buffer(view.slot) for view in views), space, *numbers)
     return Work((Launch(source, arguments, grid, (threads, 1, 1)),))
 
 
-_HEADS = Variant(
-    "heads",
-    _heads,
+_ROWS = Variant(
+    "rows",
+    _in_rows,
     needs=lambda call: None if _vector_width(call) > 1 else "rows whose halves are whole vectors",
-    space={"heads": (1, 2, 4, 8), "threads": (64, 128, 256, 512)},
+    space={"threads": (64, 128, 256, 512)},
 )
 _CUDA = [_pointwise("vectorized", cuda.vectorized), _pointwise("naive", cuda.naive)]
 _CPU = [_pointwise("simd", cpu.simd), _pointwise("naive", cpu.naive)]
 register(*_FORMULAS, cpu=_CPU, triton=triton.variants(_in_triton))
-register(ROPE, FIXED_TABLES, GRAD, cuda=[_HEADS, *_CUDA])
+register(ROPE, FIXED_TABLES, GRAD, cuda=[_ROWS, *_CUDA])
 register(TABLES_GRAD, cuda=_CUDA)

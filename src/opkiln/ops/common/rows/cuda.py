@@ -125,23 +125,19 @@ def _in_best_form(plan: PlanBuilder, loop: RowLoop) -> None:
 
 def _block(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
     wanted = tuned.get("vectors_each", v.best_each)
-    # Where the parameters would crowd the row out, they wait in the cache until the map.
-    is_late = v.parameters > v.streamed and not v.are_few
-    lanes = v.lanes(min(wanted, max(v.most_each, v.best_each * is_late)), LARGEST_BLOCK)
+    lanes = v.lanes(min(wanted, v.most_held), LARGEST_BLOCK)
     threads = max(lanes, tuned.get("threads", SMALLEST_BLOCK))
-    parameters = (threads, lanes, v.width, v.each(lanes), v.ragged, is_late)
+    parameters = (threads, lanes, v.width, v.each(lanes), v.ragged, v.is_late)
     plan.add(v.launch("block", "rows_block", parameters, (ceil_div(v.rows, threads // lanes), 1)))
 
 
 def _cluster(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
-    each, fewest = (
-        min(tuned.get("vectors_each", v.most_each), v.most_each),
-        tuned.get("threads", THREADS),
-    )
+    each = min(tuned.get("vectors_each", v.most_held), v.most_held)
+    fewest = tuned.get("threads", THREADS)
     wanted = power_of_two_from(ceil_div(v.in_row, each))
     blocks = min(max(2, wanted // fewest), largest_cluster(plan.call.target))
     threads = min(max(fewest, wanted // blocks), LARGEST_BLOCK)
-    parameters = (threads, blocks, v.width, v.each(blocks * threads), v.ragged)
+    parameters = (threads, blocks, v.width, v.each(blocks * threads), v.ragged, v.is_late)
     plan.add(v.launch("cluster", "rows_cluster", parameters, (v.rows * blocks, 1), cluster=blocks))
 
 
@@ -158,7 +154,13 @@ def _split(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
 
 def _streamed(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
     each = min(tuned.get("vectors_each", v.best_each), v.most_each)
-    parameters = (tuned.get("threads", THREADS), v.width, each, v.ragged)
+    is_plenty = v.rows >= 4 * plan.call.target.processors
+    parameters = (
+        tuned.get("threads", THREADS if is_plenty else 2 * THREADS),
+        v.width,
+        each,
+        v.ragged,
+    )
     plan.add(v.launch("streamed", "rows_streamed", parameters, (v.rows, 1)))
 
 
@@ -176,16 +178,16 @@ def _vectorized(plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
 def _needs_room(in_cluster: bool, v: Vectors, target: Target, tuned: Tuned) -> str | None:
     if in_cluster and largest_cluster(target) < 2:
         return "a device with room for a cluster"
-    most = LARGEST_BLOCK * (largest_cluster(target) if in_cluster else 1) * v.most_each
+    most = LARGEST_BLOCK * (largest_cluster(target) if in_cluster else 1) * v.most_held
     return None if v.in_row <= most else f"rows of at most {most * v.width} elements"
 
 
 def _cluster_suits(v: Vectors, target: Target) -> bool:
-    is_long = v.in_row > THREADS * v.most_each
+    is_long = v.in_row > THREADS * v.most_held
     fills = v.rows * largest_cluster(target) >= target.processors
-    return is_long and (fills or v.in_row <= 4096 * v.most_each)
+    return is_long and (fills or v.in_row <= 4096 * v.most_held)
 
 
 def _streamed_suits(v: Vectors, target: Target) -> bool:
     """Its rows must be too long for a small block to hold, and enough to fill the device."""
-    return v.in_row > THREADS * v.most_each and v.rows >= 4 * target.processors
+    return v.in_row > THREADS * v.most_each and v.rows >= target.processors

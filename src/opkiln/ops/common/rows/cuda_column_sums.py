@@ -16,12 +16,10 @@ from opkiln.ops.reduce.reduction import sum_of_parts
 
 SPACE = {"vectors_each": (1, 2, 3, 4), "resident": (512, 768, 1024), "holds_next": (0, 1)}
 _LARGEST_BLOCK = 512
-_EIGHTHS = 7
 # The registers that each thread may have, by the number of threads on an SM.
 _REGISTERS = {1024: 64, 768: 80, 512: 128, 384: 168}
 _OTHER_REGISTERS = 24  # for addresses, counters and the summary
 _RAGGED_REGISTERS = 16  # for the elements at a row's ends
-_ENOUGH_BYTES = 30 << 10  # on their way to each SM, to keep memory busy
 
 
 class _Shape(NamedTuple):
@@ -37,8 +35,13 @@ class _Shape(NamedTuple):
         return min(max(self.lanes, SMALLEST_BLOCK), _LARGEST_BLOCK)
 
     @property
-    def rows_on_sm(self) -> float:
-        return self.blocks_on_sm * self.threads / self.lanes
+    def cluster(self) -> int:
+        return ceil_div(self.lanes, self.threads)
+
+    @property
+    def rows_in_flight(self) -> float:
+        """The rows that an SM is loading at once. One that waits in registers counts for less."""
+        return self.blocks_on_sm * self.threads / self.lanes * (1.75 if self.holds_next else 1)
 
 
 def _shape(v: Vectors, lanes: int, holds_next: bool, most_threads: int) -> _Shape | None:
@@ -57,19 +60,14 @@ def _shape(v: Vectors, lanes: int, holds_next: bool, most_threads: int) -> _Shap
 
 
 def _best_shape(in_cluster: bool, v: Vectors, target: Target, tuned: Tuned) -> _Shape | None:
-    """Prefer to hold the next row, and then as many warps as keep enough bytes on their way."""
+    """Pick the most rows in flight, then the smallest cluster, and then the most warps."""
     counts = (tuned["vectors_each"],) if "vectors_each" in tuned else COUNTS[:6]
     most = _LARGEST_BLOCK * (largest_cluster(target) if in_cluster else 1)
     widths = [v.lanes(each, most) for each in counts]
     widths = [lanes for lanes in widths if (lanes > _LARGEST_BLOCK) == in_cluster]
-    for holds_next in (True, False)[tuned.get("holds_next") == 0 :]:
-        shapes = [_shape(v, lanes, holds_next, tuned.get("resident", 1024)) for lanes in widths]
-        if possible := [shape for shape in shapes if shape]:
-            enough = (
-                s for s in possible if 4 * v.in_row * v.streamed >= _ENOUGH_BYTES / s.rows_on_sm
-            )
-            return next(enough, max(possible, key=lambda shape: shape.rows_on_sm))
-    return None
+    ways = (bool(tuned["holds_next"]),) if "holds_next" in tuned else (True, False)
+    shapes = (_shape(v, n, way, tuned.get("resident", 1024)) for n in widths for way in ways)
+    return max(filter(None, shapes), key=lambda s: (s.rows_in_flight, -s.cluster), default=None)
 
 
 def needs(in_cluster: bool, v: Vectors, target: Target, tuned: Tuned) -> str | None:
@@ -82,10 +80,10 @@ def needs(in_cluster: bool, v: Vectors, target: Target, tuned: Tuned) -> str | N
 def held(in_cluster: bool, plan: PlanBuilder, v: Vectors, tuned: Tuned) -> None:
     shape = _best_shape(in_cluster, v, plan.call.target, tuned)
     assert shape is not None
-    cluster, together = ceil_div(shape.lanes, shape.threads), ceil_div(shape.threads, shape.lanes)
+    cluster, together = shape.cluster, ceil_div(shape.threads, shape.lanes)
     resident = shape.blocks_on_sm * plan.call.target.processors
     # A cluster must lie within one group of about 16 SMs, so larger ones leave some SMs idle.
-    resident = max(1, (resident if cluster <= 2 else resident * _EIGHTHS // 8) // cluster)
+    resident = max(1, (resident if cluster <= 2 else resident * 7 // 8) // cluster)
     teams = min(ceil_div(v.rows, together), _in_step(v, resident))
     parts = min(v.rows, teams * together) if v.ragged else teams
     partials = reserve_partials(plan, v.loop, parts)

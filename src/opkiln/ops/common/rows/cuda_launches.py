@@ -74,6 +74,18 @@ class Vectors(NamedTuple):
         return max(count for count in COUNTS if count <= most)
 
     @property
+    def is_late(self) -> bool:
+        """Whether the parameters would crowd the row out, and so wait in the cache for the map."""
+        is_long = self.in_row > THREADS * self.most_each
+        crowds = self.parameters > self.streamed or (self.parameters == self.streamed and is_long)
+        return crowds and not self.are_few
+
+    @property
+    def most_held(self) -> int:
+        """The same as `most_each`, for the forms that can leave the parameters for later."""
+        return self._replace(parameters=0).most_each if self.is_late else self.most_each
+
+    @property
     def best_each(self) -> int:
         """The vectors of streamed inputs that leave an SM room for all of its warps."""
         most = min(_STREAMED_REGISTERS // self.streamed, COUNTS[-1])

@@ -9,7 +9,9 @@
 
 namespace ok {
 
-template <int kThreads, int kBlocks, int kWidth, int kCount, bool kRagged, class Rule, class Rows>
+// kLateParameters is as in block.cuh.
+template <int kThreads, int kBlocks, int kWidth, int kCount, bool kRagged, bool kLateParameters,
+          class Rule, class Rows>
 __global__ void __launch_bounds__(kThreads) rows_cluster(Rows rows, Rule rule) {
   static_assert(kBlocks <= kWarp, "one warp merges the summaries of all blocks");
   __shared__ ClusterAllGather<typename Rule::Summary, kBlocks> summaries;
@@ -20,7 +22,8 @@ __global__ void __launch_bounds__(kThreads) rows_cluster(Rows rows, Rule rule) {
       rule, rows, blockIdx.x / kBlocks, rank * kThreads + threadIdx.x);
   own.load();
   summaries.exchange(group_reduce<kThreads, Merging<Rule>>(own.summarize()), rank);
-  own.finish(Merging<Rule>::template across<kBlocks>(summaries.from[threadIdx.x % kBlocks]));
+  own.template finish<kLateParameters>(
+      Merging<Rule>::template across<kBlocks>(summaries.from[threadIdx.x % kBlocks]));
 }
 
 }  // namespace ok
