@@ -40,8 +40,12 @@ def matrix():
 @pytest.mark.parametrize("subject", list(matrix()))
 def test_every_portable_variant_is_right_and_has_no_errors(subject, fewer_cases):
     if subject.variant != "sliced":  # It refuses most cases anyway.
-        fewer_cases(subject.op)
+        every = subject.op.cases
+    fewer_cases(subject.op)
     (verdict,) = check([subject], workers=1)
+    if not (verdict.passed or verdict.failures):  # The variant refused all of those few.
+        object.__setattr__(subject.op, "cases", every)
+        (verdict,) = check([subject], workers=1)
     assert not verdict.failures
     assert verdict.passed or "needs one of" in verdict.skip_reason
 
