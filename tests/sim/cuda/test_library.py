@@ -39,8 +39,7 @@ def matrix():
 
 @pytest.mark.parametrize("subject", list(matrix()))
 def test_every_portable_variant_is_right_and_has_no_errors(subject, fewer_cases):
-    if subject.variant != "sliced":  # It refuses most cases anyway.
-        every = subject.op.cases
+    every = subject.op.cases
     fewer_cases(subject.op)
     (verdict,) = check([subject], workers=1)
     if not (verdict.passed or verdict.failures):  # The variant refused all of those few.

@@ -20,6 +20,7 @@ from opkiln.backends.indexing import INDEX64, ceil_div
 from opkiln.backends.rows import Rows, View
 from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
+from opkiln.core.contract import Operator
 from opkiln.core.dtypes import widened
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.ops.common.nesting import Nesting
@@ -34,7 +35,7 @@ _FOLDER = Path(__file__).parent
 SCALED_SUM = Rule(_FOLDER, "ScaledSum", summarizes=False)
 _COMPENSATED_SUM = Rule(_FOLDER, "CompensatedSum", summarizes=False)
 _COUNT = Rule(_FOLDER, "CountTargets", maps=False)
-_LINE_BYTES, _TILE = 128, 256
+_LINE_BYTES, _VECTOR, _TILE = 128, 8, 256
 
 
 def scaled_sum(out: View, terms: list[View], factor: View | None = None) -> RowLoop:
@@ -101,18 +102,19 @@ class Chunks:
         line = _LINE_BYTES // self.dtype.itemsize
         info = TensorInfo((rows, classes), (ceil_div(classes, line) * line, 1), self.dtype)
         logits = self.nested.room("logits", info)
-        self.nested.run(LINEAR, logits, [self._at_start(x), self.weight, self.bias], None)
+        # A 16-bit product stores faster in whole vectors, so the last few classes get their own.
+        whole = classes - classes % _VECTOR if self.dtype.itemsize == 2 else classes
+        for first, size in ((0, whole), (whole, classes - whole)):
+            bias = self.bias.narrow(first, size) if self.call.has("bias") else self.bias
+            layer = [x, self.weight.narrow(first, size), bias]
+            self._run(LINEAR, logits.narrow(first, size, dim=1), layer, None)
         return logits
 
     def _of_x(self, d: View, first: int) -> None:
         if not is_wanted(self.call, "dx"):
             return
         dx = View(self.call.slot("dx"), dense(self.x.info.shape, self.dtype))
-        own = dx.narrow(first, d.info.shape[0])
-        product = self._room("product", own) if first else own
-        self.nested.run(MATMUL, product, [d, self.weight])
-        if first:
-            self.add(scaled_sum(own, [product]))
+        self._run(MATMUL, dx.narrow(first, d.info.shape[0]), [d, self.weight])
 
     def _of_parameters(self, d: View, x: View, number: int, is_last: bool, most: int) -> None:
         """The first chunk writes the gradients, and later ones add to them.
@@ -123,13 +125,12 @@ class Chunks:
             total, width = View.of(self.call, "dweight"), x.info.shape[1]
             for first, size in _pieces(width, most if number else width):
                 own = total.narrow(first, size, dim=1)
-                term = self._room("product", own) if number else own
-                columns = self._at_start(x.narrow(first, size, dim=1))
-                self.nested.run(MATMUL, term, [d.transposed(), columns])
+                term = self._room("term", own) if number else own
+                self._run(MATMUL, term, [d.transposed(), x.narrow(first, size, dim=1)])
                 self._accumulate(total, term, first, number, is_last)
         if is_wanted(self.call, "dbias"):
             total = View.of(self.call, "dbias")
-            term = self._room("product", total) if number else total
+            term = self._room("term", total) if number else total
             self.nested.run(SUM, term, [d], (0,), False)
             self._accumulate(total, term, 0, number, is_last)
 
@@ -177,13 +178,18 @@ class Chunks:
         assert rows is not None
         return rows
 
-    def _at_start(self, x: View) -> View:
-        """Return a part of x at the start of a slot, where a nested product can take it."""
-        if x.start == 0:
-            return x
-        copy = self._room("part of x", x)
-        self.add(scaled_sum(copy, [x]))
-        return copy
+    def _run(self, op: Operator, out: View, inputs: list[View], *options: Any) -> None:
+        """Add a nested call on parts of tensors. One that does not start its slot is copied."""
+        if not out.info.numel:
+            return
+        for at, part in enumerate(inputs):
+            if part.start:
+                inputs[at] = self._room(("input", at), part)
+                self.add(scaled_sum(inputs[at], [part]))
+        result = self._room("term", out) if out.start else out
+        self.nested.run(op, result, inputs, *options)
+        if out.start:
+            self.add(scaled_sum(out, [result]))
 
     def _room(self, name: Any, like: View) -> View:
         return self.nested.room(name, dense(like.info.shape, like.info.dtype))
