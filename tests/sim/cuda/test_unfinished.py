@@ -20,6 +20,7 @@ def test_findings_are_those_marked(name):
     assert [(f.kind, f.severity, f.line) for f in outcome.report.findings] == CASES[name], outcome
     assert {f.file for f in outcome.report.findings} <= {str(SOURCE)}
     assert outcome.ok == name.startswith("right_"), outcome
+    assert outcome.status == 0 or name == "unknown_call", outcome
 
 
 @pytest.mark.full

@@ -83,6 +83,13 @@ __global__ void video(int* x, bool reaches) {
 CASE(unknown_instruction) { video<<<1, 1>>>(zeros<int>(1), true); }
 CASE(right_if_never_reached) { video<<<1, 1>>>(zeros<int>(1), false); }
 
+__global__ void idle() {}  // error: bad-launch
+CASE(kernel_called_like_a_function) {
+  void (*function)() = idle;
+  function();
+  EXPECT(cudaGetLastError() == cudaErrorMissingConfiguration);
+}
+
 CASE(unknown_call) {
   cudaIpcMemHandle_t handle;
   cudaIpcGetMemHandle(&handle, zeros<int>(1));  // error: unsupported

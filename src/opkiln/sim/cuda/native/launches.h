@@ -191,10 +191,10 @@ inline void run_request(const Request& request, int depth = 0) {
 void run_kernel(const KernelCall& call) {
   std::vector<Configuration>& pending = pending_configurations();
   if (pending.empty()) {
-    report.add({"bad-launch", kError},
-               call.name + std::string(" is a kernel, and was called like a function"),
-               "launch it with <<<grid, block>>>");
-    exit(1);
+    if (Finding finding{"bad-launch", kError, OKSIM_CALLER}; report.is_new(finding))
+      report.add(finding, call.name + std::string(" is a kernel, and was called like a function"),
+                 "launch it with <<<grid, block>>>");
+    return void(status(cudaErrorMissingConfiguration));
   }
   Request request{pending.back(),
                   call,
