@@ -1,6 +1,7 @@
 // CUB, Thrust and libcu++, from NVIDIA's own headers.
 #include <thrust/device_vector.h>
 #include <thrust/reduce.h>
+#include <thrust/scan.h>
 #include <thrust/sequence.h>
 
 #include <cub/block/block_scan.cuh>
@@ -25,6 +26,8 @@ int main() {
     thrust::device_vector<int> numbers(10000);
     thrust::sequence(numbers.begin(), numbers.end());
     EXPECT(thrust::reduce(numbers.begin(), numbers.end()) == 10000 * 9999 / 2);
+    thrust::inclusive_scan(numbers.begin(), numbers.end(), numbers.begin());
+    EXPECT(numbers.back() == 10000 * 9999 / 2);
   }
   return finish();
 }

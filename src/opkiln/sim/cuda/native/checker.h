@@ -283,8 +283,10 @@ struct BadIndex {
 
 OKSIM_EXPORT void __ubsan_handle_type_mismatch_v1(const Mismatch* what, uintptr_t address) {
   // A thread's own arrays live in registers on a GPU, where they have no address to misalign.
-  if (in_kernel() && !on_running_stack(address))
-    fail_misaligned(address, size_t(1) << what->log_alignment, OKSIM_CALLER);
+  // No access is wider than 16 bytes, so a type that asks for more alignment works without it.
+  const size_t alignment = std::min<size_t>(size_t(1) << what->log_alignment, 16);
+  if (in_kernel() && !on_running_stack(address) && address % alignment)
+    fail_misaligned(address, alignment, OKSIM_CALLER);
 }
 
 // Only a warning, since tile[0][i] may stay inside the array. If it does not, an error follows.
