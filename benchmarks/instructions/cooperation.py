@@ -139,7 +139,7 @@ def barriers() -> Iterator[Case]:
         "cluster_ctarank",
         "cluster_nctarank",
         "cluster_ctaid.x",
-        "clusterid.x",
+        "clusterid.y",
         "nclusterid.x",
     ):
         yield Case(f"%{name}", f"mov.u32 $R0, %{name};")
