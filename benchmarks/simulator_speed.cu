@@ -1,5 +1,4 @@
-// The workloads of simulator_speed.py. Given a name and a size, prints best seconds and peak bytes.
-#include <algorithm>
+// The workloads of simulator_speed.py. Given a name and a size, prints seconds and peak bytes.
 #include <cstdio>
 #include <fstream>
 #include <map>
@@ -68,18 +67,15 @@ int main(int, char** arguments) {
                                                    {"tiled_matmul", tiled_matmul}};
   auto kernel = kernels.at(arguments[1]);
   int n = std::stoi(arguments[2]);
-  float *buffers[3], best = 1e9, milliseconds;
+  float *buffers[3], milliseconds;
   for (float*& buffer : buffers) cudaMalloc(&buffer, 4 * n), cudaMemset(buffer, 0, 4 * n);
   cudaEvent_t start, end;
   cudaEventCreate(&start);
   cudaEventCreate(&end);
-  for (int repeat = 0; repeat < 5; ++repeat) {
-    cudaEventRecord(start);
-    kernel<<<n / kThreads, kThreads>>>(buffers[0], buffers[1], buffers[2], n);
-    cudaEventRecord(end);
-    cudaEventSynchronize(end);
-    cudaEventElapsedTime(&milliseconds, start, end);
-    best = std::min(best, milliseconds);
-  }
-  printf("%g %ld\n", best / 1000, peak_bytes());
+  cudaEventRecord(start);
+  kernel<<<n / kThreads, kThreads>>>(buffers[0], buffers[1], buffers[2], n);
+  cudaEventRecord(end);
+  cudaEventSynchronize(end);
+  cudaEventElapsedTime(&milliseconds, start, end);
+  printf("%g %ld\n", milliseconds / 1000, peak_bytes());
 }

@@ -41,16 +41,20 @@ def seconds(function: Callable[..., object], *arguments: object) -> float:
 
 def output_of(program: Program, settings: Settings) -> str:
     outcome = run_simulated(program, settings)
-    assert outcome.ok, outcome
+    assert outcome.ok and not outcome.report.samples, outcome
     return outcome.stdout
 
 
 def cuda_kernel(name: str) -> dict[str, Any]:
     description, threads = KERNELS[name]
-    (plain, _), (checked, peak) = (
-        output_of(WORKLOADS, Settings([name, str(threads)], check=check)).split()
-        for check in (False, True)
-    )
+
+    # Each launch has a process of its own, since a repeated one would be checked only on a sample.
+    def best(check: bool) -> list[str]:
+        settings = Settings([name, str(threads)], check=check)
+        runs = (output_of(WORKLOADS, settings).split() for _ in range(3))
+        return min(runs, key=lambda words: float(words[0]))
+
+    (plain, _), (checked, peak) = best(False), best(True)
     return {
         "kernel": description,
         "threads": threads,
@@ -92,7 +96,8 @@ if __name__ == "__main__":
     parser.add_argument("file", type=Path, help="where to write the results")
     file = parser.parse_args().file
     with tempfile.TemporaryDirectory() as empty_cache:
-        os.environ["OPKILN_CACHE_DIR"] = empty_cache
+        os.environ.update(OPKILN_CACHE_DIR=empty_cache, OPKILN_ASK_NVCC="0")
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         saved = {
             "schema": 1,
             "date": datetime.date.today().isoformat(),
