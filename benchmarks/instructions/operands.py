@@ -27,7 +27,10 @@ def draw(kind: str, words: int, random: np.random.Generator) -> np.ndarray:
     lanes, unsigned = words * 64 // bits, np.dtype(f"u{bits // 8}")
     any_bits = np.frombuffer(random.bytes(8 * words), unsigned)
     if name in FLOATS:
-        values = torch.from_numpy(_floats(manner, FLOATS[name], lanes, random)).to(FLOATS[name])
+        numbers = _floats(manner, FLOATS[name], lanes, random)
+        if name == "e4m3":  # PyTorch's releases differ on what an overflow becomes.
+            numbers = np.where(abs(numbers) > 464, np.copysign(np.nan, numbers), numbers)
+        values = torch.from_numpy(numbers).to(FLOATS[name])
         chosen = values.view(torch.uint8).numpy().view(unsigned)
     else:
         chosen = _integers(manner, bits, lanes, random).astype(unsigned)
