@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import itertools
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -137,8 +138,15 @@ def candidates(op: Operator, backend: str, name: str | None) -> tuple[Variant, .
 def select(op: Operator, call: Call, name: str | None) -> Variant:
     """Pick the variant called `name`, or else the first that can run the call and suits it."""
     listed = candidates(op, call.target.backend, name)
-    able = [variant for variant in listed if variant.lack(call) is None]
-    if not able:
+    wanted = name and renamed.variant(op.name, call.target.backend, name.rstrip("?"))
+    # Each question costs time, and narrows the plan's class of sizes. So they are asked lazily.
+    asked = (each for each in listed if each.name == wanted and each.lack(call) is None)
+    suited = (
+        each for each in listed if each.lack(call) is None and (not each.suits or each.suits(call))
+    )
+    able = (each for each in listed if each.lack(call) is None)
+    chosen = next(itertools.chain(asked, suited, able), None)
+    if chosen is None:
         first = call.inputs[0]
         # Where entries share a name, the last is the most general, so its reason is the one kept.
         lacks = {variant.name: variant.lack(call) for variant in listed}
@@ -148,7 +156,4 @@ def select(op: Operator, call: Call, name: str | None) -> Variant:
             f"{op.base}: cannot run {dtype_name(first.dtype)} of shape {first.shape} on backend "
             f"{call.target.backend!r}: {reasons}" + (f"; use {', '.join(others)}" if others else "")
         )
-    wanted = name and renamed.variant(op.name, call.target.backend, name.rstrip("?"))
-    asked = [variant for variant in able if variant.name == wanted]
-    suited = [variant for variant in able if variant.suits is None or variant.suits(call)]
-    return (asked or suited or able)[0]
+    return chosen
