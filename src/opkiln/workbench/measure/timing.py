@@ -131,14 +131,17 @@ def _device_clock(
     evict_l2 = l2_evictor(device)
     cycles_per_microsecond = 2500  # No card's clock is faster than this.
     events: list[list[tuple[torch.cuda.Event, ...]]] = [[] for _ in jobs]
+    naps = [2 * each + 100 for each in host]
     for turn in _turns(len(jobs), rounds):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch_private.cuda_sleep(int(cycles_per_microsecond * (2 * host[turn] + 100)))
+        torch_private.cuda_sleep(int(cycles_per_microsecond * naps[turn]))
         evict_l2()
         start.record()
         jobs[turn]()
         end.record()
         events[turn].append((start, end))
+        if start.query():  # The GPU woke before the host was done, as it may on a busy machine.
+            naps[turn] = min(2 * naps[turn], 2 * host[turn] + 2000)
     torch.cuda.synchronize()
     return [[start.elapsed_time(end) * 1e3 for start, end in pairs] for pairs in events]
 
