@@ -5,7 +5,7 @@ from opkiln.backends.pointwise import Loop
 from opkiln.core.builder import sources_beside
 from opkiln.core.plan import Launch
 from opkiln.core.tensors import ALIGNMENT
-from opkiln.ops.transpose.matrices import Matrices
+from opkiln.ops.transpose.matrices import Matrices, is_worth_tiling
 
 _source = sources_beside(__file__)
 _THREADS = 256
@@ -13,6 +13,13 @@ SPACE = {"area": (256, 512, 1024, 2048, 4096)}  # of a tile, in elements
 # Element size -> a tile's rows and columns: for vectors, and for single elements.
 _TILES = {1: (128, 128), 2: (128, 128), 4: (64, 64), 8: (32, 64), 16: (32, 32)}
 _SCALAR_TILES = {1: (64, 64), 2: (64, 64), 4: (128, 32), 8: (32, 64), 16: (32, 32)}
+
+
+def is_worth_staging(loop: Loop) -> bool:
+    """Shared memory does not pay for a tiny copy, or for a side that is only a sector long."""
+    matrices = Matrices.of(loop)
+    is_thin = min(matrices.rows.size, matrices.columns.size) < 8
+    return is_worth_tiling(loop) and matrices.y.info.numel >= 2**15 and not is_thin
 
 
 def naive(loop: Loop) -> Launch:
@@ -29,7 +36,8 @@ def swizzled(loop: Loop, area: int = 0) -> Launch:
     width = _vector_width(matrices, size)
     height, breadth = (_TILES if width > 1 else _SCALAR_TILES)[size]
     # A thin matrix gets a thin tile of the same area, and a small one a small tile.
-    area = area or height * breadth
+    count = matrices.y.info.numel
+    area = area or (256 if count < 2**18 else 1024 if count < 2**21 else height * breadth)
     while height * breadth > max(area, width * width):
         height, breadth = (height // 2, breadth) if height > breadth else (height, breadth // 2)
     rows, columns = (power_of_two_from(axis.size) for axis in (matrices.rows, matrices.columns))

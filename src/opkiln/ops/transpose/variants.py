@@ -21,7 +21,13 @@ def copy_variants(describe: Callable[[Call], Loop]) -> dict[str, list[Variant]]:
         return is_worth_tiling(describe(call))
 
     pointwise = cpp_variants(describe)
-    swizzled = variant("swizzled", cuda.swizzled, describe, suits=suits, space=cuda.SPACE)
+    swizzled = variant(
+        "swizzled",
+        cuda.swizzled,
+        describe,
+        suits=lambda call: cuda.is_worth_staging(describe(call)),
+        space=cuda.SPACE,
+    )
     return {
         "cuda": [swizzled, *pointwise["cuda"]],
         "cpu": [variant("blocked", cpu.blocked, describe, suits=suits), *pointwise["cpu"]],
