@@ -5,10 +5,12 @@ python benchmarks/fit_costs.py fit timings.json        anywhere, with SciPy
 """
 
 import argparse
+import functools
 import itertools
 import json
 import random
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,15 +28,16 @@ from opkiln.core.contract import Operator
 from opkiln.dispatch import planning
 from opkiln.ops.matmul import LINEAR, MATMUL
 from opkiln.ops.matmul.cuda import costs, tiling
-from opkiln.ops.matmul.product import Product
+from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.workbench.measure import timing
 
 DEVICE = torch.device("cuda", 0)
 SEED = 1  # random_shapes.py must report on another.
-KINDS = {"forward": 110, "input gradient": 50, "weight gradient": 50, "batched": 70, "float32": 90}
-_MOST_TRIALS, _FEWEST_TRIALS, _MICROSECONDS_FOR_A_ROUND = 36, 4, 6000
+KINDS = {"forward": 90, "input gradient": 50, "weight gradient": 30, "batched": 110, "float32": 50}
+_MOST_TRIALS, _FEWEST_TRIALS, _MICROSECONDS_FOR_A_ROUND = 28, 4, 4000
 
 Task = tuple[str, int]
+Trials = tuple[costs.Traits, list[tiling.Tiling], list[Callable[..., Any]]]
 
 
 def product(task: Task) -> tuple[Operator, tuple[Any, ...]]:
@@ -52,14 +55,16 @@ def product(task: Task) -> tuple[Operator, tuple[Any, ...]]:
     return MATMUL, (grad, weight) if kind == "input gradient" else (grad.T, x)
 
 
-def trials(task: Task) -> tuple[costs.Traits, list[tiling.Tiling], list[timing.Job]]:
+def trials(task: Task) -> Trials:
     """Take the tilings that today's model likes best, and as many others that it finds passable."""
     op, arguments = product(task)
     in_float32, target = task[0] == "float32", runtime_for("cuda", DEVICE).target
     variant = "bf16x3" if in_float32 else "hopper"
     with planning.recording() as records:
         trial(op, arguments, variant, {})
-    traits = tiling.traits_of(Product.of(records[0].call), target.processors)
+    plan = GemmBuilder(records[0].call)
+    plan.align_operands()
+    traits = tiling.traits_of(plan.product, target.processors)
     among = tiling.choices(traits, largest_cluster(target), in_float32)
     times = costs.microseconds(traits, among, costs.fitted(in_float32), in_float32)
     count = numpy.clip(int(_MICROSECONDS_FOR_A_ROUND / times.min()), _FEWEST_TRIALS, _MOST_TRIALS)
@@ -69,12 +74,10 @@ def trials(task: Task) -> tuple[costs.Traits, list[tiling.Tiling], list[timing.J
     return traits, chosen, [trial(op, arguments, variant, each._asdict()) for each in chosen]
 
 
-def compile_trials(task: Task) -> None:
-    trials(task)
-
-
-def time_trials(task: Task, _: None) -> dict[str, Any]:
-    traits, tilings, jobs = trials(task)
+def time_trials(task: Task, prepared: Trials) -> dict[str, Any]:
+    traits, tilings, functions = prepared
+    _, arguments = product(task)
+    jobs = [functools.partial(function, arguments) for function in functions]
     times = [round(each.median, 2) for each in timing.on_device(jobs, DEVICE, rounds=3)]
     return {"kind": task[0], "traits": traits, "tilings": tilings, "us": times}
 
@@ -86,10 +89,21 @@ def fit(products: list[dict[str, Any]], in_float32: bool) -> costs.Costs:
         traits, tilings = costs.Traits(*row["traits"]), numpy.array(row["tilings"])
         return costs.microseconds(traits, tilings, costs.Costs(*constants), in_float32)
 
+    # The model takes arrays, so all timings go through it at once.
+    owners = numpy.repeat(range(len(products)), [len(row["us"]) for row in products])
+    fields = zip(*(row["traits"] for row in products), strict=True)
+    traits = costs.Traits(*(numpy.array(field)[owners].T for field in fields))
+    tilings, times = (numpy.concatenate([row[x] for row in products]) for x in ("tilings", "us"))
+    # Only the tilings that come near a product's best can be mistaken for it.
+    weights = (numpy.array([min(row["us"]) for row in products])[owners] / times) ** 3
+
     def errors(logarithms: numpy.ndarray) -> numpy.ndarray:
         """An error that all tilings of a product share misleads no choice, so it counts little."""
-        ratios = [numpy.log(predicted(row, numpy.exp(logarithms)) / row["us"]) for row in products]
-        return numpy.concatenate([each - 0.7 * each.mean() for each in ratios])
+        constants = costs.Costs(*numpy.exp(logarithms))
+        ratios = numpy.log(costs.microseconds(traits, tilings, constants, in_float32) / times)
+        shared = numpy.bincount(owners, weights * ratios) / numpy.bincount(owners, weights)
+        drift = 0.01 * (logarithms - start)  # A constant that no timing depends on stays put.
+        return numpy.concatenate([drift, weights * (ratios - 0.8 * shared[owners])])
 
     start = numpy.log(costs.fitted(in_float32))
     best = scipy.optimize.least_squares(errors, start, loss="soft_l1", f_scale=0.03).x
@@ -108,7 +122,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.step == "measure":
         tasks = [(kind, number) for kind, count in KINDS.items() for number in range(count)]
-        save(options.file, DEVICE, products=in_processes(compile_trials, time_trials, tasks))
+        save(options.file, DEVICE, products=in_processes(trials, time_trials, tasks))
         return
     measured = json.loads(options.file.read_bytes())
     result = {name: measured[name] for name in ("device", "commit")}

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 LOCK = Path(tempfile.gettempdir(), f"opkiln-benchmarks-{os.getuid()}.lock")
-_MOST_PROCESSES = 8
+_MOST_PROCESSES = 16
 _BYTES_FOR_EACH = 9 * 2**30
 
 

@@ -5,8 +5,10 @@ import math
 import pytest
 import torch
 from helpers import BY_NAME, assert_right, random, tuned_to
+from plans import plans_of
 
 import opkiln as ok
+from opkiln.workbench.support.cards import simulating
 
 
 def operands(m, k, n, layout, dtype, device):
@@ -119,3 +121,21 @@ def test_autocast_lowers_a_product_and_its_gradients_come_back_wide(device):
         y = ok.linear(x.bfloat16(), weight)
         torch.testing.assert_close(y, torch.nn.functional.linear(x, weight))
     assert torch.autograd.grad(y.sum(), weight)[0].dtype == torch.float32
+
+
+@pytest.mark.parametrize("arch, kibibytes", [(75, 64), (80, 163), (86, 99), (89, 99)])
+def test_older_cards_get_tensor_cores_in_tiles_that_fit(arch, kibibytes):
+    for m in (24, 200, 8192):
+        a, b = (torch.empty(s, dtype=torch.half, device="meta") for s in ((m, 512), (512, 8192)))
+        (plan,) = plans_of(BY_NAME["matmul"], (a, b), arch, backward=False)
+        assert plan.variant == ("mma_staged" if arch == 75 else "mma")
+        assert 0 < plan.steps[0].shared_bytes <= kibibytes << 10
+
+
+@pytest.mark.parametrize("arch", [75, pytest.param(86, marks=pytest.mark.full)])
+def test_an_older_card_multiplies_and_attends(arch):
+    a, b = random(70, 104, dtype=torch.half), random(104, 72, dtype=torch.half, seed=1)
+    with simulating(arch), torch.no_grad():
+        torch.testing.assert_close(ok.matmul(a, b, backend="cuda"), (a.float() @ b.float()).half())
+        got = ok.attention(a, a, a, scale=0.02, backend="cuda", variant="mma")
+    torch.testing.assert_close(got, ok.attention(a, a, a, scale=0.02), atol=2e-3, rtol=0)

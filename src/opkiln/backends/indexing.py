@@ -133,5 +133,7 @@ def typical_of(size: int) -> int:
     """
     if size <= 16:
         return int(size)
-    step = 16 if size <= 256 else max(64, int(power_of_two_from(size)) // 256)
+    step = (
+        16 if size <= 512 else max(32 if size <= 2048 else 64, int(power_of_two_from(size)) // 256)
+    )
     return int(ceil_div(size, step)) * step

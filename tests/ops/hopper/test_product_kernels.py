@@ -3,6 +3,7 @@ import torch
 from helpers import BY_NAME, assert_right, random, tuned_to
 
 import opkiln as ok
+from opkiln.dispatch import planning
 from opkiln.ops.matmul.cuda.tiling import WIDTHS, Tiling
 
 FULL = pytest.mark.full
@@ -65,6 +66,38 @@ def test_a_batch_in_either_direction(model, dtype, tiling):
     a, b = (random(2, rows, 520, dtype=dtype, device=device, seed=rows) for rows in (70, 136))
     with tuned_to(**tiling._asdict()):
         assert_right(BY_NAME["matmul"], (a, b.mT), variant, backend="cuda")
+
+
+@pytest.mark.parametrize(
+    "tiling",
+    [
+        Tiling(1, 32, 1, 3, 1, 1),
+        pytest.param(Tiling(2, 128, 1, 2, 0, 1), marks=FULL),
+        pytest.param(Tiling(1, 16, 1, 8, 0, 1), marks=FULL),
+    ],
+    ids=str,
+)
+def test_a_cluster_adds_up_its_splits(model, tiling):
+    k = 320 * tiling.splits - 8
+    shapes = (37, k), (141, k), (141,)
+    x, weight, bias = (random(*s, dtype=BF16, device="cpu" if model else "cuda") for s in shapes)
+    with tuned_to(**tiling._asdict()), planning.recording() as records:
+        y = ok.linear(x, weight, bias, activation="relu", backend="cuda", variant="hopper")
+    torch.testing.assert_close(y, (x.float() @ weight.float().T + bias).relu().to(BF16))
+    assert [step.cluster for step in records[0].plan.steps] == [tiling.splits]
+
+
+@FULL
+@pytest.mark.parametrize("k", [8, 40, 56, 88])
+@pytest.mark.parametrize(
+    "tiling", [Tiling(1, 64, 1, residents=3), Tiling(2, 160, 2), Tiling(2, 192, 2, 1, 1)], ids=str
+)
+def test_the_edges_of_every_side_and_layout(model, tiling, k):
+    """The gradients bring the other layouts, and take each of the three sizes as k."""
+    shapes = (3, 136, k), (3, k, 168)
+    a, b = (random(*s, dtype=BF16, device="cpu" if model else "cuda") for s in shapes)
+    with tuned_to(**tiling._asdict()):
+        assert_right(BY_NAME["matmul"], (a, b), "hopper", backend="cuda")
 
 
 @FULL

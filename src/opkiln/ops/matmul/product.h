@@ -17,6 +17,13 @@ struct Lines {
   }
 };
 
+// A GPU numbers the tiles of c down a band of a few rows, and then across. Those that run together
+// so form a square, which needs the fewest lines of a and b in the L2 cache. All count tiles.
+struct TileOrder {
+  Divisor<i32> of_matrix, of_band, band_rows, last_band_rows;
+  i32 whole_bands;
+};
+
 // With too few tiles to fill the device, the inner dimension is split (split-K). Each split then
 // leaves its sums in `partial`, and cuda/split_k.cu adds them up in a fixed order.
 //
@@ -35,6 +42,7 @@ struct Product {
   Batch batch;            // strides of c, a and b
   Index m, n, k, per_split;
   Index c_row, c_column, a_row, a_inner, b_column, b_inner, bias_step;
+  TileOrder order;
 
   struct One {
     T* c;
@@ -93,15 +101,14 @@ struct Product {
     Index matrix, row, column;
   };
 
-  // Tiles go down a band of kBand and then across. Those that run together so form a square, which
-  // needs the fewest lines of a and b in the L2 cache.
-  template <int kBand = 8>
   OK_INLINE Tile tile(u32 number, int height, int width) const {
-    u32 down = ceil_div<Index>(m, height), across = ceil_div<Index>(n, width);
-    u32 matrix = number / (down * across), within = number % (down * across);
-    u32 first = within / (kBand * across) * kBand, rows = smaller<u32>(kBand, down - first);
-    within -= first * across;
-    return {Index(matrix), Index(first + within % rows) * height, Index(within / rows) * width};
+    int matrix = order.of_matrix.divide(number), within = number - matrix * order.of_matrix.value;
+    int band = order.of_band.divide(within);
+    within -= band * order.of_band.value;
+    Divisor<i32> rows = band < order.whole_bands ? order.band_rows : order.last_band_rows;
+    int column = rows.divide(within),
+        row = band * order.band_rows.value + within - column * rows.value;
+    return {Index(matrix), Index(row) * height, Index(column) * width};
   }
 };
 

@@ -8,7 +8,7 @@ import torch
 from opkiln.backends.indexing import Axis, Index, Space, are_aligned, ceil_div
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
-from opkiln.core.plan import NULL, Argument, Buffer, Struct, instance, struct
+from opkiln.core.plan import NULL, Argument, Buffer, Struct, constant, instance, struct
 from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, last_two_swapped
 
 SKINNY_ROWS = 4
@@ -54,6 +54,7 @@ class Product:
     bias: Bias | None
     activation: str | None
     is_transposed: bool = False  # see product.h
+    order: tuple[int, int, int] = (1, 1, 1)  # tiles down, across, and in a band; see TileOrder
 
     @staticmethod
     def of(call: Call) -> "Product":
@@ -104,6 +105,11 @@ class Product:
         m, n, _ = self.sizes
         return self.batch.count * ceil_div(m, height) * ceil_div(n, width)
 
+    def tiled(self, height: int, width: int, band: int = 8) -> "Product":
+        """Return the product for a kernel that finds its tiles by `Product::tile`."""
+        m, n, _ = self.sizes
+        return replace(self, order=(ceil_div(m, height), ceil_div(n, width), band))
+
     @cached_property
     def batch(self) -> Space:
         strides = (x.info.strides[:-2] for x in (self.c, self.a, self.b))
@@ -120,6 +126,8 @@ class Product:
         activation = f"Activation::k{str(self.activation).title()}"
         bias_step = self.bias.step if self.bias else 0
         kind = instance("Product", cpp_type(self.dtype), batch_type, activation, self.is_transposed)
+        down, across, band = self.order
+        counts = (down * across, band * across, band, down % band)
         return kind, struct(
             *(Buffer(x.slot) for x in (self.c, self.a, self.b)),
             Buffer(self.bias.slot) if self.bias else NULL,
@@ -127,6 +135,7 @@ class Product:
             batch,
             index(*self.sizes, per_split or self.sizes[2]),
             index(*self.c.steps, *self.a.steps, *self.b.steps, bias_step),
+            struct(*map(Index(32).divisor, counts), constant("i", down // band)),
         )
 
 

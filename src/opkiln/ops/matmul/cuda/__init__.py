@@ -24,7 +24,7 @@ _LEAST_PER_SPLIT = 256
 
 def _thread_for_each(name: str, height: int, width: int, *parameters: int) -> Variant:
     def plan(call: Call) -> Work:
-        product = Product.of(call)
+        product = Product.of(call).tiled(height, width)
         kind, argument = product.encode(product.index)
         kernel = _source(f"{name}.cu", f"matmul_{name}", *parameters, kind)
         grid = (product.tiles(height, width), 1, 1)
@@ -37,7 +37,7 @@ def _registers(plan: GemmBuilder) -> None:
     product, sms = plan.product, plan.call.target.processors
     fills = min(product.sizes[:2]) > 64 and product.tiles(128, 128) >= sms
     side = 128 if fills and product.dtype != torch.float64 else 64
-    tiles, layouts = product.tiles(side, side), (product.a.is_k_major, product.b.is_k_major)
+    tiles, layouts = plan.tile(side, side), (product.a.is_k_major, product.b.is_k_major)
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
         kernel = _source("registers.cu", "matmul_registers", side, *layouts, kind)
@@ -60,11 +60,12 @@ def _skinny(plan: GemmBuilder) -> None:
         columns = lanes * width
         # A second launch pays only where a block would otherwise loop for long.
         splits = min(4 * plan.call.target.processors // product.tiles(m, columns), k // 2048)
+    tiles = plan.tile(m, columns)
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
         name = "matmul_skinny_along" if along else "matmul_skinny_across"
         kernel = _source("skinny.cu", name, power_of_two_from(m), lanes, width, kind)
-        grid = (product.tiles(m, columns), splits, 1)
+        grid = (tiles, splits, 1)
         return Launch(kernel, (argument,), grid, (_THREADS, 1, 1))
 
     plan.add_split_k(splits, _THREADS, launch)
@@ -72,8 +73,9 @@ def _skinny(plan: GemmBuilder) -> None:
 
 def _skinny_suits(call: Call) -> bool:
     product = Product.of(call)
-    # Across b's columns, tensor cores fed by TMA are faster even for one row.
-    return product.dtype not in _16_BITS or (product.sizes[0] == 1 and product.b.is_k_major)
+    # In 16 bits, tensor cores are faster even for one row, unless b must be repacked for them.
+    reads_in_place = call.target.arch >= 80 and is_aligned(product.b, product.b.is_k_major)
+    return product.dtype not in _16_BITS or not reads_in_place
 
 
 _planner = GemmBuilder.planner

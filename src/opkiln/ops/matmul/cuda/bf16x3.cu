@@ -129,10 +129,10 @@ template <u32 kSharedBytes, int kGroups, int kWidth, int kStages, bool kAKMajor,
 __global__ void __launch_bounds__(kWarpgroup*(kGroups + 1), 1)
     matmul_bf16x3(const __grid_constant__ TmaTensor<typename P::Index> a,
                   const __grid_constant__ TmaTensor<typename Parts::Index> b,
-                  const __grid_constant__ P p, const __grid_constant__ Parts parts, u32 tiles,
-                  u32 splits) {
+                  const __grid_constant__ P p, const __grid_constant__ Parts parts,
+                  Schedule schedule) {
   using Loop = Bf16x3Mainloop<kGroups, kWidth, kStages, kAKMajor, kBKMajor, Parts, P>;
-  warp_specialized_gemm<kSharedBytes>(TileScheduler<64 * kGroups, kWidth, 1, P>{p, tiles, splits},
+  warp_specialized_gemm<kSharedBytes>(TileScheduler<64 * kGroups, kWidth, 1, false, P>{p, schedule},
                                       Loop{p, a, b, parts}, FloatEpilogue<kGroups, kWidth, P>{p});
 }
 

@@ -7,9 +7,15 @@ from opkiln.backends.cuda.tensor_maps import BOX_ROW_BYTES, tma_tensor
 from opkiln.backends.indexing import Index, Space
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
-from opkiln.core.plan import Launch, Struct, constant
+from opkiln.core.plan import Launch, Struct
 from opkiln.core.tensors import TensorInfo
-from opkiln.ops.matmul.cuda.hopper import BIAS_BYTES, BOX_BYTES, WARPGROUP, stages_and_bytes
+from opkiln.ops.matmul.cuda.hopper import (
+    BIAS_BYTES,
+    BOX_BYTES,
+    WARPGROUP,
+    schedule,
+    stages_and_bytes,
+)
 from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.ops.matmul.cuda.tiling import BOX, quickest_in_float32
 from opkiln.ops.matmul.product import Matrices, Product
@@ -51,13 +57,13 @@ def plan(plan: GemmBuilder) -> None:
     parts_type, parts = Space.of(c.shape[:-2], c.strides[:-2], b.info.strides[:-3]).encode(index)
     stage_bytes = 2 * tiling.groups * BOX_BYTES + 3 * tiling.rows_of_b(k_major) * BOX_ROW_BYTES
     stages, shared_bytes = stages_and_bytes(call, stage_bytes, tiling.groups * BIAS_BYTES)
-    tiles = product.tiles(BOX * tiling.groups, tiling.width)
+    tiles = plan.tile(BOX * tiling.groups, tiling.width, 16)
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
         shape = (tiling.groups, tiling.width, stages, a.is_k_major, k_major, parts_type, kind)
         return Launch(
             sources_beside(__file__)("bf16x3.cu", "matmul_bf16x3", shared_bytes, *shape),
-            (of_a, of_b, argument, parts, constant("I", tiles, splits)),
+            (of_a, of_b, argument, parts, schedule(tiles, splits)),
             grid=(min(tiles * splits, sms), 1, 1),
             block=((tiling.groups + 1) * WARPGROUP, 1, 1),
             shared_bytes=shared_bytes,

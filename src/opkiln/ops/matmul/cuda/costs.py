@@ -1,12 +1,14 @@
 """A model of the time that a Hopper product takes. benchmarks/fit_costs.py fits its constants."""
 
 import functools
+import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy
 
 BOX = 64
+SHORT = 8 * BOX  # Up to this k, a tile's epilogue is much of its time.
 FILE = Path(__file__).with_name("costs.json")
 
 
@@ -26,45 +28,99 @@ class Traits(NamedTuple):
 class Costs(NamedTuple):
     """All are in microseconds, or are ratios. A step is 64 of k, and a Box is 64 x 64."""
 
-    launch: float = 5.5
-    multiply_box: float = 0.067
-    least_step: float = 0.063
-    share_box: float = 0.048
-    load_box: float = 1 / 2150
-    straddling: float = 2.5
-    read_megabyte: float = 0.35
-    start_tile: float = 0.3
-    store_box: float = 0.15
-    store_unaligned: float = 2.0
-    second_launch: float = 2.35
-    partial_megabyte: float = 0.5
-    cluster: float = 0.2
-    split_megabyte: float = 1.0
+    launch: float
+    # A step lasts as long as the slowest of four things.
+    multiply_box: float  # the tensor cores, for each Box of c
+    least_step: float  # waiting for wgmma, which also reads ...
+    share_box: float  # ... each Box of its operands from shared memory
+    receive_box: float  # one SM's way in
+    load_box: float  # the L2 cache, which serves all blocks at once
+    straddling: float  # how much more a load costs if its rows lie across cache lines
+    sideways: float  # the same for an operand that is not K-major
+    # All steps together also wait for device memory.
+    read_megabyte: float
+    write_megabyte: float
+    # Between tiles the tensor cores pause, for longer if the store is not deferred.
+    start_tile: float
+    pause: float
+    pause_box: float
+    crowding: float  # a ratio, for the steps of blocks that share an SM and its stages
+    store_box: float
+    store_last_box: float
+    by_elements: float  # for a store without TMA
+    store_unaligned: float  # a ratio, for the same
+    store_transposed: float  # a ratio
+    cluster: float
+    # Splits of k are added up by another launch, or in a cluster.
+    second_launch: float
+    partial: float
+    partial_megabyte: float
+    sum_in_cluster: float
+    exchange_box: float
+    finish_box: float
+    split_megabyte: float  # turning float32 into three parts
 
 
 @functools.cache
 def fitted(in_float32: bool) -> Costs:
-    return Costs()
+    return Costs(**json.loads(FILE.read_bytes())["float32" if in_float32 else "16 bits"])
+
+
+def defers(k: Any, has_more_tiles: Any, groups: Any, width: Any) -> Any:
+    """Tell whether a tile is stored during the next. The largest has no room to do otherwise."""
+    return (k > SHORT) & (width > BOX) & (has_more_tiles | (groups * width > 384))
 
 
 def microseconds(t: Traits, tilings: numpy.ndarray, c: Costs, in_float32: bool) -> Any:
-    groups, width, cluster, splits, transposed = tilings.T
-    m, n = numpy.where(transposed, t.n, t.m), numpy.where(transposed, t.m, t.n)
+    """Return the time of each tiling. Its fields are the columns of `tilings`."""
+    groups, width, cluster, splits, transposed, together, residents = tilings.T
+
+    def sides(of_a: Any, of_b: Any) -> tuple[Any, Any]:
+        return numpy.where(transposed, of_b, of_a), numpy.where(transposed, of_a, of_b)
+
+    m, n = sides(t.m, t.n)
     blocks = t.matrices * _up(m, BOX * groups * cluster) * cluster * _up(n, width) * splits
-    waves, boxes = _up(blocks, t.sms), groups * width / BOX
-    loads = groups * (2 if in_float32 else 1) + width / BOX / cluster * (3 if in_float32 else 1)
+    # A cluster lies within one group of up to 18 SMs, so large ones leave SMs over.
+    sms = numpy.where(together & (splits > 2), t.sms * 6 // 7 // splits * splits, t.sms)
+    waves, boxes = _up(blocks, numpy.maximum(sms, 1)), groups * width / BOX
+
+    # A b that is not K-major comes in whole Boxes, which start on cache lines only if they fit.
+    (a_along, b_along), (a_straddles, b_straddles) = sides(*t.k_major), sides(*t.straddles)
+    b_straddles = b_straddles | (~b_along & (width % BOX != 0))
+    of_a = groups * (1 + in_float32) * numpy.minimum(m / (BOX * groups), 1)
+    of_b = numpy.where(b_along, width / BOX, _up(width, BOX)) * (1 + 2 * in_float32)
+    of_b = of_b * numpy.minimum(n / width, 1)
+    loads_a = of_a * c.straddling**a_straddles * c.sideways**~a_along
+    loads_b = of_b * c.straddling**b_straddles * c.sideways**~b_along
     step = _overlapped(
-        c.multiply_box * boxes * (6 if in_float32 else 1),
-        c.least_step + c.share_box * boxes,
-        c.load_box * loads * blocks / waves,
+        c.multiply_box * boxes,
+        c.least_step + c.share_box * (boxes + groups),
+        c.receive_box * (loads_a + loads_b),
+        c.load_box * (loads_a + loads_b / cluster) * blocks / waves,
     )
-    megabytes = t.matrices * (t.m + t.n) * t.k * (4 if in_float32 else 2) / 1e6
-    steps = _overlapped(waves * _up(t.k, BOX * splits) * step, c.read_megabyte * megabytes)
-    partials = 4e-6 * splits * t.matrices * t.m * t.n
-    finish = (splits > 1) * (c.second_launch + c.partial_megabyte * partials)
-    split = in_float32 * c.split_megabyte * t.matrices * n * t.k * 4e-6
-    ends = waves * c.start_tile + c.store_box * boxes + c.cluster * (cluster - 1)
-    return c.launch + steps + ends + finish + split + 0.01 * transposed
+
+    by_elements = numpy.logical_not(t.is_c_aligned) | ((width < BOX) & (transposed == 0))
+    store = c.store_unaligned**by_elements * c.store_transposed**transposed * boxes
+    steps = _up(t.k, BOX * splits) * step
+    is_deferred = defers(t.k, waves > 1, groups, width)
+    alone = steps + numpy.where(is_deferred, c.start_tile, c.pause + c.pause_box * store)
+    steps = steps * c.crowding ** (residents > 1)
+    tiles = steps + (waves - 1) * _overlapped(steps, alone / residents, c.store_box * store)
+    megabytes = t.matrices * (4e-6 if in_float32 else 2e-6)
+    memory = megabytes * (c.read_megabyte * (t.m + t.n) * t.k + c.write_megabyte * t.m * t.n)
+
+    partials = c.second_launch + splits * (
+        c.partial + c.partial_megabyte * 4e-6 * t.matrices * t.m * t.n
+    )
+    summed = waves * (
+        c.sum_in_cluster + boxes * (c.exchange_box * (splits - 1) + c.finish_box) / splits
+    )
+    stored = c.store_last_box * store + numpy.where(
+        splits > 1, partials, c.by_elements * by_elements
+    )
+    stored += c.cluster * (cluster - 1)
+    parts = in_float32 * c.split_megabyte * megabytes * n * t.k
+    return c.launch + parts + _overlapped(tiles, memory) + numpy.where(together, summed, stored)
 
 
 def _up(a: Any, b: Any) -> Any:

@@ -3,6 +3,7 @@
 #include "sm90/epilogue.cuh"
 
 #include "../product.h"
+#include "ptx/cluster.cuh"
 
 namespace ok {
 
@@ -25,7 +26,7 @@ struct BiasAndActivation {
           p.stored_bias(P::kTransposed ? tile.row + row + 8 * i : tile.column + 2 * thread + i);
   }
 
-  OK_INLINE void apply(const P& p, Accumulator<16, kWidth>& c, int group, Shared& shared) const {
+  OK_INLINE void add(const P& p, Accumulator<16, kWidth>& c, int group, Shared& shared) const {
     if constexpr (P::kTransposed) {
       c.each([&](float& x, int r, int) { x += widen(own[r]); });
     } else if (p.bias) {
@@ -40,6 +41,10 @@ struct BiasAndActivation {
         x += pair[j % 2];
       });
     }
+  }
+
+  OK_INLINE void apply(const P& p, Accumulator<16, kWidth>& c, int group, Shared& shared) const {
+    add(p, c, group, shared);
     c.each([](float& x, int, int) { x = P::activate(x); });
   }
 };
@@ -90,16 +95,79 @@ struct FloatEpilogue {
   OK_INLINE void finish(int, Shared&) const {}
 };
 
-// Rounds a tile to 16 bits and keeps it in registers. It then leaves 64 columns at a time, between
-// the steps of the next tile. So the tensor cores hardly pause, and the SMs do not all write at
-// once.
-template <int kGroups, int kWidth, bool kByTma, class P>
+// Split-K with no second launch: the blocks of a cluster have each summed a range of k for the same
+// tile. They deal out its strips of 8 columns, send each other their sums of those through shared
+// memory, and each adds up and stores its own strips. The order of the additions is fixed.
+template <int kGroups, int kWidth, class P>
+struct ClusterSumEpilogue {
+  static constexpr int kStrips = kWidth / 8, kMostSplits = 8 / kGroups;
+  struct Shared {
+    Vector<float, 4> inbox[kStrips + kMostSplits - 1][kGroups * kWarpgroup];
+    typename BiasAndActivation<kGroups, kWidth, P>::Shared bias;
+  };
+  const P& p;
+  u32 splits;
+  BiasAndActivation<kGroups, kWidth, P> bias = {};
+
+  template <class Tile>
+  OK_INLINE void begin(const Tile& tile, int group) {
+    cluster_arrive();
+    if (tile.split == 0) bias.load(p, tile, group);
+  }
+
+  template <class Tile>
+  OK_INLINE void take(Accumulator<16, kWidth>& c, const Tile& tile, int group, Shared& shared) {
+    if (tile.split == 0) bias.add(p, c, group, shared.bias);
+    cluster_wait();  // Every block has started, so its shared memory exists.
+    u32 owner = 0, slot = tile.split;
+#pragma unroll
+    for (auto& strip : c.at[0]) {
+      auto& to = shared.inbox[slot][threadIdx.x];
+      if (owner == tile.split) {  // The way between blocks is slow, even to a block itself.
+        to = Vector<float, 4>::pack({strip[0], strip[1], strip[2], strip[3]});
+      } else {
+        store_in_cluster(cluster_address(&to, owner), strip);
+      }
+      if (++owner == splits) owner = 0, slot += splits;
+    }
+    cluster_sync();
+
+    auto one = p[tile.matrix];
+    auto row = tile.row + threadIdx.x / kWarp * 16 + c.row(0);
+#pragma unroll 1
+    for (u32 strip = tile.split; strip < kStrips; strip += splits) {
+      Array<float, 4> sums = {};
+#pragma unroll 2
+      for (u32 from = 0; from < splits; ++from) {
+        auto more = Vector<float, 4>(shared.inbox[strip - tile.split + from][threadIdx.x]).unpack();
+#pragma unroll
+        for (int e = 0; e < 4; ++e) sums[e] += more[e];
+      }
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        auto column = tile.column + 8 * strip + c.column(e % 2);
+        p.put(one, 0, row + e / 2 * 8, column, sums[e], typename P::Stored{});
+      }
+    }
+  }
+
+  OK_INLINE void prefetch() const {}
+  OK_INLINE void advance(int, Shared&) const {}
+  OK_INLINE void finish(int, Shared&) const {}
+};
+
+// Rounds a tile to 16 bits, and stores it through Boxes in shared memory.
+//
+// With kDefers it stays in registers, and leaves a Box at a time between the steps of the next
+// tile. So the tensor cores hardly pause, and the SMs do not all write at once. Where there are no
+// such steps, or few, it is quicker to stage all Boxes together and pay for one pair of barriers.
+template <int kGroups, int kWidth, bool kByTma, bool kDefers, class P>
 struct RoundingEpilogue {
   using T = typename P::Stored;
   using Index = typename P::Index;
   static constexpr int kColumns = smaller(kWidth, 64), kBoxes = ceil_div(kWidth, 64);
   struct Shared {
-    Box<T, 64> staging[kGroups][2];  // One of the two is filled while the other is stored.
+    Box<T, 64> staging[kGroups][kDefers ? 2 : kBoxes];  // Of two, one is filled as one is stored.
     typename BiasAndActivation<kGroups, kWidth, P>::Shared bias;
   };
   const P& p;
@@ -116,46 +184,72 @@ struct RoundingEpilogue {
   template <class Tile>
   OK_INLINE void begin(const Tile& tile, int group) {
     bias.load(p, tile, group);
+    if (!kDefers) locate(tile, group);
+  }
+
+  template <class Tile>
+  OK_INLINE void locate(const Tile& tile, int group) {
+    row = tile.row + 64 * group;
+    column = tile.column;
+    matrix = p.batch.offsets(tile.matrix)[0];
   }
 
   template <class Tile>
   OK_INLINE void take(Accumulator<16, kWidth>& c, const Tile& tile, int group, Shared& shared) {
     flush(group, shared);
-    row = tile.row + 64 * group;
-    column = tile.column;
-    matrix = p.batch.offsets(tile.matrix)[0];
-    next_box = row < p.m ? 0 : kBoxes;
+    if (kDefers) locate(tile, group);
     bias.apply(p, c, group, shared.bias);
 #pragma unroll
     for (int i = 0; i < kWidth / 16; ++i) held[i] = Vector<T, 8>::pack(c.tile(16 * i));
+    if constexpr (kDefers) {
+      next_box = row < p.m ? 0 : kBoxes;
+    } else if (row < p.m) {
+      between_barriers(group, [&] { stage<0>(shared.staging[group]); });
+#pragma unroll(kByTma ? kBoxes : 1)
+      for (int j = 0; j < kBoxes; ++j) store(shared.staging[group][j], j);
+    }
   }
 
-  // Stores the next Box, if there is one. If the width is no multiple of 64, the last Box overlaps
-  // the one before it.
+  // Stores the next Box, if there is one.
   OK_INLINE void advance(int group, Shared& shared) {
-    if (next_box == kBoxes) return;
+    if (!kDefers || next_box == kBoxes) return;
     Box<T, 64>& box = shared.staging[group][turn ^= 1];
-    bool is_leader = threadIdx.x % kWarpgroup == 0;
-    if (kByTma) {
-      if (is_leader) tma_store_wait<1>();
-      named_barrier_sync<kWarpgroup>(1 + group);
-    }
-    // Registers cannot be indexed, so each Box has its own few instructions.
-    int own = threadIdx.x / kWarp % 4 * 16;
-#pragma unroll
-    for (int j = 0; j < kBoxes; ++j) {
-      auto tile = [&](int i) { return held[smaller(64 * j, kWidth - kColumns) / 16 + i]; };
-      if (j == next_box && P::kTransposed) stage_columns<kColumns>(box, own, tile);
-      if (j == next_box && !P::kTransposed) stage_rows<kColumns>(box, own, tile);
-    }
+    between_barriers(group, [&] { stage<0>(&box); });
+    store(box, next_box++);
+  }
+
+  // Calls fill() once the stores that read the staging memory are done with it.
+  template <class Fill>
+  OK_INLINE void between_barriers(int group, Fill fill) {
+    if (kByTma && threadIdx.x % kWarpgroup == 0) tma_store_wait<kDefers ? 1 : 0>();
+    if (kByTma || !kDefers) named_barrier_sync<kWarpgroup>(1 + group);
+    fill();
     if (kByTma) fence_async_proxy();
     named_barrier_sync<kWarpgroup>(1 + group);
+  }
 
-    // From here on, rows and columns are those of the Box, and of c as the caller sees it.
-    Index first = column + smaller(64 * next_box++, kWidth - kColumns);
+  // If the width is no multiple of 64, the last Box overlaps the one before it.
+  static OK_INLINE int first_column(int j) { return smaller(64 * j, kWidth - kColumns); }
+
+  // Stages the next Box, or all of them. Registers cannot be indexed, so each has its own code.
+  template <int kBox>
+  OK_INLINE void stage(Box<T, 64>* boxes) const {
+    int own = threadIdx.x / kWarp % 4 * 16;
+    auto tile = [&](int i) { return held[first_column(kBox) / 16 + i]; };
+    if (!kDefers || kBox == next_box) {
+      Box<T, 64>& box = boxes[kDefers ? 0 : kBox];
+      P::kTransposed ? stage_columns<kColumns>(box, own, tile)
+                     : stage_rows<kColumns>(box, own, tile);
+    }
+    if constexpr (kBox + 1 < kBoxes) stage<kBox + 1>(boxes);
+  }
+
+  // Here, rows and columns are those of the Box, and of c as the caller sees it.
+  OK_INLINE void store(Box<T, 64>& box, int j) const {
+    Index first = column + first_column(j);
     Index top = P::kTransposed ? first : row, left = P::kTransposed ? row : first;
     if constexpr (kByTma) {
-      if (is_leader) out.map.store(&box, left, top, out.matrix_at(matrix));
+      if (threadIdx.x % kWarpgroup == 0) out.map.store(&box, left, top, out.matrix_at(matrix));
     } else if constexpr (P::kTransposed) {
       T* corner = p.c + matrix + (i64(top) * p.c_column + i64(left) * p.c_row);
       Index rows = smaller<Index>(p.n - top, kColumns);
@@ -168,7 +262,7 @@ struct RoundingEpilogue {
 
   OK_INLINE void flush(int group, Shared& shared) {
 #pragma unroll 1
-    while (next_box < kBoxes) advance(group, shared);
+    while (kDefers && next_box < kBoxes) advance(group, shared);
   }
 
   // Shared memory must outlast the stores that read it.

@@ -7,6 +7,7 @@
 //
 // The roles and the pipeline are in sm90/gemm.cuh. This file is the mainloop.
 #include "epilogues.cuh"
+#include "hopper_operand.cuh"
 #include "tile_scheduler.cuh"
 
 namespace ok {
@@ -27,36 +28,44 @@ struct Mainloop {
     Box<T, 64> a[kConsumers];
     If<kBKMajor, SharedTile<T, kWidth, 64>, SharedTile<T, 64, ceil_div(kWidth, 64) * 64>> b;
   };
-  static constexpr int kOwnRowsOfB = sizeof(Stage::b) / kSwizzleBytes / kCluster;
-  static_assert(kOwnRowsOfB % kBoxRows == 0, "each block of a cluster loads whole boxes of b");
+  using A = TmaOperand<64, 64, kAKMajor, 1, Index>;
+  using B = TmaOperand<kWidth, kBoxRows, kBKMajor, kCluster, Index>;
 
   const P& p;
-  const TmaTensor<Index>&a, &b;
-  u32 rows_of_a;  // in a box; fewer than 64 if a has fewer
+  const A& a;
+  const B& b;
 
   OK_INLINE void prefetch() const {
-    a.map.prefetch();
-    b.map.prefetch();
+    a.prefetch();
+    b.prefetch();
   }
 
   // Producer: returns the function that starts the loads of one stage.
   template <class Tile>
   OK_INLINE auto loader(const Tile& tile) const {
     auto offsets = p.batch.offsets(tile.matrix);
-    int a_matrix = a.matrix_at(offsets[1]), b_matrix = b.matrix_at(offsets[2]);
-    return [&, a_matrix, b_matrix](Stage& stage, Mbarrier& full, int k) {
-      full.arrive_and_expect(kConsumers * rows_of_a * kSwizzleBytes + sizeof(stage.b));
+    int a_matrix = a.whole.matrix_at(offsets[1]), b_matrix = b.whole.matrix_at(offsets[2]);
+    Array<int, kGroups> tops, rows;
 #pragma unroll
-      for (int i = 0; i < kConsumers; ++i)
-        stage.a[i].template load<kAKMajor>(a.map, full, tile.row + 64 * i, k, a_matrix);
-#pragma unroll(kBoxRows == 32 ? 1 : 4)  // More would overflow the producer's 40 registers.
-      for (int own = 0; own < kOwnRowsOfB; own += kBoxRows) {
-        int row = blockIdx.x % kCluster * kOwnRowsOfB + own;
-        int x = kBKMajor ? k : tile.column + row / 64 * 64;
-        int y = kBKMajor ? tile.column + row : k + row % 64;
-        T* to = reinterpret_cast<T*>(&stage.b) + 64 * row;
-        b.map.template load<kCluster>(to, full, x, y, b_matrix);
-      }
+    for (int i = 0; i < kGroups; ++i) {  // A warpgroup past the end takes the last rows again.
+      tops[i] = smaller<int>(tile.row + 64 * i, (p.m - 1) & ~63);
+      rows[i] = smaller<int>(p.m - tops[i], 64);
+    }
+    int columns = smaller<int>(p.n - tile.column, kWidth);
+    return [&, a_matrix, b_matrix, tops, rows, columns](Stage& stage, Mbarrier& full, int k) {
+      auto load = [&](int depth) {
+        u32 bytes = B::bytes(columns, depth);
+#pragma unroll
+        for (int i = 0; i < kGroups; ++i) bytes += A::bytes(rows[i], depth);
+        full.arrive_and_expect(bytes);
+#pragma unroll
+        for (int i = 0; i < kGroups; ++i)
+          a.load(&stage.a[i], full, tops[i], k, a_matrix, rows[i], depth);
+        b.load(&stage.b, full, tile.column, k, b_matrix, columns, depth);
+      };
+      // Only for an MN-major operand does the depth matter. A constant keeps the usual step short.
+      int left = tile.k_end - k;
+      (kAKMajor && kBKMajor) || left >= kStageDepth ? load(kStageDepth) : load((left + 15) & ~15);
     };
   }
 
@@ -66,16 +75,36 @@ struct Mainloop {
                           Pipeline<kStages, kCluster>& pipeline, PipelineState<kStages>& state,
                           Meanwhile meanwhile) const {
     int previous = 0;
-    for (Index k = tile.k_begin; k < tile.k_end; k += kStageDepth) {
+    Index k = tile.k_begin;
+    auto next_stage = [&] {
+      if (k > tile.k_begin) pipeline.consumer_release(previous);
+      previous = state.stage;
+      state.advance();
+    };
+    for (; tile.k_end - k > kStageDepth - 16; k += kStageDepth) {
       pipeline.consumer_wait(state);
       const Stage& stage = stages[state.stage];
       start_gemm_ss<kStageDepth, kAKMajor, kBKMajor>(c, stage.a[group], 0, stage.b,
                                                      k > tile.k_begin);
       wgmma_wait<1>();  // The products of the previous stage have ended.
-      if (k > tile.k_begin) pipeline.consumer_release(previous);
-      previous = state.stage;
-      state.advance();
+      next_stage();
       meanwhile();
+    }
+
+    // The last stage may be filled only in part.
+    if (k < tile.k_end) {
+      pipeline.consumer_wait(state);
+      const Stage& stage = stages[state.stage];
+#pragma unroll 1
+      for (int step = 0; k + 16 * step < tile.k_end; ++step) {
+        wgmma_fence();
+        wgmma_ss<T, kWidth, kAKMajor, kBKMajor>(
+            c.at[0][0], stage.a[group].template descriptor<kAKMajor>(step),
+            stage.b.boxes[0].template descriptor<kBKMajor>(step), k + step > tile.k_begin);
+        wgmma_commit();
+        wgmma_wait<1>();
+      }
+      next_stage();
     }
     wgmma_wait<0>();
     fence_operands(c);
@@ -83,23 +112,28 @@ struct Mainloop {
   }
 };
 
-enum class Output { kByTma, kByElements, kPartialSums };
+enum class Output { kByTma, kByElements, kPartialSums, kClusterSum };
 
-template <u32 kSharedBytes, int kGroups, int kWidth, int kStages, int kCluster, int kBoxRows,
-          bool kAKMajor, bool kBKMajor, Output kOutput, class P, class Index = typename P::Index>
+template <
+    u32 kSharedBytes, int kGroups, int kWidth, int kStages, int kCluster, int kBoxRows,
+    bool kAKMajor, bool kBKMajor, Output kOutput, bool kDefers, class P,
+    class Loop = Mainloop<kGroups, kWidth, kStages, kCluster, kBoxRows, kAKMajor, kBKMajor, P>>
 __global__ void __launch_bounds__(kWarpgroup*(kGroups + 1), 1)
-    matmul_hopper(const __grid_constant__ TmaTensor<Index> c,
-                  const __grid_constant__ TmaTensor<Index> a,
-                  const __grid_constant__ TmaTensor<Index> b, const __grid_constant__ P p,
-                  u32 tiles, u32 splits, u32 rows_of_a) {
-  using Loop = Mainloop<kGroups, kWidth, kStages, kCluster, kBoxRows, kAKMajor, kBKMajor, P>;
-  TileScheduler<64 * kGroups, kWidth, kCluster, P> scheduler{p, tiles, splits};
-  Loop mainloop{p, a, b, rows_of_a};
+    matmul_hopper(const __grid_constant__ TmaTensor<typename P::Index> c,
+                  const __grid_constant__ typename Loop::A a,
+                  const __grid_constant__ typename Loop::B b, const __grid_constant__ P p,
+                  Schedule schedule) {
+  constexpr bool kTogether = kOutput == Output::kClusterSum;
+  TileScheduler<64 * kGroups, kWidth, kCluster, kTogether, P> scheduler{p, schedule};
+  auto run = [&](auto epilogue) {
+    warp_specialized_gemm<kSharedBytes>(scheduler, Loop{p, a, b}, epilogue);
+  };
   if constexpr (kOutput == Output::kPartialSums) {
-    warp_specialized_gemm<kSharedBytes>(scheduler, mainloop, FloatEpilogue<kGroups, kWidth, P>{p});
+    run(FloatEpilogue<kGroups, kWidth, P>{p});
+  } else if constexpr (kTogether) {
+    run(ClusterSumEpilogue<kGroups, kWidth, P>{p, u32(schedule.inner.value)});
   } else {
-    using Epilogue = RoundingEpilogue<kGroups, kWidth, kOutput == Output::kByTma, P>;
-    warp_specialized_gemm<kSharedBytes>(scheduler, mainloop, Epilogue{p, c});
+    run(RoundingEpilogue<kGroups, kWidth, kOutput == Output::kByTma, kDefers, P>{p, c});
   }
 }
 

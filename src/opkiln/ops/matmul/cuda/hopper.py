@@ -1,15 +1,17 @@
 """The launches of wgmma.cu and hopper.cu: their stages and their tensor maps."""
 
 import math
+from dataclasses import replace
 
 from opkiln.backends.cuda.limits import largest_cluster, most_shared_bytes
-from opkiln.backends.cuda.tensor_maps import BOX_ROW_BYTES, tma_tensor
+from opkiln.backends.cuda.tensor_maps import BOX_ROW_BYTES, tensor_map, tma_tensor
 from opkiln.backends.indexing import Index, ceil_div
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
-from opkiln.core.plan import Launch, Struct, constant
+from opkiln.core.plan import Launch, Struct, constant, struct
+from opkiln.ops.matmul.cuda.costs import defers
 from opkiln.ops.matmul.cuda.staging import GemmBuilder
-from opkiln.ops.matmul.cuda.tiling import BOX, SPACE, Tiling, quickest
+from opkiln.ops.matmul.cuda.tiling import BOX, MOST_TOGETHER, SPACE, Tiling, quickest, straddles
 from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors
 
 _source = sources_beside(__file__)
@@ -18,6 +20,8 @@ BIAS_BYTES = 1024  # for each consumer warpgroup
 _BARRIER_BYTES = 1024
 WARPGROUP = 128
 _MOST_STAGES = 16
+_WARP = 32
+_WORTH_REALIGNING = 2560  # From these sides on, a copy costs less than loading straddling rows.
 
 
 def needs_sizes(call: Call) -> str | None:
@@ -27,10 +31,10 @@ def needs_sizes(call: Call) -> str | None:
 
 def needs(call: Call) -> str | None:
     if call.tuned and not (
-        set(call.tuned) >= set(SPACE) - {"transposed"}
+        set(call.tuned) >= set(SPACE) - set(Tiling._field_defaults)
         and Tiling(**call.tuned).fits(Product.of(call), largest_cluster(call.target))
     ):
-        return "one of the tiles in tiling.py, clusters only of wide ones, and 256 terms a split"
+        return "a tiling that `Tiling.fits` in tiling.py allows"
     return needs_sizes(call)
 
 
@@ -40,7 +44,7 @@ def _operand(x: Matrices, index: Index, rows: int = BOX) -> Struct:
 
 def wgmma(plan: GemmBuilder) -> None:
     plan.align_operands()
-    product, index = plan.product, plan.product.index
+    product, index = plan.product.tiled(128, 128), plan.product.index
     kind, argument = product.encode(index)
     shared_bytes = 3 * 4 * BOX_BYTES + _BARRIER_BYTES  # three stages of four boxes
     layouts = product.a.is_k_major, product.b.is_k_major
@@ -54,49 +58,89 @@ def wgmma(plan: GemmBuilder) -> None:
     plan.add(launch)
 
 
-def stages_and_bytes(call: Call, stage_bytes: int, other_bytes: int) -> tuple[int, int]:
-    """Return the number of stages that fit, and the shared memory of the whole block."""
+def stages_and_bytes(
+    call: Call, stage_bytes: int, other_bytes: int, residents: int = 1
+) -> tuple[int, int]:
+    """Return the number of stages that fit, and the shared memory of the whole block.
+
+    An SM holds `residents` blocks, and keeps 1 KB more for each.
+    """
     other_bytes += _BARRIER_BYTES
-    stages = min(_MOST_STAGES, (most_shared_bytes(call.target) - other_bytes) // stage_bytes)
+    room = (most_shared_bytes(call.target) + 1024) // residents - 1024
+    stages = min(_MOST_STAGES, (room - other_bytes) // stage_bytes)
     return stages, stages * stage_bytes + other_bytes
+
+
+def schedule(tiles: int, splits: int, together: bool = False) -> Struct:
+    """Return the `Schedule` of tile_scheduler.cuh."""
+    return struct(Index(32).divisor(splits if together else tiles), constant("I", tiles * splits))
+
+
+def _with_edge(x: Matrices, index: Index, box_rows: int) -> Struct:
+    """Return a `TmaOperand` of hopper_operand.cuh. One wgmma takes 16 steps of k."""
+    rows = x.info.shape[-2] if x.is_k_major else ceil_div(x.info.shape[-1], 16) * 16
+    edge, _ = tensor_map(x.slot, x.info, x.is_k_major, (rows - 1) % box_rows + 1)
+    return struct(_operand(x, index, box_rows), edge)
+
+
+def _band(product: Product, tiling: Tiling) -> int:
+    """Neighbouring SMs are served best if they share the side that has more tiles."""
+    m, n, _ = product.sizes
+    if ceil_div(n, tiling.width) < min(ceil_div(m, BOX * tiling.groups), 9):
+        return 1 if tiling.cluster == 1 else 4
+    return 16 // tiling.cluster
 
 
 def hopper(plan: GemmBuilder) -> None:
     plan.align_operands()
     call, sms = plan.call, plan.call.target.processors
     tiling = Tiling(**call.tuned) if call.tuned else quickest(plan.product, call.target)
-    groups, width, cluster, _, is_transposed = tiling
+    groups, width, cluster = tiling[:3]
     c, index = plan.product.c, plan.product.index
-    if is_transposed:
+    if tiling.transposed:
         plan.product = plan.product.transposed()
-    product, a, b = plan.product, plan.product.a, plan.product.b
-    # TMA is slow to fill in zeros, and rows of a past the last need none.
-    rows_of_a = min(BOX, ceil_div(product.sizes[0], 8) * 8) if a.is_k_major else BOX
+    a, b, k = plan.product.a, plan.product.b, plan.product.sizes[2]
+    # a is not shared by multicast, so rows that straddle cache lines cost most there.
+    if straddles(a) and min(plan.product.sizes) >= _WORTH_REALIGNING:
+        a = plan.repacked(a)
+        plan.product = replace(plan.product, a=a)
     rows_of_b = tiling.rows_of_b(b.is_k_major)
     box_rows = rows_of_b // cluster if b.is_k_major else math.gcd(rows_of_b // cluster, BOX)
-    of_a, of_b = _operand(a, index, rows_of_a), _operand(b, index, box_rows)
+    operands = _with_edge(a, index, BOX), _with_edge(b, index, box_rows)
     # TMA ends a row that it stores only on 16 bytes, whatever the map says.
-    by_tma = has_whole_vectors(c, True) and (is_transposed or width >= BOX)
+    by_tma = has_whole_vectors(c, True) and (tiling.transposed or width >= BOX)
     stage_bytes = groups * BOX_BYTES + rows_of_b * BOX_ROW_BYTES
-    tiles = product.tiles(BOX * groups * cluster, width)
+    tiles = plan.tile(BOX * groups * cluster, width, _band(plan.product, tiling))
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
-        output = "PartialSums" if splits > 1 else "ByTma" if by_tma else "ByElements"
-        # Without TMA this is never read.
-        of_c = (
-            tma_tensor(c.slot, c.info, index, rows=min(BOX, width)) if output == "ByTma" else of_a
-        )
-        epilogue_bytes = groups * (BIAS_BYTES + (0 if splits > 1 else 2 * BOX_BYTES))
-        stages, shared_bytes = stages_and_bytes(call, stage_bytes, epilogue_bytes)
+        together = bool(tiling.together and splits > 1)
+        is_deferred = bool(splits == 1 and defers(k, tiles * cluster > sms, groups, width))
+        if splits == 1:
+            output = "ByTma" if by_tma else "ByElements"
+            epilogue_bytes = (2 if is_deferred else ceil_div(width, BOX)) * BOX_BYTES
+        elif together:
+            slots = width // 8 + MOST_TOGETHER // groups - 1
+            output, epilogue_bytes = "ClusterSum", slots * WARPGROUP * 16
+        else:
+            output, epilogue_bytes = "PartialSums", 0
+        if output == "ByTma":
+            of_c = tma_tensor(c.slot, c.info, index, rows=min(BOX, width))
+        else:
+            of_c = _operand(a, index)  # It is never read.
+        other_bytes = groups * (BIAS_BYTES + epilogue_bytes)
+        stages, shared_bytes = stages_and_bytes(call, stage_bytes, other_bytes, tiling.residents)
         shape = (groups, width, stages, cluster, box_rows, a.is_k_major, b.is_k_major)
+        parameters = (shared_bytes, *shape, f"Output::k{output}", is_deferred, kind)
+        items = tiles * splits
+        blocks = items if together else cluster * min(items, tiling.residents * sms // cluster)
         return Launch(
-            _source("hopper.cu", "matmul_hopper", shared_bytes, *shape, f"Output::k{output}", kind),
-            (of_c, of_a, of_b, argument, constant("I", tiles, splits, rows_of_a)),
-            grid=(cluster * min(tiles * splits, sms // cluster), 1, 1),
-            block=(WARPGROUP * (groups + 1), 1, 1),
-            cluster=cluster,
+            _source("hopper.cu", "matmul_hopper", *parameters),
+            (of_c, *operands, argument, schedule(tiles, splits, together)),
+            grid=(blocks, 1, 1),
+            block=(WARPGROUP + _WARP if groups == 1 else 3 * WARPGROUP, 1, 1),
+            cluster=int(splits) if together else cluster,
             shared_bytes=shared_bytes,
             early=True,
         )
 
-    plan.add_split_k(tiling.splits, BOX, launch)
+    plan.add_split_k(tiling.splits, BOX, launch, adds_up=bool(tiling.together))

@@ -35,7 +35,7 @@ class Tile(NamedTuple):
 
     def launch(self, plan: GemmBuilder, name: str, warps: tuple[int, int], mode: object) -> None:
         product = plan.product
-        tiles, threads = product.tiles(self.height, self.width), warps[0] * warps[1] * _WARP
+        tiles, threads = plan.tile(self.height, self.width), warps[0] * warps[1] * _WARP
         layouts = product.a.is_k_major, product.b.is_k_major, has_whole_vectors(product.c, True)
 
         def launch(kind: str, argument: Struct, splits: int) -> Launch:
@@ -50,8 +50,11 @@ class Tile(NamedTuple):
 
 def _pipelined_tile(call: Call) -> Tile:
     """Take the largest tile that leaves no SM idle, in stages that let an SM hold two blocks."""
-    product, room = Product.of(call), (most_shared_bytes(call.target) + 1024) // 2 - 1024
-    m, sms = product.sizes[0], call.target.processors
+    product, whole = Product.of(call), most_shared_bytes(call.target)
+    m, sms, room = product.sizes[0], call.target.processors, (whole + 1024) // 2 - 1024
+    large = Tile(128, 256, 64, 3)
+    if m > 64 and product.tiles(128, 256) >= 3 * sms and large.shared_bytes <= whole:
+        return large._replace(**call.tuned)  # It has the SM to itself.
     if m <= 32:
         tile = Tile(32, 128 if product.tiles(32, 128) >= sms else 64, 64, 4)
     elif m > 64 and product.tiles(128, 128) >= sms:
@@ -80,12 +83,20 @@ def _is_dense(x: Matrices) -> bool:
     return x.info.strides[along] == 1 or x.info.shape[along] <= 1
 
 
+def _are_aligned(product: Product) -> bool:
+    return all(is_aligned(x, x.is_k_major) for x in (product.a, product.b))
+
+
 def _staged_tile(call: Call) -> Tile:
     product = Product.of(call)
     m, n, k = product.sizes
-    if min(m, n) > 64 and product.tiles(128, 128) >= call.target.processors:
-        return Tile(128, 128, 32)._replace(**call.tuned)
-    tile = Tile(32 if m <= 32 else 64, 32 if n <= 32 else 64, 32 if k <= 32 else 64)
+    sms, aligned = call.target.processors, _are_aligned(product)
+    if aligned and min(m, n) > 64 and product.tiles(128, 128) >= sms:
+        tile = Tile(128, 128, 32)
+    elif product.tiles(64, 64) < 2 * sms and max(m, n, k) <= 1024:
+        tile = Tile(32, 32, 64)
+    else:
+        tile = Tile(32 if m <= 32 else 64, 32 if n <= 32 else 64, 64 if aligned and k > 32 else 32)
     return tile._replace(**call.tuned)
 
 
@@ -98,11 +109,17 @@ def needs_staged(call: Call) -> str | None:
 
 
 def staged_suits(call: Call) -> bool:
-    """Repacking an operand costs a launch and a pass, which only a large product repays."""
+    """Repacking an operand costs a launch and a pass, which only a large product repays.
+
+    Many tiny matrices are done soonest by many small blocks on each SM.
+    """
     product = Product.of(call)
-    is_small = product.c.info.numel * product.sizes[2] < 2**29
-    need_repacking = not all(is_aligned(x, x.is_k_major) for x in (product.a, product.b))
-    return call.target.arch < 80 or (is_small and need_repacking)
+    m, n, k = product.sizes
+    if _are_aligned(product):
+        suits = max(m, n) <= 64 and product.batch.count >= 2 * call.target.processors
+    else:
+        suits = product.c.info.numel * k < 3 * 2**27
+    return suits or call.target.arch < 80
 
 
 def staged(plan: GemmBuilder) -> None:

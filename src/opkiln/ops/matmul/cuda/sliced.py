@@ -2,6 +2,7 @@
 
 import torch
 
+from opkiln.backends.cuda.limits import has_weak_tensor_cores
 from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
@@ -27,23 +28,30 @@ def needs(call: Call) -> str | None:
 
 
 def suits(call: Call) -> bool:
+    """This has the least latency of all, but reads b again for every 32 rows of a."""
     product = Product.of(call)
-    m, _, k = product.sizes
+    (m, n, k), matrices = product.sizes, product.batch.count
+    if call.target.arch != 90 or has_weak_tensor_cores(call.target):
+        return m <= 16 or (
+            product.dtype == torch.float32 and (m <= 32 or matrices * m * n * k < 2**27)
+        )
+    reads_of_b = matrices * ceil_div(m, 16) * n * k
     if product.dtype == torch.float32:
-        return m <= 32 or product.c.info.numel * k < 2**27
-    return m <= 16
+        return reads_of_b < (2**24 if m <= 8 else 2**22)
+    return k <= 5120 and reads_of_b < (2**23 if m <= 8 else 2**21) and m <= 64 and matrices == 1
 
 
 def plan(plan: GemmBuilder) -> None:
     product, sms = plan.product, plan.call.target.processors
     m, _, k = product.sizes
-    height = plan.choice("height", 8 if m <= 8 else 16 if m <= 16 else 32)
-    width = next((each for each in (32, 16) if product.tiles(height, each) >= 2 * sms), 8)
+    height = 8 if m <= 8 else 16 if m <= 16 or product.tiles(32, 16) < sms else 32
+    height = plan.choice("height", height)
+    width = next((each for each in (32, 16) if 4 * product.tiles(height, each) >= 3 * sms), 8)
     width = plan.choice("width", width)
     steps = 4 if (height + width) // 8 * 4 <= _VECTORS_IN_FLIGHT else 2
-    depth, tiles = steps * _STEP_BYTES // product.dtype.itemsize, product.tiles(height, width)
+    depth, tiles = steps * _STEP_BYTES // product.dtype.itemsize, plan.tile(height, width)
     most_warps = 8 if height * (width | 8) > 768 else 16  # Their shares must fit in 48 KB.
-    warps = min(power_of_two_from(ceil_div(k, depth)), max(4, power_of_two_from(16 * sms // tiles)))
+    warps = min(power_of_two_from(ceil_div(k, depth)), max(4, power_of_two_from(8 * sms // tiles)))
     warps = min(plan.choice("warps", int(warps)), most_warps)
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:

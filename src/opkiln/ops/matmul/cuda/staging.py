@@ -45,14 +45,21 @@ class GemmBuilder(PlanBuilder):
         super().__init__(call)
         self.product = Product.of(call)
 
+    def tile(self, height: int, width: int, band: int = 8) -> int:
+        """Cut the product into tiles, and return their number."""
+        self.product = self.product.tiled(height, width, band)
+        return self.product.tiles(height, width)
+
     def align_operands(self) -> None:
         """TMA and cp.async need aligned rows. A copy costs little beside a large product."""
         a, b = self.aligned(self.product.a), self.aligned(self.product.b)
         self.product = replace(self.product, a=a, b=b)
 
     def aligned(self, x: Matrices) -> Matrices:
-        if is_aligned(x, x.is_k_major) or x.info.numel == 0:
-            return x
+        return x if is_aligned(x, x.is_k_major) or x.info.numel == 0 else self.repacked(x)
+
+    def repacked(self, x: Matrices) -> Matrices:
+        """Copy an operand to aligned rows. Long ones start on cache lines."""
         packed, (view,) = self._room_for(x, x.info.dtype, 1)
         if x.info.dtype.itemsize == 2:
             self.add(_repacking(packed, x))
@@ -97,20 +104,26 @@ class GemmBuilder(PlanBuilder):
         return Matrices(slot, TensorInfo(x.info.shape, strides, dtype)), views
 
     def add_split_k(
-        self, wanted_splits: int, depth: int, launch: Callable[[str, Struct, int], Launch]
+        self,
+        wanted_splits: int,
+        depth: int,
+        launch: Callable[[str, Struct, int], Launch],
+        adds_up: bool = False,
     ) -> None:
         """Add the main kernel, with k split into multiples of `depth`, and the sum of the splits.
 
-        `launch` takes the product's C++ type, its argument and the number of splits.
+        `launch` takes the product's C++ type, its argument and the number of splits. With
+        `adds_up`, its kernel takes the sum itself.
         """
         product = self.product
         k, count = product.sizes[2], product.c.info.numel
         per_split = max(1, ceil_div(k, max(1, wanted_splits) * depth)) * depth
         splits = max(1, ceil_div(k, per_split))
-        partial = self.reserve(splits * count, widened(product.dtype)) if splits > 1 else NULL
+        leaves_partials = splits > 1 and not adds_up
+        partial = self.reserve(splits * count, widened(product.dtype)) if leaves_partials else NULL
         kind, argument = product.encode(product.index, per_split, partial)
         self.add(launch(kind, argument, splits))
-        if splits > 1:
+        if leaves_partials:
             product = product.transposed() if product.is_transposed else product
             kind, argument = product.encode(product.index, per_split, partial)
             width = common_power_of_two(

@@ -50,6 +50,15 @@ struct alignas(64) TensorMap {
   }
 };
 
+// Is true in one lane of a whole warp. Behind this test the assembler knows that a thread is alone,
+// and keeps the arguments of TMA in the uniform registers where the instruction wants them.
+OK_INLINE bool elect_one() {
+  u32 is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(is_elected));
+  return is_elected;
+}
+
 // Loads a plain run of bytes, which must start and end on 16.
 OK_INLINE void bulk_load(void* to, Mbarrier& full, const void* from, u32 bytes) {
   asm volatile(

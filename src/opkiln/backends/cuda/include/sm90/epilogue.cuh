@@ -66,6 +66,7 @@ template <int kColumns, class T, class Index>
 OK_INLINE void store_by_elements(Box<T, 64>& box, T* corner, Index row_step, Index column_step,
                                  Index rows, Index columns) {
   int first = threadIdx.x / kWarp % 4 * 16;
+  if (first >= rows) return;
 #pragma unroll
   for (int half = 0; half < kColumns; half += kWarp) {
     int column = half + threadIdx.x % kWarp;

@@ -17,7 +17,8 @@ namespace ok {
 
 constexpr int kStageDepth = 64;  // steps of k in one stage
 
-// The block has Mainloop::kConsumers warpgroups of 64 rows each, and then the producer's.
+// The block has Mainloop::kConsumers warpgroups of 64 rows each, and then the producer's. Beside
+// a single consumer, a warp is enough for the producer.
 template <u32 kSharedBytes, class Scheduler, class Mainloop, class Epilogue>
 OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop& mainloop,
                                      Epilogue epilogue) {
@@ -31,7 +32,7 @@ OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop&
     Pipeline<kStages, kCluster> pipeline;
   };
   auto& shared = dynamic_shared<Shared, kSharedBytes>();
-  int group = uniform_warp_index() / 4;
+  int warp = uniform_warp_index(), group = warp / 4;
 
   // Set up. None of this touches global memory, so it overlaps the previous kernel.
   if (threadIdx.x == kWarp) mainloop.prefetch();
@@ -44,11 +45,12 @@ OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop&
   wait_for_previous_grid();
   launch_dependents();
 
-  PipelineState<kStages> state;
   if (group == kConsumers) {
-    // Producer: one thread keeps every empty stage loading.
+    // Producer: one thread keeps every empty stage loading. Everything waits for its first load, so
+    // its code should come first in a cold instruction cache. With an `else` it would come last.
     if constexpr (kConsumers > 1) decrease_registers<40>();
-    if (threadIdx.x == kWarpgroup * kConsumers) {
+    if (warp == 4 * kConsumers && elect_one()) {
+      PipelineState<kStages> state;
       scheduler.for_each_tile([&](const auto& tile) {
         auto load = mainloop.loader(tile);
 #pragma unroll 1
@@ -56,12 +58,15 @@ OK_INLINE void warp_specialized_gemm(const Scheduler& scheduler, const Mainloop&
           load(shared.stages[state.stage], shared.pipeline.producer_acquire(state), k);
       });
     }
-  } else {
+    __syncwarp();
+  }
+  if (group < kConsumers) {
     // Consumers: multiply the stages as they arrive, then store the tile.
     if constexpr (kConsumers > 1) increase_registers<232>();
     // Unless this is set before the first wgmma, CUDA 12.6 to 12.8 wait after every instruction.
     Accumulator<16, Mainloop::kWidth> accumulator;
     fence_operands(accumulator);
+    PipelineState<kStages> state;
     scheduler.for_each_tile([&](const auto& tile) {
       epilogue.begin(tile, group);
       mainloop.multiply(accumulator, tile, group, shared.stages, shared.pipeline, state,
