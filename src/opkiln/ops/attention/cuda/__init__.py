@@ -54,7 +54,12 @@ _DECODE = Variant(
     dtypes=_16_BITS + _FLOAT32,
 )
 _SLICED = Variant(
-    "sliced", PlanBuilder.planner(sliced.plan), sliced.needs, dtypes=_16_BITS, space=sliced.SPACE
+    "sliced",
+    PlanBuilder.planner(sliced.plan),
+    sliced.needs,
+    sliced.suits,
+    dtypes=_16_BITS,
+    space=sliced.SPACE,
 )
 _HOPPER = Variant("hopper", PlanBuilder.planner(hopper.forward), hopper.needs, space=hopper.SPACE)
 _HOPPER_GRAD = Variant(

@@ -153,11 +153,12 @@ struct Tf32x3 : WithPaddedTiles {
   }
 
   // The instruction wants columns t and t + 4 where a thread has 2t and 2t + 1. A sum does not mind
-  // its order, so b's rows are taken in that order too.
-  template <int kRows, int kStep, int kHead, bool kSwizzled>
-  static OK_INLINE void gemm_rs(Accumulator<kRows, kHead>& sums, Accumulator<kRows, kStep>& a,
-                                const RowTile<float, kStep, kHead, kSwizzled>& b) {
-    int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  // its order, so b's rows are taken in that order too. `sums` may cover only some of b's columns.
+  template <int kRows, int kStep, int kColumns, int kHead, bool kSwizzled>
+  static OK_INLINE void gemm_rs(Accumulator<kRows, kColumns>& sums, Accumulator<kRows, kStep>& a,
+                                const RowTile<float, kStep, kHead, kSwizzled>& b,
+                                int first_column = 0) {
+    int g = first_column + threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
 #pragma unroll
     for (int k = 0; k < kStep / 16; ++k) {
       Tf32Parts<4> left[kRows / 16];
@@ -167,7 +168,7 @@ struct Tf32x3 : WithPaddedTiles {
         left[e / 8].set(e / 4 % 2, e % 4, bit_cast<u32>(weight));
       }
 #pragma unroll
-      for (int j = 0; j < kHead / 8; ++j) {
+      for (int j = 0; j < kColumns / 8; ++j) {
         u32 bits[4];
 #pragma unroll
         for (int e = 0; e < 4; ++e)

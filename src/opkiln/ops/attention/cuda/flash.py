@@ -29,6 +29,7 @@ class TileConfig(NamedTuple):
     rows: int
     step: int
     is_swizzled: bool = False
+    is_paired: bool = False
 
     @property
     def height(self) -> int:
@@ -43,7 +44,8 @@ class TileConfig(NamedTuple):
         head = self.head_size(problem)
         padded = head * problem.dtype.itemsize + (0 if self.is_swizzled else 16)
         row = 3 * 2 * head if self.engine == "Bf16x3" else padded
-        return (kept_tiles * self.height + 2 * self.step) * row
+        exchange = self.is_paired * 2 * self.height * self.step * 4
+        return (kept_tiles * self.height + 2 * self.step) * row + exchange
 
     def fitted(self, call: Call, problem: Problem, kept_tiles: int) -> "TileConfig":
         """Halve the tiles until they fit in a block's shared memory."""
@@ -61,12 +63,12 @@ class TileConfig(NamedTuple):
         """Launch the kernel of the file `name`.cu. The caller sets the grid."""
         kind, argument = problem.encode(self.head_size(problem))
         engine = instance("Swizzled", self.engine) if self.is_swizzled else self.engine
-        config = instance("TileConfig", engine, *self[1:4], problem.is_aligned)
+        config = instance("TileConfig", engine, *self[1:4], problem.is_aligned, self.is_paired)
         shared_bytes = self.shared_bytes(problem, kept_tiles)
         files = ("bf16x3_engine.cuh" if self.engine == "Bf16x3" else "engines.cuh", f"{name}.cu")
         entry = instance(f"attention_{name}", shared_bytes, mode, config, kind)
         source = Source(tuple(map(Path(__file__).with_name, files)), entry)
-        block = (self.warps * _WARP, 1, 1)
+        block = ((1 + self.is_paired) * self.warps * _WARP, 1, 1)
         return Launch(source, (argument, *more), block=block, shared_bytes=shared_bytes)
 
 
@@ -100,7 +102,9 @@ def forward(engine: str, plan: PlanBuilder) -> None:
         if engine == "Bf16x3":
             config = config._replace(warps=8)
         elif engine != "Fma" and problem.head_size <= 128:
-            config = TileConfig(engine, 4, 32, 64 if problem.head_size <= 64 else 32)
+            config = TileConfig(
+                engine, 4, 32, 64 if engine == "Mma" or problem.head_size <= 64 else 32
+            )
         elif engine == "Tf32x3":  # Only one block fits on an SM.
             config = config._replace(warps=8)
     tuned: dict[str, Any] = dict(plan.call.tuned)
@@ -137,6 +141,7 @@ def _add_forward(plan: PlanBuilder, problem: Problem, config: TileConfig, splits
 def backward(engine: str, plan: PlanBuilder) -> None:
     problem = Problem.of(plan.call, plan)
     heads, kv_heads = math.prod(problem.heads), problem.spaces[0].count
+    is_paired = engine == "Tf32x3" and problem.head_size > 128
 
     def launch(name: str) -> Launch:
         count, rows = (heads, problem.queries) if name == "Dq" else (kv_heads, problem.keys)
@@ -144,11 +149,11 @@ def backward(engine: str, plan: PlanBuilder) -> None:
         if engine == "Tf32x3" and problem.head_size <= 64 and _fills(plan.call, count, rows):
             config = TileConfig(engine, 4, 32, 32 // results)
         else:
-            config = _short_tiles(engine, results * problem.head_size)
+            config = _short_tiles(engine, results * problem.head_size)._replace(is_paired=is_paired)
         config = config.fitted(plan.call, problem, 2)
         step = config.launch("flash_grad", f"Pass::k{name}", problem, 2)
         return replace(step, grid=(count * ceil_div(rows, config.height), 1, 1))
 
-    holds_both = problem.head_size <= (96 if engine == "Fma" else 128)
+    holds_both = is_paired or problem.head_size <= (96 if engine == "Fma" else 128)
     passes = ["Dq", "DkAndDv"] if holds_both else ["Dq", "Dk", "Dv"]
     plan.add(*(each for each in (preprocess(problem), *map(launch, passes)) if each.grid[0]))

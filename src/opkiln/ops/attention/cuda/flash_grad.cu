@@ -12,6 +12,34 @@ namespace ok {
 // What a pass computes. Large heads leave no registers for dK and dV at once.
 enum class Pass { kDq, kDkAndDv, kDk, kDv };
 
+// In float32, a large head leaves shared memory for too few warps to keep an SM busy. So two warps
+// take the same rows. One computes S and the other dP, they exchange these, and then each sums half
+// of the gradients' columns. That also leaves registers for dK and dV at once.
+template <class Config>
+struct Exchange {
+  using Scores = Accumulator<Config::kRows, Config::kStep>;
+  static constexpr int kHalf = Config::kThreads / 2;
+  Vector<float, 4> strips[Config::kStep / 8][Config::kThreads];
+
+  OK_INLINE void exchange(const Scores& own, Scores& s, Scores& dp) {
+#pragma unroll
+    for (int j = 0; j < Config::kStep / 8; ++j) {
+      const auto& four = own.at[0][j];
+      strips[j][threadIdx.x] = Vector<float, 4>::pack({four[0], four[1], four[2], four[3]});
+    }
+    __syncthreads();
+    auto read = [&](Scores& to, int thread) {
+      to.each([&](float& x, int r, int c) {
+        x = Vector<float, 4>(strips[c / 2][thread]).unpack()[2 * r + c % 2];
+      });
+    };
+    read(s, threadIdx.x % kHalf);
+    read(dp, threadIdx.x % kHalf + kHalf);
+  }
+};
+
+struct NoExchange {};
+
 // One kernel serves both sides. A pass that keeps keys works on the transposes of S, P and dS.
 template <u32 kSharedBytes, Pass kPass, class Config, class Params>
 __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params params) {
@@ -19,7 +47,7 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   constexpr int kHeight = Config::kHeight, kStep = Config::kStep;
   constexpr bool kKeepsKeys = kPass != Pass::kDq;
   constexpr bool kNeedsDs = kPass != Pass::kDv, kNeedsDv = kKeepsKeys && kPass != Pass::kDk;
-  struct Shared {
+  struct Shared : If<Config::kPaired, Exchange<Config>, NoExchange> {
     // S is the product of the two `for_s` tiles, and dP that of the two `for_dp` tiles.
     TileOf<Config, kHeight, Params> kept_for_s, kept_for_dp;  // Q and dO, or K and V
     TileOf<Config, kStep, Params> for_s, for_dp;              // the other two, which stream
@@ -29,6 +57,8 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   // Find the tile. Under a causal mask, the tiles with the most work start first.
   int rows = kKeepsKeys ? params.keys : params.queries;
   int warp_row = threadIdx.x / kWarp * Config::kRows;
+  bool is_partner = Config::kPaired && warp_row >= kHeight;
+  if (is_partner) warp_row -= kHeight;
   u32 tiles = ceil_div(rows, kHeight), head = blockIdx.x / tiles;
   int first_row = (kKeepsKeys ? blockIdx.x % tiles : tiles - 1 - blockIdx.x % tiles) * kHeight;
   auto h = kKeepsKeys ? params.head(head, 0) : params.head(head);
@@ -49,7 +79,16 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   }
 
   // Mainloop. dK and dV also sum over the query heads that share these keys.
-  Accumulator<Config::kRows, Params::kHead> dq_or_dk, dv;
+  constexpr int kColumns = Params::kHead / (1 + Config::kPaired);
+  int first_column = is_partner * kColumns;
+  Accumulator<Config::kRows, kColumns> dq_or_dk, dv;
+  auto add_product = [&](auto& sums, auto& weights, const auto& tile) {
+    if constexpr (Config::kPaired) {
+      Engine::gemm_rs(sums, weights, tile, first_column);
+    } else {
+      Engine::gemm_rs(sums, weights, tile);
+    }
+  };
   for (int member = 0; member < members; ++member) {
     if (kKeepsKeys) h = params.head(head, member);
     Dropout dropout = params.dropout(h);
@@ -64,10 +103,19 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
     for (int at = begin; at < end; at += kStep) {
       // dP = dO V^T and S = Q K^T. They become dS and P in place.
       Accumulator<Config::kRows, kStep> p, ds;
-      wait_for<Config, 1>(shared.for_dp);
-      if constexpr (kNeedsDs) Engine::gemm_ss(ds, shared.kept_for_dp, warp_row, shared.for_dp);
-      wait_for<Config>(shared.for_s);
-      Engine::template gemm_ss<kKeepsKeys>(p, shared.kept_for_s, warp_row, shared.for_s);
+      if constexpr (Config::kPaired) {
+        Accumulator<Config::kRows, kStep> own;
+        wait_for<Config>(shared.for_dp, shared.for_s);
+        Engine::template gemm_ss<kKeepsKeys>(own,
+                                             is_partner ? shared.kept_for_dp : shared.kept_for_s,
+                                             warp_row, is_partner ? shared.for_dp : shared.for_s);
+        shared.exchange(own, p, ds);
+      } else {
+        wait_for<Config, 1>(shared.for_dp);
+        if constexpr (kNeedsDs) Engine::gemm_ss(ds, shared.kept_for_dp, warp_row, shared.for_dp);
+        wait_for<Config>(shared.for_s);
+        Engine::template gemm_ss<kKeepsKeys>(p, shared.kept_for_s, warp_row, shared.for_s);
+      }
 
       auto query = [&](int r, int c) {
         return kKeepsKeys ? at + p.column(c) : first_row + warp_row + p.row(r);
@@ -97,10 +145,10 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
       });
 
       // dV += P^T dO, and dQ += dS K or dK += dS^T Q. Each tile is refilled as soon as it is free.
-      if constexpr (kNeedsDv) Engine::gemm_rs(dv, p, shared.for_dp);
+      if constexpr (kNeedsDv) add_product(dv, p, shared.for_dp);
       __syncthreads();
       if (at + kStep < end) load_for_dp(at + kStep);
-      if constexpr (kNeedsDs) Engine::gemm_rs(dq_or_dk, ds, shared.for_s);
+      if constexpr (kNeedsDs) add_product(dq_or_dk, ds, shared.for_s);
       __syncthreads();
       if (at + kStep < end) load_for_s(at + kStep);
     }
@@ -110,12 +158,12 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
   if (kKeepsKeys) h = params.head(head, 0);
   dq_or_dk.each([&](float& x, int, int) { x *= params.scale; });
   if (Params::kDrops) dv.each([&](float& x, int, int) { x *= params.keep_scale; });
-  if constexpr (kNeedsDs) {
-    dq_or_dk.template store<Config::kAligned>(kKeepsKeys ? h.dk : h.dq, first_row + warp_row, rows,
-                                              params.qk_size);
-  }
-  if constexpr (kNeedsDv)
-    dv.template store<Config::kAligned>(h.dv, first_row + warp_row, rows, params.v_size);
+  auto store = [&](auto& sums, auto to, int columns) {
+    to.data += first_column * to.column_step;
+    sums.template store<Config::kAligned>(to, first_row + warp_row, rows, columns - first_column);
+  };
+  if constexpr (kNeedsDs) store(dq_or_dk, kKeepsKeys ? h.dk : h.dq, params.qk_size);
+  if constexpr (kNeedsDv) store(dv, h.dv, params.v_size);
 }
 
 }  // namespace ok

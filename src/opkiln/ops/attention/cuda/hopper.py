@@ -3,9 +3,11 @@
 import math
 from typing import NamedTuple
 
+import torch
+
 from opkiln.backends.cuda.limits import most_shared_bytes
 from opkiln.backends.cuda.tensor_maps import tensor_map, tma_tensor
-from opkiln.backends.indexing import INDEX64, ceil_div
+from opkiln.backends.indexing import INDEX64, ceil_div, typical_of
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
 from opkiln.core.plan import Launch, Struct, constant
@@ -13,7 +15,10 @@ from opkiln.ops.attention.cuda import mask_tiles
 from opkiln.ops.attention.problem import Problem
 
 GROUP_ROWS, GROUP_THREADS, _BOX_COLUMNS = 64, 128, 64
-_MANY_KEYS = 4096  # From here on, the waste of a larger tile at the ends hardly counts.
+# What starting a tile and starting a step cost, as a number of keys.
+_TILE_COST, _STEP_COST = 75, 28
+# A third warpgroup hides more of the softmax, unless every step must also wait for a bias.
+_THIRD_GROUP, _THIRD_GROUP_WITH_BIAS = 0.8, 1.1
 _SMALL_BYTES = 3072  # for mbarriers, and the descriptions of tiles
 _CACHED_BYTES = 32 << 20  # what heads that run together may ask of the L2 cache
 
@@ -24,15 +29,8 @@ class Tiling(NamedTuple):
 
 
 # What fits in the registers, by head size. A mask may leave shared memory only for the later ones.
-_SMALL = (
-    Tiling(2, 128),
-    Tiling(2, 176),
-    Tiling(3, 128),
-    Tiling(3, 96),
-    Tiling(4, 64),
-    Tiling(2, 64),
-)
-_MIDDLING = (Tiling(2, 128), Tiling(2, 176), Tiling(3, 96), Tiling(3, 64), Tiling(2, 64))
+_SMALL = (Tiling(2, 128), Tiling(2, 176), Tiling(3, 128), Tiling(3, 96), Tiling(2, 64))
+_MIDDLING = (Tiling(2, 128), Tiling(2, 176), Tiling(3, 96), Tiling(2, 64))
 TILINGS = {
     **dict.fromkeys((32, 48, 64), _SMALL),
     **dict.fromkeys((80, 96), _MIDDLING),
@@ -40,7 +38,7 @@ TILINGS = {
     192: (Tiling(2, 96), Tiling(2, 64)),
     256: (Tiling(2, 64), Tiling(2, 48)),
 }
-SPACE = {"groups": (2, 3, 4), "step": (48, 64, 96, 128, 176)}
+SPACE = {"groups": (2, 3), "step": (48, 64, 96, 128, 176)}
 
 
 def head_size(problem: Problem) -> int:
@@ -66,7 +64,29 @@ def _fitting(call: Call, problem: Problem) -> list[Tiling]:
 
 
 def _tiling(call: Call, problem: Problem) -> Tiling:
-    return _fitting(call, problem)[0]._replace(**call.tuned)
+    """Take the tiling under which the busiest SM ends soonest."""
+    queries, keys, heads = map(
+        typical_of, (problem.queries, problem.keys_seen, math.prod(problem.heads))
+    )
+    mask, sms = problem.views.get("mask"), call.target.processors
+    has_bias = mask is not None and problem.masking == "Full" and mask.info.dtype != torch.bool
+
+    def cost(tiling: Tiling) -> float:
+        height, steps = tiling.groups * GROUP_ROWS, ceil_div(keys, tiling.step)
+        tiles, step = heads * ceil_div(queries, height), tiling.step + _STEP_COST
+        longest = _TILE_COST + steps * step
+        if is_even:
+            total: float = ceil_div(tiles, sms) * longest
+        else:
+            shortest = _TILE_COST + ceil_div(min(keys, height), tiling.step) * step
+            total = max(longest, tiles / sms * (longest + shortest) / 2)
+        third = _THIRD_GROUP_WITH_BIAS if has_bias else _THIRD_GROUP
+        return total * (
+            3 * third if tiling.groups == 3 and not problem.dropout_p else tiling.groups
+        )
+
+    is_even = problem.band == (problem.queries, problem.keys)
+    return min(_fitting(call, problem), key=cost)._replace(**call.tuned)
 
 
 def needs_for_tma(problem: Problem) -> str | None:
@@ -85,7 +105,7 @@ def needs(call: Call) -> str | None:
     problem = Problem.of(call)
     if not (fitting := _fitting(call, problem)):
         return "a mask of fewer bits, at this head size"
-    if _tiling(call, problem) not in fitting:
+    if call.tuned and _tiling(call, problem) not in fitting:
         return f"one of these groups and steps at this head size: {list(map(tuple, fitting))}"
     return needs_for_tma(problem)
 

@@ -1,9 +1,10 @@
 """The launches of hopper_grad.cu and hopper_wide_grad.cu."""
 
+import itertools
 import math
 
 from opkiln.backends.cuda.limits import largest_cluster, most_shared_bytes
-from opkiln.backends.indexing import ceil_div
+from opkiln.backends.indexing import ceil_div, typical_of
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
 from opkiln.core.plan import Launch, constant
@@ -14,6 +15,8 @@ from opkiln.ops.attention.problem import Problem
 
 _source = sources_beside(__file__)
 _CACHED_BYTES = 24 << 20  # what heads that run together may ask of the L2 cache
+# What starting a tile, sharing it, and starting a step cost, as a number of queries.
+_TILE_COST, _EXCHANGE_COST, _STEP_COST = 200, 200, 32
 SPACE = {"step": (64, 128), "cluster": (1, 2, 4)}
 
 
@@ -49,19 +52,35 @@ def needs(call: Call) -> str | None:
     return hopper.needs_for_tma(problem)
 
 
-def _cluster(call: Call, problem: Problem, blocks: int, step: int) -> int:
-    """Share each tile of keys among blocks, if there are too few tiles to keep every SM busy."""
-    steps = problem.heads[-1] * ceil_div(problem.queries, step)
-    cluster = 1
-    while blocks * cluster < 2 * call.target.processors and steps >= 16 * cluster and cluster < 4:
-        cluster *= 2
-    return cluster
+def _step_and_cluster(call: Call, problem: Problem) -> tuple[int, int]:
+    """Return the queries of a step, and how many blocks share a tile of keys.
+
+    Sharing costs an exchange of dK and dV, and pays if there are too few tiles for the SMs.
+    """
+    queries, keys, kv_heads = map(
+        typical_of, (problem.queries, problem.keys, problem.spaces[0].count)
+    )
+    tiles, sms = kv_heads * ceil_div(keys, _own_keys(problem)), call.target.processors
+    is_even = problem.masking != "Full" and problem.band == (problem.queries, problem.keys)
+
+    def cost(choice: tuple[int, int]) -> float:
+        step, cluster = choice
+        fixed = _TILE_COST + _EXCHANGE_COST * (cluster > 1)
+        work = ceil_div(problem.heads[-1] * ceil_div(queries, step), cluster) * (step + _STEP_COST)
+        if is_even:
+            return ceil_div(tiles * cluster, sms) * (fixed + work)
+        return max(fixed + work, tiles * cluster / sms * (fixed + 0.55 * work))
+
+    clusters = [n for n in SPACE["cluster"] if n <= largest_cluster(call.target)]
+    return min(itertools.product(_steps(call, problem), clusters), key=cost)
 
 
 def backward(plan: PlanBuilder) -> None:
     call, problem = plan.call, Problem.of(plan.call, plan)
     head, keys = hopper.head_size(problem), _own_keys(problem)
-    step = plan.choice("step", _steps(call, problem)[0])
+    step, cluster = _step_and_cluster(call, problem)
+    step = plan.choice("step", step)
+    cluster = min(plan.choice("cluster", cluster), largest_cluster(call.target))
     problem = mask_tiles.summarized(plan, problem, step, keys)
     kv_heads, sums_of_head = problem.spaces[0].count, ceil_div(problem.queries, step) * (step // 64)
     sums, blocks = math.prod(problem.heads) * sums_of_head, kv_heads * ceil_div(problem.keys, keys)
@@ -69,8 +88,6 @@ def backward(plan: PlanBuilder) -> None:
     dq_sums = plan.reserve(dq_bytes)
     # Q and dO together take as much of the cache as the sums of dQ do.
     heads_together = min(max(_CACHED_BYTES * kv_heads // (2 * dq_bytes), 1), kv_heads)
-    cluster = plan.choice("cluster", _cluster(call, problem, blocks, step))
-    cluster = min(cluster, largest_cluster(call.target))
 
     kind, argument = problem.encode(head)
     tensors = hopper.tma_tensors(problem, q=step, k=keys, v=keys, dout=step)

@@ -8,13 +8,16 @@ namespace ok {
 constexpr bool kCopiesInBackground = __CUDA_ARCH__ >= 800;
 
 // Each warp of a block owns kRows rows of one side, and meets kStep rows of the other side at a
-// time. The Engine multiplies them. With kAligned, all rows start and end on 16 bytes.
-template <class TheEngine, int kWarps, int kRowsOfWarp, int kRowsOfStep, bool kIsAligned>
+// time. The Engine multiplies them. With kAligned, all rows start and end on 16 bytes. With
+// kPaired, each warp has a partner on the same rows; see flash_grad.cu.
+template <class TheEngine, int kWarps, int kRowsOfWarp, int kRowsOfStep, bool kIsAligned,
+          bool kIsPaired = false>
 struct TileConfig {
   using Engine = TheEngine;
-  static constexpr int kThreads = kWarps * kWarp, kRows = kRowsOfWarp, kStep = kRowsOfStep;
+  static constexpr int kThreads = (1 + kIsPaired) * kWarps * kWarp, kRows = kRowsOfWarp,
+                       kStep = kRowsOfStep;
   static constexpr int kHeight = kWarps * kRows;
-  static constexpr bool kAligned = kIsAligned;
+  static constexpr bool kAligned = kIsAligned, kPaired = kIsPaired;
 };
 
 template <class Config, int kRows, class Params>
