@@ -67,6 +67,8 @@ def starting_values(group: Group) -> list[np.ndarray]:
         random = np.random.default_rng(zlib.crc32(case.name.encode()))
         for i, kind in enumerate(case.inputs):
             inputs[:, i] = draw(kind, threads, random)
+        if len(case.inputs) > 1 and case.inputs[0] == case.inputs[1]:
+            inputs[::16, 1] = inputs[::16, 0]  # Chance alone seldom gives equal operands.
         for memory in memories if slot else ():
             memory.flat = draw(case.memory, memory.size, random)
     return arrays

@@ -41,7 +41,9 @@ def warps() -> Iterator[Case]:
         "or.b32",
         "xor.b32",
     ):
-        yield Case(f"redux.{form}", f"redux.sync.{form} $R0, $r0, -1;", [form[-3:]])
+        # Over 32 lanes, any bits would always give all zeros or all ones.
+        kind = {"and.b32": "s32:-2000..-1", "or.b32": "u32:0..2000"}.get(form, form[-3:])
+        yield Case(f"redux.{form}", f"redux.sync.{form} $R0, $r0, -1;", [kind])
     yield Case("activemask", "bar.warp.sync -1; activemask.b32 $R0;")
     yield Case("elect", f"elect.sync $R0|p, -1; {_AS_NUMBER}")
     yield Case("movmatrix", "movmatrix.sync.aligned.m8n8.trans.b16 $R0, $r0;", ["b32"])

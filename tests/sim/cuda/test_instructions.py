@@ -48,7 +48,7 @@ def test_the_simulator_runs_every_case_and_each_has_an_effect(script):
         changed = sum((results[f"{group.name}.{part}"] != x).sum((1, 2)) for part, x in pairs)
         idle |= {case.name for case, count in zip(group.cases, changed, strict=True) if not count}
     # These are predicates that are false in every thread.
-    assert all(name.startswith(("isspacep", "vote", "bar.red")) for name in idle), idle
+    assert [name for name in idle if not name.startswith(("isspacep", "vote", "bar.red"))] == []
 
 
 @pytest.mark.gpu

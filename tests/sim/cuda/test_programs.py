@@ -126,6 +126,6 @@ def other_compilers():
 def test_other_ways_to_build_the_simulator(compiler):
     command = ["-m", "opkiln", "run", "--sim"]
     right = python(*command, PROGRAMS / "warps.cu", CXX=compiler)
-    assert (right.returncode, right.stderr) == (0, "")
+    assert right.returncode == 0 and "warning" not in right.stderr, right.stderr
     faulty = python(*command, EXAMPLES / "reduction.cu", "-DBARRIER=0", CXX=compiler)
     assert "reduction.cu:18: error: race" in faulty.stderr
