@@ -84,7 +84,11 @@ def one_round(seed, backend, device, most):
     subject = choose.choice(choose.choice([defaults, defaults, subjects]))
     arguments = arguments_of(op, choose, Samples.seeded(subject.dtype, seed=seed), most)
     spoil = choose.random() < 0.25 and op.base != "attention"  # which takes finite values only
-    arguments = oracle.map_tensors(op, arguments, lambda x: disguised(x, choose, spoil))
+    # With an infinite weight, the order of layer_norm's terms decides between NaN and infinity.
+    spared = arguments[1] if op.base == "layer_norm" else None
+    arguments = oracle.map_tensors(
+        op, arguments, lambda x: disguised(x, choose, spoil and x is not spared)
+    )
     label = ", ".join(f"{tuple(x.shape)}:{x.stride()}" for x in oracle.tensors_of(op, arguments))
     cases = op.cases
     object.__setattr__(op, "cases", lambda _: [Case(label + ", special" * spoil, arguments)])

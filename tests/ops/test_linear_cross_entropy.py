@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import BY_NAME, random
+from helpers import BY_NAME, assert_right, random
 from plans import plans_of
 
 import opkiln as ok
@@ -110,6 +110,13 @@ def test_a_loss_scale_keeps_float16_gradients_from_underflowing(device):
     ours = oracle.backward_of(OP, OP.public, arguments, grads)()
     for got, exact in zip(ours, oracle.expected_gradients(OP, arguments, grads), strict=True):
         assert (got - exact.value).norm() < 0.002 * exact.value.norm()
+
+
+@FULL
+def test_the_bound_allows_for_subnormal_steps_and_for_infinite_logits(device):
+    x, weight, target, bias = layer(71, 48, 29_504, F16, device)
+    bias[1::2], target = -math.inf, target // 2 * 2
+    assert_right(OP, (x, weight, target, bias, -100, "mean", 0.0))
 
 
 def test_backward_can_run_twice_with_other_gradients(device):

@@ -18,7 +18,11 @@ class Terms(NamedTuple):
 
     size: torch.Tensor | float = 0.0  # the sum of the terms' magnitudes
     number: int = 1  # how many terms there were
-    stored: torch.Tensor | float = 0.0  # the part of `size` that was rounded to the tensors' dtype
+    # The part of `size` that was rounded to the tensors' dtype, or a function of that dtype.
+    stored: Any = 0.0
+
+    def in_dtype(self, dtype: torch.dtype) -> "Terms":
+        return self._replace(stored=self.stored(dtype)) if callable(self.stored) else self
 
 
 class Case(NamedTuple):

@@ -1,7 +1,7 @@
 """What linear_cross_entropy is checked and timed with: reference, terms, cases and workloads."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -35,8 +35,13 @@ def through_liger(
     return loss.to(wide)
 
 
+def _size(x: Tensor) -> Tensor:
+    """An infinity or a NaN counts for nothing, so that it spoils no other element's bound."""
+    return x.abs().nan_to_num_(0, 0)
+
+
 def _sizes_of_logits(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return F.linear(x.abs(), weight.abs(), None if bias is None else bias.abs())
+    return F.linear(_size(x), _size(weight), None if bias is None else _size(bias))
 
 
 def _distribution(target: Tensor, classes: int, smoothing: float) -> Tensor:
@@ -49,11 +54,17 @@ def terms(x: Tensor, weight: Tensor, target: Tensor, bias: Tensor | None, *optio
     ignore_index, reduction, smoothing = options
     logits = F.linear(x, weight, bias)
     own = plain.terms(logits, target, *options)
-    pull = logits.softmax(-1).add_(_distribution(target, len(weight), smoothing))
+    pull = logits.softmax(-1).nan_to_num_().add_(_distribution(target, len(weight), smoothing))
     pull *= plain.weights(target, ignore_index, reduction)[..., None]
     dim = -1 if reduction == "none" else None
     size = _sizes_of_logits(x, weight, bias).mul_(pull).sum(dim)
-    return Terms(own.size + size, own.number + x.shape[-1], logits.abs_().mul_(pull).sum(dim) / 4)
+    rounded = _size(logits).mul_(pull).sum(dim) / 4
+
+    def stored(dtype: torch.dtype) -> Tensor:
+        """The logits are rounded to the inputs' dtype, which may be coarser than the loss's."""
+        return rounded * (torch.finfo(dtype).eps / torch.finfo(widened(dtype)).eps)
+
+    return Terms(own.size + size, own.number + x.shape[-1], stored)
 
 
 def gradient_terms(
@@ -61,24 +72,27 @@ def gradient_terms(
 ) -> list[Terms]:
     ignore_index, reduction, smoothing = options
     logits = F.linear(x, weight, bias)
-    p, factor = logits.softmax(-1), g.abs() * plain.weights(target, ignore_index, reduction)
+    p = logits.softmax(-1).nan_to_num_()
+    factor = g.abs() * plain.weights(target, ignore_index, reduction)
 
     def of_d(errors: Tensor, roundings: int) -> Tensor:
-        """Errors e in the logits move p by p (e - sum(p e)). And p - q is itself rounded."""
+        """Errors e in the logits move p by p (e - sum(p e)). And d = p - q is itself rounded."""
         errors.add_((p * errors).sum(-1, keepdim=True)).add_(roundings).mul_(p)
         errors.add_(_distribution(target, len(weight), smoothing), alpha=roundings)
         return errors.mul_(factor[..., None]).reshape(target.numel(), len(weight))
 
-    # These are rounded to the tensors' dtype: p - q, each chunk's product, and the unscaled sum.
-    both = of_d(_sizes_of_logits(x, weight, bias), 1), of_d(logits.abs_(), 3).div_(4)
-    rows = x.abs().reshape(target.numel(), x.shape[-1])
-    products = [
-        lambda d: (d @ weight.abs()).view(x.shape),
-        lambda d: d.T @ rows,
-        lambda d: d.sum(0),
-    ]
-    number = sum(weight.shape) + len(rows)
-    return [Terms(f(both[0]), number, f(both[1])) for f in products[: 2 + (bias is not None)]]
+    # These are rounded to the tensors' dtype: d, each chunk's product, and the unscaled sum.
+    rounded = of_d(logits.abs_().nan_to_num_(0, 0), 3).div_(4)
+    size = of_d(_sizes_of_logits(x, weight, bias), 1)
+    rows = _size(x).reshape(target.numel(), x.shape[-1])
+
+    def through(product: Callable[[Tensor], Tensor]) -> Terms:
+        """In float16, d may be subnormal. It is then rounded as the smallest normal number is."""
+        number = sum(weight.shape) + len(rows)
+        return Terms(product(size), number, lambda t: product(rounded + torch.finfo(t).tiny / 4))
+
+    found = [through(lambda d: (d @ _size(weight)).view(x.shape)), through(lambda d: d.T @ rows)]
+    return found if bias is None else [*found, through(lambda d: d.sum(0))]
 
 
 def cost(backward: bool, x: Tensor, weight: Tensor, target: Tensor, *_: Any) -> tuple[int, int]:

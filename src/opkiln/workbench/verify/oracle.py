@@ -37,18 +37,8 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
         elif exact or terms is None:
             expected.append(Expected(value.to(dtype), dtype, None))
         else:
-            expected.append(
-                Expected(in_float64(value), dtype, _as_rounded(terms, tensors[0], dtype))
-            )
+            expected.append(Expected(in_float64(value), dtype, terms.in_dtype(tensors[0].dtype)))
     return expected
-
-
-def _as_rounded(terms: Terms, first: Tensor, result: torch.dtype) -> Terms:
-    """What is stored on the way has the inputs' dtype, though a loss's own may be wider."""
-    if first.dtype == result or not first.is_floating_point():
-        return terms
-    coarser = torch.finfo(first.dtype).eps / torch.finfo(result).eps
-    return terms._replace(stored=terms.stored * max(1.0, coarser))
 
 
 def _for_exact_reference(x: Tensor) -> Tensor:
@@ -105,4 +95,5 @@ def expected_gradients(op: Operator, arguments: Arguments, grads: list[Tensor]) 
     rule = op.gradient.terms
     terms = rule(*wide_grads, *wide) if rule else [Terms()] * len(values)
     inputs = with_gradients(op, arguments)
-    return [Expected(v, x.dtype, t) for v, x, t in zip(values, inputs, terms, strict=True)]
+    found = zip(values, inputs, terms, strict=True)
+    return [Expected(v, x.dtype, t and t.in_dtype(x.dtype)) for v, x, t in found]
