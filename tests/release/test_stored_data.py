@@ -72,13 +72,13 @@ def test_a_saved_benchmark_can_be_compared_with(release, backend, tmp_path):
     assert change["old_us"] == (default["median_us"] or default["estimated_us"])
 
 
-def test_a_batch_resumes_from_saved_results(release, tmp_path):
+def test_saved_results_stay_whole_when_their_rows_meet_newer_cases(release, tmp_path):
     shutil.copytree(release / "batch", tmp_path, dirs_exist_ok=True)
     result = opkiln_command("judge", "--batch", tmp_path / "class.csv", "--json")
     summary = json.loads(result.stdout)
-    assert (summary["resumed"], summary["verdicts"]) == (2, {"accepted": 1, "wrong-answer": 1})
+    assert summary["verdicts"] == {"accepted": 1, "wrong-answer": 1}
     name = "class.results.jsonl"
-    assert (tmp_path / name).read_bytes() == (release / "batch" / name).read_bytes()
+    assert (tmp_path / name).read_bytes().startswith((release / "batch" / name).read_bytes())
 
 
 def test_batch_results_keep_their_fields(release, tmp_path):

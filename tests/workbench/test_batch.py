@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,9 @@ import opkiln
 from opkiln.sim.staging import Program
 from opkiln.workbench.batch.results import ResultsFile
 from opkiln.workbench.batch.sheet import Sheet
-from opkiln.workbench.batch.task import Task, judged_elsewhere
+from opkiln.workbench.batch.task import Task, judged, judged_elsewhere
 
-RIGHT = "def solve(x, y, n):\n    y.copy_(x.relu())\n"
+RIGHT = "def solve(x, y, n):\n    y.copy_(x * x.sigmoid())\n"
 WRONG = "def solve(x, y, n):\n    y.copy_(x)\n"
 OPKILN = [sys.executable, "-m", "opkiln"]
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(opkiln.__file__).parents[1])}
@@ -74,7 +75,7 @@ def test_results_are_never_damaged(tmp_path):
         path.write_text(text)
         with ResultsFile(path) as results, pytest.raises(opkiln.OpkilnError, match="another batch"):
             ResultsFile(path)
-        assert results.verdicts == {"a": "accepted"} and path.read_text() == whole + "\n"
+        assert results.latest["a"].verdict == "accepted" and path.read_text() == whole + "\n"
     for text in ("my notes", "problem,file\n", whole.replace("1", "2")):
         path.write_text(text)
         with pytest.raises(opkiln.OpkilnError, match=r"no result of a batch|newer"):
@@ -87,7 +88,7 @@ def test_a_killed_batch_resumes_with_none_lost_or_doubled(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in" / "right.py").write_text(RIGHT)
     (tmp_path / "wrong.py").write_text(WRONG)
-    rows = [r"ReLU,in\right.py"] * 8 + ["relu,wrong.py", "relu,absent.py", "rleu,wrong.py"]
+    rows = [r"SiLU,in\right.py"] * 8 + ["silu,wrong.py", "silu,absent.py", "sliu,wrong.py"]
     sheet, results = tmp_path / "x.csv", tmp_path / "x.results.jsonl"
     sheet.write_text("\n".join(["problem,file", *rows]))
     command = ["judge", "--batch", sheet, "--jobs", "1", "--json"]
@@ -106,6 +107,69 @@ def test_a_killed_batch_resumes_with_none_lost_or_doubled(tmp_path):
     assert [(r["file"], r["verdict"]) for r in records(results)[11:]] == [("absent.py", "accepted")]
 
 
+class HerePool:
+    """Judges in this process, which is quicker than starting workers."""
+
+    size = 1
+
+    def __init__(self, *_):
+        self.submit = lambda task: ThreadPoolExecutor(1).submit(judged, task)
+        self.close = lambda: None
+
+
+@pytest.fixture
+def rerun(tmp_path, monkeypatch):
+    """Judge a batch of one row again, and return every verdict in its results."""
+    monkeypatch.setattr("opkiln.cli.batch.LocalPool", HerePool)
+    monkeypatch.setattr("torch.set_num_threads", lambda _: None)
+
+    def run(text, *options, file="a.py"):
+        (tmp_path / "x.csv").write_text(f"problem,file\nsilu,{file}\n")
+        (tmp_path / file).write_text(text)
+        result = opkiln_command("judge", "--batch", tmp_path / "x.csv", "--sim", "--json", *options)
+        verdicts = [each["verdict"] for each in records(tmp_path / "x.results.jsonl")]
+        assert json.loads(result.stdout)["verdicts"] == {verdicts[-1]: 1}
+        return verdicts
+
+    return run
+
+
+def test_the_last_line_is_the_present_verdict(rerun, monkeypatch):
+    for text in (WRONG, RIGHT, WRONG, WRONG):
+        verdicts = rerun(text)
+    assert verdicts == ["wrong-answer", "accepted", "wrong-answer"]
+    assert len(rerun(WRONG, "--tolerance", "site")) == 4
+    monkeypatch.setattr("opkiln.workbench.batch.run._edition", lambda: "other cases")
+    assert len(rerun(WRONG, "--tolerance", "site")) == 5
+
+
+def test_a_timeout_is_tried_again_only_with_more_time(rerun):
+    slow = f"import time\ntime.sleep(1)\n{RIGHT}"
+    assert rerun(slow, "--timeout", 0.2) == rerun(slow, "--timeout", 0.1) == ["timeout"]
+    assert rerun(slow) == ["timeout", "accepted"]
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "cc1plus: fatal error: closing out.ii: No space left on device",
+        "g++: fatal error: cannot execute 'cc1plus': execvp: No such file or directory",
+        "",
+    ],
+)
+def test_a_broken_compiler_is_not_the_students_fault(rerun, tmp_path, monkeypatch, complaint):
+    (tmp_path / "cxx").write_text(f'#!/bin/sh\necho "{complaint}"\nexit 1\n')
+    (tmp_path / "cxx").chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("CXX", str(tmp_path / "cxx"))
+        assert rerun("", file="a.cu") == rerun("", file="a.cu") == ["not-judged"]
+    assert rerun("", file="a.cu") == ["not-judged", "compile-error"]
+
+
+def test_a_full_disk_under_a_solution_is_not_its_fault(rerun):
+    assert rerun("with open('/dev/full', 'w') as file: file.write('x')") == ["not-judged"]
+
+
 @pytest.mark.full
 def test_sources_travel_with_their_task(tmp_path):
     files = {
@@ -117,7 +181,7 @@ def test_sources_travel_with_their_task(tmp_path):
     (tmp_path / "a").mkdir()
     for path, text in files.items():
         path.write_text(text)
-    tasks = [Task.of("relu", Program(p), {"simulate": True}) for p in files if p.stem == "x"]
+    tasks = [Task.of("silu", Program(p), {"simulate": True}) for p in files if p.stem == "x"]
     for path in files:
         path.unlink()
     broken, right = map(judged_elsewhere, tasks)
@@ -167,7 +231,7 @@ def test_on_ray_a_killed_workers_task_runs_again(tmp_path, cluster):
         f"import os, pathlib, time\nnote = pathlib.Path({str(note)!r})\n"
         f"if not note.exists():\n    note.write_text(str(os.getpid()))\n    time.sleep(50)\n{RIGHT}"
     )
-    (tmp_path / "x.csv").write_text("problem,file\nrelu,slow.py\n" + "relu,right.py\n" * 3)
+    (tmp_path / "x.csv").write_text("problem,file\nsilu,slow.py\n" + "silu,right.py\n" * 3)
     command = [*OPKILN, "judge", "--batch", tmp_path / "x.csv", "--ray", address]
     with subprocess.Popen(command, env=environment) as batch:
         wait_until(lambda: batch.poll() is not None or (note.exists() and note.read_text()))

@@ -9,10 +9,9 @@ from typing import Any
 from opkiln.cli.common import print_json, with_progress
 from opkiln.sim.staging import Program
 from opkiln.workbench.batch.pools import LocalPool, RayPool
-from opkiln.workbench.batch.results import ResultsFile
+from opkiln.workbench.batch.results import NOT_JUDGED, ResultsFile
 from opkiln.workbench.batch.run import judge_all
 from opkiln.workbench.batch.sheet import Sheet
-from opkiln.workbench.batch.task import NOT_JUDGED
 
 _MOST_TOLD = 20
 
@@ -28,21 +27,27 @@ def judge_batch(
     """Judge the CSV file `like.path` with the macros of `like`, and return the exit status."""
     sheet, simulate = Sheet(like.path), settings["simulate"]
     counts: Counter[str] = Counter()
-    resumed = 0
+    resumed = partial = 0
     with (
         ResultsFile(destination or like.path.with_suffix(".results.jsonl")) as results,
         closing(RayPool(ray, jobs, simulate) if ray else LocalPool(jobs, simulate)) as pool,
     ):
         work = judge_all(sheet, results, pool, like, settings)
         for done in with_progress(work, lambda each: each.line.file, sheet.count):
-            counts[done.verdict] += 1
+            result = done.result
+            counts[result.verdict] += 1
+            partial += result.is_partial
             resumed += done.resumed
-            if done.verdict == NOT_JUDGED and counts[NOT_JUDGED] <= _MOST_TOLD:
-                print(f"{like.path}:{done.line.number}: {done.message}", file=sys.stderr)
+            if result.verdict == NOT_JUDGED and counts[NOT_JUDGED] <= _MOST_TOLD:
+                print(f"{like.path}:{done.line.number}: {result.message}", file=sys.stderr)
     if as_json:
-        print_json(verdicts=counts, resumed=resumed, results=str(results.path))
+        print_json(
+            verdicts=counts, resumed=resumed, partly_checked=partial, results=str(results.path)
+        )
     else:
         print(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+        if partial:
+            print(f"{partial} of the accepted had cases that were too large to check; see left_out")
         aside = f"; {resumed} were there" if resumed else ""
         print(f"The results are in {results.path}{aside}")
     return 2 if NOT_JUDGED in counts else int(set(counts) != {"accepted"})

@@ -26,14 +26,16 @@ from opkiln.cli.common import (
     table,
     with_progress,
 )
-from opkiln.core.errors import OpkilnError
+from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.staging import Program
+from opkiln.workbench.batch.results import NOT_JUDGED
 from opkiln.workbench.judge import folder as folders
 from opkiln.workbench.judge import problems as catalogue
 from opkiln.workbench.judge import verdict as judging
+from opkiln.workbench.judge.judgement import Judgement
 from opkiln.workbench.judge.problem import Problem
-from opkiln.workbench.judge.verdict import Judgement
 
+_TOLERANCES = ("rule", "site")
 _WHERE = {
     "cuda": "in the CUDA simulator",
     "bang": "in the BANG C simulator",
@@ -79,13 +81,23 @@ def judge(
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="On a GPU, run under compute-sanitizer, untimed.")
     ] = False,
+    tolerance: Annotated[
+        str,
+        typer.Option(
+            metavar="rule|site",
+            help="Judge by opkiln's accuracy rule, or also accept the problem's own tolerance.",
+        ),
+    ] = "rule",
     timeout: Timeout = 60,
     as_json: Json = False,
 ) -> None:
+    if tolerance.lower() not in _TOLERANCES:
+        raise unknown_name("tolerance", tolerance, _TOLERANCES)
     if sanitize:
         _enter_sanitizer()
     settings: Any = {"simulate": sim, "seconds": timeout, "compiled": compiled}
     settings["timed"] = False if sanitize else None
+    settings["site_tolerance"] = tolerance.lower() == "site"
     if batch and not name:
         like = configured(batch, defines, [each.absolute() for each in include_dirs or []], arch)
         raise typer.Exit(judge_batch(like, results, jobs, ray, settings, as_json))
@@ -125,8 +137,7 @@ def print_judgement(judgement: Judgement) -> None:
         heading.append(
             f": {judgement.problem}, {judgement.passed} cases{where}", "not bold default"
         )
-        if skipped := judgement.cases - judgement.passed:
-            lines.append(f"The {skipped} largest cases were left out, as too slow to simulate.")
+        lines.append(f"largest case checked in full: {judgement.largest}")
     else:
         heading.append(f": {judgement.problem}{where}", "not bold default")
         if judgement.case:
@@ -136,6 +147,10 @@ def print_judgement(judgement: Judgement) -> None:
             lines.append(judgement.message)
         if judgement.pattern:
             lines.append(f"diagnosis: {judgement.pattern}")
+    if judgement.site_accepts:
+        lines.append("The site's tolerance would accept it; --tolerance site judges by that.")
+    if accepted or judgement.site_accepts:
+        lines += (f"left out: {each}" for each in judgement.left_out)
     lines += map(str, judgement.findings)
     if judgement.output.strip() and not accepted:
         lines.append(f"its last output:\n{judgement.output[-600:].rstrip()}")
@@ -178,17 +193,23 @@ def _judge_folder(like: Program, settings: dict[str, Any], as_json: bool) -> int
         return int(counts["failed"] > 0)
     listing = table("problem", "file", "state", "details")
     for row in rows:
-        why = row.get("pattern") or row.get("message", "").partition("\n")[0]
-        details = (
-            ": ".join(filter(None, [row.get("verdict"), why])) if row["state"] == "failed" else ""
-        )
         state = Text(row["state"], {"solved": "green", "failed": "red"}.get(row["state"], "dim"))
         file = str(Path(row["file"]).relative_to(folder)) if row["file"] else ""
-        listing.add_row(row["problem"], file, state, details[:120])
+        listing.add_row(row["problem"], file, state, _details(row)[:120])
     console().print(listing, ", ".join(f"{count} {state}" for state, count in counts.items()))
     if others:
         console().print(f"Not named after a problem: {', '.join(others)}", soft_wrap=True)
     return int(counts["failed"] > 0)
+
+
+def _details(row: dict[str, Any]) -> str:
+    if row["state"] == "solved" and row["left_out"]:
+        return f"{len(row['left_out'])} left out; checked in full up to {row['largest']}"
+    if row["state"] != "failed":
+        return ""
+    why = row.get("pattern") or row["message"].partition("\n")[0]
+    why = "only the accuracy rule fails it" if row.get("site_accepts") else why
+    return f"{row['verdict']}: {why}"
 
 
 def _row(problem: Problem, program: Program, settings: dict[str, Any]) -> dict[str, Any]:
@@ -199,5 +220,5 @@ def _row(problem: Problem, program: Program, settings: dict[str, Any]) -> dict[s
             return {**row, "state": "untouched"}
         judgement = judging.judge(problem, program, **settings)
     except OpkilnError as error:
-        return {**row, "state": "failed", "message": str(error)}
+        return {**row, "state": "failed", "verdict": NOT_JUDGED, "message": str(error)}
     return {**asdict(judgement), "state": "solved" if judgement.verdict == "accepted" else "failed"}

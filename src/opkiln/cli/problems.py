@@ -64,7 +64,7 @@ def _record(problem: Problem, languages: list[str]) -> dict[str, Any]:
         "level": _level(problem),
         "statement": problem.statement,
         "parameters": problem.declaration,
-        "operator": problem.operator,
+        "operator": problem.binding and problem.binding.name,
         "languages": problem.languages,
         "starters": {language: folders.starter(problem, language) for language in languages},
     }

@@ -20,6 +20,10 @@ class CompileError(OpkilnError):
     """A compiler refused a source file. The message holds its log."""
 
 
+class MachineError(OpkilnError):
+    """The machine lacks room or a tool, which is no fault of the user's code."""
+
+
 class OutOfBoundsError(OpkilnError):
     """A kernel in Triton's interpreter reached past a buffer. `access` says where."""
 

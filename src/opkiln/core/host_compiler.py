@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -14,9 +15,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opkiln.core.cache import cache_dir, cached
-from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.core.errors import CompileError, MachineError, OpkilnError
 
 HOW_TO_GET_ONE = "install g++ or clang++, or run `pip install ziglang` (opkiln's `cc` extra)"
+
+_NO_ROOM = (
+    r"No space left on device|Disk quota exceeded|File size limit exceeded|File too large"
+    r"|Cannot allocate memory|Killed signal terminated|[Cc]annot create temporary file"
+    r"|Could not open output file|error while writing"
+)
+_NO_TOOL = r"cannot execute .\w+.: (exec|posix_spawn)|cannot find .ld.|sh: .* not found"
+
+
+def check_machine(log: str, faults: str = _NO_ROOM) -> None:
+    """Raise if a compiler's log shows that the machine failed, and not the source."""
+    if found := re.search(f"(?m)^\\S.*({faults}).*", log):
+        raise MachineError(f"the compiler cannot work on this machine: {found[0]}")
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,7 @@ class HostCompiler:
         except OSError as error:
             raise OpkilnError(f"cannot run {self.command[0]}: {error}; {HOW_TO_GET_ONE}") from error
         if done.returncode != 0:
+            check_machine(done.stdout, f"{_NO_ROOM}|{_NO_TOOL}")
             raise CompileError(
                 f"the C++ compiler {shlex.join(self.command)} failed with status "
                 f"{done.returncode} (set CXX to use another):\n{done.stdout}"

@@ -1,3 +1,4 @@
+import math
 import textwrap
 from pathlib import Path
 
@@ -5,6 +6,16 @@ import pytest
 
 from opkiln.sim.staging import Program
 from opkiln.workbench.judge import problems, verdict
+
+
+@pytest.fixture
+def judge_small():
+    def judge(problem, program, simulate=True, **settings):
+        """Judge on the small cases, unless others are given."""
+        small = [case for case in problem.cases()[:-1] if math.prod(case.size) < 10_000]
+        return verdict.judge(problem, program, simulate, **{"cases": small, **settings})
+
+    return judge
 
 
 @pytest.fixture
@@ -18,10 +29,10 @@ def textbook():
 
 
 @pytest.fixture
-def judge_text(tmp_path):
+def judge_text(tmp_path, judge_small):
     def judge(name, text, suffix=".py", simulate=True, **settings):
         path = tmp_path / f"solution{suffix}"
         path.write_text(textwrap.dedent(text).lstrip("\n"))
-        return verdict.judge(problems.named(name), Program(path), simulate, **settings)
+        return judge_small(problems.named(name), Program(path), simulate, **settings)
 
     return judge

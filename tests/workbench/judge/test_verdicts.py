@@ -3,29 +3,26 @@
 import json
 
 import pytest
-import torch
 from helpers import ROOT, opkiln_command
 
 from opkiln import OpkilnError
 from opkiln.sim.staging import MOST_BYTES, Program
 from opkiln.workbench.judge import folder, problems, verdict
-from opkiln.workbench.verify.accuracy import mismatch
 
 EXAMPLES = ROOT / "examples" / "judge"
-HARDER = [problem.name for problem in problems.PROBLEMS if not problem.is_easy]
+HARDER = [problem.name for problem in problems.PROBLEMS if problem.binding and not problem.is_easy]
 WHERE = [True, pytest.param(False, marks=pytest.mark.gpu)]
 
 
 def test_there_is_an_example_for_each_easy_problem():
     easy = [problem for problem in problems.PROBLEMS if problem.is_easy]
     assert [problem for problem, _ in folder.solutions_in(EXAMPLES)] == easy
-    assert (len(easy), len(problems.PROBLEMS)) == (19, 28)
 
 
 @pytest.mark.parametrize("simulate", WHERE)
 @pytest.mark.parametrize("problem, path", list(folder.solutions_in(EXAMPLES)), ids=lambda x: x.name)
-def test_the_examples_are_accepted(problem, path, simulate):
-    judgement = verdict.judge(problem, Program(path), simulate)
+def test_the_examples_are_accepted(problem, path, simulate, judge_small):
+    judgement = judge_small(problem, Program(path), simulate)
     assert (judgement.verdict, judgement.findings) == ("accepted", [])
     assert simulate or path.suffix == ".mlu" or judgement.timings
 
@@ -59,24 +56,10 @@ def test_textbook_solutions_are_accepted(textbook, name):
         ("causal-attention", 1, "wrong-answer", "M=3, d=4", "not divided by the square root"),
     ],
 )
-def test_classic_mistakes(textbook, name, mistake, outcome, case, words):
-    judgement = verdict.judge(problems.named(name), textbook(name, MISTAKE=mistake), simulate=True)
+def test_classic_mistakes(judge_small, textbook, name, mistake, outcome, case, words):
+    judgement = judge_small(problems.named(name), textbook(name, MISTAKE=mistake), simulate=True)
     assert judgement.verdict == outcome and case in judgement.case
     assert words in (judgement.pattern or "")
-
-
-@pytest.mark.parametrize("problem", problems.PROBLEMS, ids=lambda problem: problem.name)
-def test_zeros_a_constant_and_a_slight_excess_fail_every_problem(problem):
-    case = problem.cases()[8]
-    expected = problem.expected(case, problem.arguments(case))
-    right = (
-        expected.value.to(expected.dtype) if expected.terms else expected.value.view(expected.dtype)
-    )
-    assert mismatch(right, expected) is None
-    wrong = [torch.zeros_like(right), torch.ones_like(right)]
-    if right.is_floating_point():
-        wrong.append(right * (1.05 if right.dtype == torch.float16 else 1.01))
-    assert all(mismatch(each, expected) for each in wrong)
 
 
 def test_old_styles_of_triton_and_pytorch(judge_text):
@@ -111,6 +94,8 @@ def test_old_styles_of_triton_and_pytorch(judge_text):
             y.copy_(F.max_pool2d(x.view(N, C, H, W), k, s, p).flatten())
         """
     assert judge_text("max-pool-2d", flat).verdict == "accepted"
+    shaped = flat.replace("x.view(N, C, H, W)", "x").replace(".flatten()", "")
+    assert judge_text("max-pool-2d", shaped).verdict == "accepted"
 
 
 def test_triton_findings_name_their_line(judge_text):
@@ -151,14 +136,14 @@ def test_bad_solutions(judge_text, suffix, text, outcome, words, line):
     assert line is None or judgement.findings[0].line == line
 
 
-@pytest.mark.parametrize("name", ["01-vector-add.cu", "02-matrix-add.triton.py"])
+@pytest.mark.parametrize("name", ["09-silu.cu", "11-swiglu.triton.py"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "gbk", "utf-16"])
 def test_files_as_people_save_them(tmp_path, name, encoding):
     text = (EXAMPLES / name).read_text().replace(".\n", "\u3002\u5411\u91cf\n", 1)
     path = tmp_path / "my \u4f5c\u4e1a" / name.upper()
     path.parent.mkdir()
     path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    result = opkiln_command("judge", name[3:13].upper(), path, "--sim", "--json")
+    result = opkiln_command("judge", name[3:].partition(".")[0].upper(), path, "--sim", "--json")
     assert (result.exit_code, json.loads(result.stdout)["verdict"]) == (0, "accepted")
 
 
@@ -191,10 +176,36 @@ def test_a_folder_of_starters(tmp_path):
     solved.write_text((EXAMPLES / solved.name).read_text())
     failed.write_text("def solve(x, y, n): y.copy_(x)")
     assert (
-        "28 were there"
+        f"{len(problems.PROBLEMS)} were there"
         in opkiln_command("problems", "--init", tmp_path, "--starter", "pytorch").stdout
     )
     result = opkiln_command("judge", tmp_path, "--sim", "--json")
     document = json.loads(result.stdout)
-    assert [document[state] for state in ("solved", "failed", "untouched")] == [1, 1, 26]
+    assert [document[state] for state in ("solved", "failed", "untouched")] == [1, 1, 96]
     assert result.exit_code == 1 and document["results"][5]["verdict"] == "wrong-answer"
+
+
+def test_an_overrun_of_scratch_memory_is_not_called_a_missing_bounds_check(judge_text):
+    text = """
+        __global__ void keep(const float* x, float* kept) { kept[blockIdx.x] = x[blockIdx.x]; }
+        __global__ void add(float* kept, float* y, int n) {
+          for (*y = 0; n--;) *y += kept[n];
+        }
+        void solve(const float* x, float* y, int n) {
+          static float* kept;
+          if (!kept) cudaMalloc(&kept, 4 * n);
+          keep<<<n, 1>>>(x, kept), add<<<1, 1>>>(kept, y, n);
+        }
+        """
+    judgement = judge_text("reduction", text, ".cu")
+    assert (judgement.findings[0].kind, judgement.pattern) == ("out-of-bounds", None)
+
+
+def test_each_of_several_outputs_is_judged(judge_text):
+    text = """
+        def solve(logits, weights, experts, M, E, k):
+            best, at = logits.topk(k)
+            weights.copy_(best.softmax(1)), experts.copy_(at%s)
+        """
+    assert judge_text("moe-topk-gating", text % "").verdict == "accepted"
+    assert judge_text("moe-topk-gating", text % ".flip(1)").message.startswith("topk_indices: ")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
-from opkiln.core.host_compiler import HostCompiler
+from opkiln.core.host_compiler import HostCompiler, check_machine
 from opkiln.sim.cuda import toolkit
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.sim.staging import Program, includes_in, stage, staged_text
@@ -136,6 +136,8 @@ def _run(arguments: Sequence[str], folder: Path) -> str:
     command = [toolkit.find_nvcc() or "nvcc", *arguments]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     log = (done.stdout + done.stderr).decode(errors="replace")
+    if done.returncode:
+        check_machine(log)
     return (log or f"nvcc ended with status {done.returncode}") if done.returncode else ""
 
 

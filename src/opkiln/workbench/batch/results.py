@@ -4,20 +4,40 @@ import fcntl
 import json
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from opkiln.core.errors import OpkilnError
 
 SCHEMA = 1
+NOT_JUDGED = "not-judged"
 _START = b'{"schema": '
 
 
+class Result(NamedTuple):
+    """What resuming a batch, and summing it up, need of a line."""
+
+    key: str
+    verdict: str
+    message: str = ""  # It is kept only for a row that was not judged.
+    timeout: float = 0
+    is_partial: bool = False  # Some cases were left out.
+    speedup: float | None = None
+
+    @staticmethod
+    def of(record: dict[str, Any]) -> "Result":
+        verdict = str(record["verdict"])
+        message = record.get("message", "") if verdict == NOT_JUDGED else ""
+        is_partial = verdict == "accepted" and bool(record.get("left_out"))
+        timeout, speedup = float(record.get("timeout", 0)), record.get("speedup")
+        return Result(record["key"], verdict, message, timeout, is_partial, speedup)
+
+
 class ResultsFile:
-    """The open, locked file. `verdicts` holds the verdicts that it had when opened, by key."""
+    """The open, locked file. `latest` holds each row's last result at the time of opening."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.verdicts: dict[str, str] = {}
+        self.latest: dict[str, Result] = {}
         try:
             self._file = path.open("a+b", buffering=0)
         except OSError as error:
@@ -40,7 +60,7 @@ class ResultsFile:
                     if record is not None and record["schema"] != SCHEMA:
                         raise OpkilnError(f"{self.path} is from a newer opkiln; see --results")
                     if record is not None:
-                        self.verdicts[record["key"]] = str(record["verdict"])
+                        self.latest[record.get("row", record["key"])] = Result.of(record)
                 except (ValueError, TypeError, KeyError, RecursionError):
                     if line.endswith(b"\n") or not _START.startswith(line[: len(_START)]):
                         raise OpkilnError(

@@ -1,23 +1,25 @@
-"""Judge every line of a sheet that has no result yet."""
+"""Judge every line of a sheet whose last result no longer holds, or that has none."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program
+from opkiln.workbench import judge
 from opkiln.workbench.batch.pools import LocalPool, RayPool
-from opkiln.workbench.batch.results import ResultsFile
+from opkiln.workbench.batch.results import NOT_JUDGED, Result, ResultsFile
 from opkiln.workbench.batch.sheet import Sheet, Submission
-from opkiln.workbench.batch.task import NOT_JUDGED, Task, not_judged
+from opkiln.workbench.batch.task import Task, not_judged
+from opkiln.workbench.verify import accuracy
 
 
 class Done(NamedTuple):
     line: Submission
-    verdict: str
-    message: str = ""
+    result: Result
     resumed: bool = False
 
 
@@ -32,25 +34,23 @@ def judge_all(
 
     Every program takes its macros, include folders and architecture from `like`.
     """
-    running: dict[Future[dict[str, Any]], tuple[Submission, str]] = {}
+    running: dict[Future[dict[str, Any]], tuple[Submission, str, str]] = {}
     repeats: Counter[str] = Counter()
+    rules = [like.defines, like.arch, settings["simulate"], settings["site_tolerance"], _edition()]
 
-    def record(line: Submission, key: str, result: dict[str, Any]) -> Done:
-        own = {"key": key, "line": line.number, "problem": line.problem, "columns": line.columns}
-        results.add(own | result | {"file": line.file})
-        return Done(line, result["verdict"], result["message"])
+    def record(line: Submission, row: str, key: str, outcome: dict[str, Any]) -> Done:
+        own = {"key": key, "row": row, "line": line.number, "problem": line.problem}
+        whole = own | {"columns": line.columns, "timeout": settings["seconds"]} | outcome
+        result = Result.of(whole)
+        is_repeat = results.latest.get(row) == result  # It is not judged, for the same reason.
+        if not is_repeat:
+            results.add(whole | {"file": line.file})
+        return Done(line, result, is_repeat)
 
     def finished() -> Iterator[Done]:
         for future in wait(running, return_when=FIRST_COMPLETED).done:
-            line, key = running.pop(future)
             error = future.exception()
-            result = not_judged(error) if error else future.result()
-            if result["verdict"] == NOT_JUDGED:  # The cause may pass, so a later run retries.
-                key = _digest(key, result["message"])
-            if key in results.verdicts:
-                yield Done(line, NOT_JUDGED, result["message"], resumed=True)
-            else:
-                yield record(line, key, result)
+            yield record(*running.pop(future), not_judged(error) if error else future.result())
 
     for line in sheet:
         task, refusal = None, {}
@@ -58,22 +58,32 @@ def judge_all(
             task = Task.of(line.problem, like.at(sheet.path_of(line)), settings)
         except OpkilnError as error:
             refusal = not_judged(error)
-        # The key covers the row's cells and its files' text, but not its position. So rows may be
-        # reordered freely, and a file that has been mended is judged again.
-        texts = list(task.sources.values()) if task else None
-        content = _digest(line.problem, line.file, line.columns, texts, like.defines, like.arch)
-        repeats[content] += 1
-        key = _digest(content, repeats[content])
-        if key in results.verdicts:
-            yield Done(line, results.verdicts[key], refusal.get("message", ""), resumed=True)
+        # A row is known by its cells and not by its position, so rows may be reordered freely.
+        cells = _digest(line.problem, line.file, line.columns)
+        repeats[cells] += 1
+        row = _digest(cells, repeats[cells])
+        key = _digest(row, task and list(task.sources.values()), rules)
+        if (last := results.latest.get(row)) and _still_holds(last, key, settings["seconds"]):
+            yield Done(line, last, resumed=True)
         elif task is None:
-            yield record(line, key, refusal)
+            yield record(line, row, key, refusal)
         else:
-            running[pool.submit(task)] = line, key
+            running[pool.submit(task)] = line, row, key
         if len(running) >= pool.size:
             yield from finished()
     while running:
         yield from finished()
+
+
+def _still_holds(last: Result, key: str, seconds: float) -> bool:
+    had_less_time = last.verdict == "timeout" and last.timeout < seconds
+    return last.key == key and last.verdict != NOT_JUDGED and not had_less_time
+
+
+def _edition() -> str:
+    """Return a digest of the code that makes the cases and decides the verdicts."""
+    files = [*sorted(Path(judge.__file__).parent.rglob("*.py")), Path(accuracy.__file__)]
+    return _digest(*(path.read_text("utf-8") for path in files))
 
 
 def _digest(*parts: object) -> str:

@@ -13,9 +13,9 @@ import torch
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.staging import Program, headers_of, read_source
 from opkiln.sim.toolchain import scratch_folder
+from opkiln.workbench.batch.results import NOT_JUDGED
 from opkiln.workbench.judge import problems, verdict
 
-NOT_JUDGED = "not-judged"
 _IMPORT = re.compile(r"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
 
 

@@ -25,7 +25,7 @@ from opkiln.workbench.explain import bang, cuda, source
 from opkiln.workbench.explain.advice import Advice, Explanation, ranked
 from opkiln.workbench.judge import speed, verdict
 from opkiln.workbench.judge.child import CallOptions
-from opkiln.workbench.judge.problem import Problem, ProblemCase
+from opkiln.workbench.judge.problem import Problem
 from opkiln.workbench.judge.runner import runner_for
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.measure import limits
@@ -114,7 +114,7 @@ def explain_program(program: Program, settings: Settings) -> Explanation:
 def explain_solution(
     problem: Problem, program: Program, simulate: bool, seconds: float
 ) -> Explanation:
-    judgement = verdict.judge(problem, program, simulate, seconds)
+    judgement = verdict.judge(problem, program, simulate, seconds, cases=problem.cases()[:-1])
     explanation = Explanation(str(program.path), judgement.case or "", findings=judgement.findings)
     if judgement.verdict != "accepted":
         words = [judgement.verdict, judgement.message, judgement.pattern]
@@ -126,7 +126,7 @@ def explain_solution(
     if solution.is_python:
         explanation.notes.append("It is right. Counts by line exist only for CUDA and BANG C.")
         return explanation
-    case = ProblemCase(problem.probe, "whole" if problem.whole_numbers else "normal")
+    case = problem.case_of(problem.probe or problem.sizes[-1])
     with runner_for(problem, solution.built(problem), seconds) as runner:
         runner.start()
         zeroed = any(finding.kind == "unzeroed-output" for finding in judgement.findings)
@@ -139,8 +139,9 @@ def explain_solution(
         explanation.problem = result.wrong or result.errors[0].message
         return explanation
     least = speed.least_work(problem, result.arguments)
-    call_bytes = least[0] * math.prod(problem.timed[0]) / math.prod(problem.probe)
-    return explain_source(explanation, solution.program, events, problem.op, least, call_bytes)
+    call_bytes = least[0] * math.prod(problem.timed[0]) / math.prod(case.size)
+    op = problem.binding.op if problem.binding else None
+    return explain_source(explanation, solution.program, events, op, least, call_bytes)
 
 
 def explain_variant(

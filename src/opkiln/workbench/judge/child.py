@@ -3,7 +3,6 @@
 import faulthandler
 import inspect
 import signal
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,13 +13,17 @@ from torch import Tensor
 
 from opkiln.core.errors import CompileError, OutOfBoundsError
 from opkiln.core.signature import Arguments
+from opkiln.sim.cuda.build import DEVICE
 from opkiln.sim.device import Allocation
 from opkiln.sim.report import Finding
-from opkiln.workbench.judge import problems
+from opkiln.workbench.judge import budget, problems
+from opkiln.workbench.judge.budget import Extent
 from opkiln.workbench.judge.clock import Clock, Reading
+from opkiln.workbench.judge.conduct import Conduct, check_room
 from opkiln.workbench.judge.memory import MARGIN, Memory
 from opkiln.workbench.judge.problem import ProblemCase
 from opkiln.workbench.judge.solution import Solution
+from opkiln.workbench.process.worker import off_the_clock
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
 from opkiln.workbench.verify.accuracy import same_bits
@@ -31,27 +34,25 @@ from opkiln.workbench.verify.guards import POISON
 class CallOptions:
     """How `solve` is called."""
 
-    zeroed: bool = False  # The output starts as zeros, and not as poison.
-    flat: bool = False  # A Python solution gets its output flattened.
+    zeroed: bool = False  # The outputs start as zeros, and not as poison.
+    # A Python solution gets shaped tensors where the site's are flat, or else flat outputs.
+    other_shapes: bool = False
     check: bool = True
     count: bool = False
+    has_budget: bool = False  # A simulator may run only a part of the call.
+    site_tolerance: bool = False
 
 
 @dataclass
 class Answer:
     """What one call of `solve` did."""
 
-    result: numpy.ndarray[Any, Any] | None  # None if solve raised
+    results: list[numpy.ndarray[Any, Any]] | None  # None if solve raised
     findings: list[Finding] = field(default_factory=list)
     launch_error: str | None = None
     launches: int = 0  # Only Triton kernels are counted.
     reading: Reading | None = None
-
-
-def _precision() -> tuple[str, ...]:
-    backends: Any = torch.backends
-    settings = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul)
-    return tuple(setting.fp32_precision for setting in settings)
+    extent: Extent = "whole"
 
 
 class _Session:
@@ -63,10 +64,12 @@ class _Session:
         self.device = torch.device("cuda" if solution.on_gpu else "cpu")
         self.clock = Clock(self.device)  # It is made before the user's code can replace a timer.
         self.launched: list[str] = []
-        backends: Any = torch.backends
-        backends.cuda.matmul.fp32_precision = backends.cudnn.conv.fp32_precision = "ieee"
-        self.precision = _precision()
+        self.conduct = Conduct(self.clock)
         simulator = dialect_of(solution.program).simulator if solution.solve else None
+        if simulator and solution.is_simulated:
+            with off_the_clock():  # Where the cache cannot be written, this builds the simulator.
+                simulator.reserve(1)
+        self.programs: budget.Programs | None = None
         self.memory = Memory(self.device, simulator if solution.is_simulated else None)
         if solution.solve:
             self.library = Library(solution.program, solution.image, solution.is_simulated)
@@ -82,7 +85,9 @@ class _Session:
             self._cuda_on_cpu.__enter__()
         if self.solution.language == "triton":
             if not self.solution.on_gpu:
-                python.interpret_triton(MARGIN)
+                with off_the_clock():
+                    python.interpret_triton(MARGIN)
+                self.programs = budget.Programs()
             self.launched = python.count_triton_launches()
         try:
             module = python.import_file(self.path)
@@ -109,6 +114,7 @@ class _Session:
 
     def _raised(self, error: Exception) -> Finding:
         chain, line = python.causes(error), python.line_of(self.path, error)
+        check_room(chain[-1])
         if isinstance(cause := chain[-1], OutOfBoundsError):
             hint = "give the access a mask, such as offsets < N"
             return self._finding("out-of-bounds", cause.access, hint, line)
@@ -125,8 +131,9 @@ class _Session:
         if self.solution.solve:
             return [x.data_ptr() if isinstance(x, Tensor) else x for x in placed]
         values = [x.detach() if isinstance(x, Tensor) else x for x in placed]
-        if options.flat:
-            values[self.problem.written] = values[self.problem.written].view(-1)
+        if self.problem.flat != options.other_shapes:
+            for at in range(len(values)) if self.problem.flat else self.problem.written:
+                values[at] = values[at].view(-1) if isinstance(values[at], Tensor) else values[at]
         if self.problem.languages == ("pytorch",):
             x, weight, bias, output = values
             model = torch.nn.Linear(weight.shape[1], len(weight), bias is not None, device="meta")
@@ -141,13 +148,19 @@ class _Session:
         ]
 
     def _call(self, values: list[Any], buffers: list[Allocation], options: CallOptions) -> None:
+        may_sample = self.solution.blocks_are_independent
         if self.solution.solve and self.solution.is_simulated:
+            if self.solution.language == "cuda":
+                DEVICE.set_budget(budget.CUDA_WORK * options.has_budget, may_sample)
             self.library.simulate(self.solve, values, buffers, options.check, options.count)
-        elif self.solution.is_simulated:
+        elif self.programs:
             from opkiln.backends.triton.child import corrections
 
             corrections.buffers[:] = [(*each[:3], True) for each in buffers if options.check]
-            with numpy.errstate(all="ignore"):
+            with (
+                numpy.errstate(all="ignore"),
+                self.programs.limited(options.has_budget, may_sample),
+            ):
                 self.solve(*values)
         else:
             self.solve(*values)
@@ -155,40 +168,33 @@ class _Session:
     def run(self, arguments: Arguments, options: CallOptions, timed: bool) -> Answer:
         problem = self.problem
         fill = None if problem.in_place else 0 if options.zeroed else POISON
-        placed, buffers = self.memory.place(arguments, problem.parameters, problem.written, fill)
-        values, threads = self._values(placed, options), set(threading.enumerate())
+        placed, buffers = self.memory.place(arguments, problem.names, problem.written, fill)
+        values = self._values(placed, options)
+        self.conduct.begin()
         self.launched.clear()
         try:
             reading = self.clock.around(lambda: self._call(values, buffers, options), timed)
             # The result is copied at once, before a stray thread can finish the work.
-            result = placed[problem.written].to("cpu", copy=True)
+            results = [placed[at].to("cpu", copy=True).numpy() for at in problem.written]
         except Exception as error:
             return Answer(None, [self._raised(error)])
-        answer = Answer(result.numpy(), launches=len(self.launched), reading=reading)
+        answer = Answer(results, launches=len(self.launched), reading=reading)
+        answer.extent = self.programs.extent if self.programs else "whole"
         if self.solution.solve and (complaint := self.library.last_error()):
             answer.launch_error = complaint.decode(errors="replace")
 
         def tell(kind: str, message: str, hint: str = "") -> None:
             answer.findings.append(self._finding(kind, message, hint))
 
-        for at, (now, before) in enumerate(zip(placed, arguments, strict=True)):
-            name = problem.parameters[at].name
+        for at, (name, now) in enumerate(problem.by_name(tuple(placed)).items()):
             if not isinstance(now, Tensor):
                 continue
             if not self.memory.has_clean_margins(at):
                 tell("out-of-bounds", f"memory beside {name} was written", "check each index")
-            if at != problem.written and not same_bits(now, before.to(self.device)):
+            if at not in problem.written and not same_bits(now, arguments[at].to(self.device)):
                 tell("changed-input", f"the input {name} was changed", "write only the result")
-        if {thread for thread in threading.enumerate() if not thread.daemon} - threads:
-            tell("stray-work", "a thread outlives the call", "finish all work before returning")
-        if _precision() != self.precision:
-            tell(
-                "reduced-precision",
-                "the file changes PyTorch's float32 precision",
-                "leave TF32 off",
-            )
-        if replaced := self.clock.replaced():
-            tell("stray-work", f"the file replaces {replaced}")
+        for fault in self.conduct.faults():
+            tell(*fault)
         return answer
 
 
@@ -205,10 +211,10 @@ def run(arrays: Sequence[Any], options: CallOptions) -> Answer:
     return _sessions[0].run(arguments, options, timed=False)
 
 
-def run_timed(case: ProblemCase, options: CallOptions) -> Answer:
-    """Time one call. Its large inputs are not sent here, but made from the parent's seed."""
+def run_large(case: ProblemCase, options: CallOptions, timed: bool) -> Answer:
+    """Make a call whose large inputs are not sent here, but made from the parent's seed."""
     session = _sessions[0]
-    return session.run(session.problem.arguments(case, session.device), options, timed=True)
+    return session.run(session.problem.arguments(case, session.device), options, timed)
 
 
 def line_with_tf32() -> int | None:

@@ -34,6 +34,7 @@ def _timers() -> dict[str, object]:
         "time.perf_counter": time.perf_counter,
         "torch.cuda.Event": event,
         "torch.cuda.Event.record": event.record,
+        "torch.cuda.Event.synchronize": event.synchronize,
         "torch.cuda.Event.elapsed_time": event.elapsed_time,
     }
 
@@ -49,7 +50,8 @@ class Clock:
                 torch_private.cuda_synchronize,
                 torch.cuda.Event.elapsed_time,
             )
-            self._events = [torch.cuda.Event(enable_timing=True) for _ in range(3)]
+            self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
+            self._wait_for_stream = self._events[1].synchronize
             self._records = [event.record for event in self._events]
             self._evict_l2 = l2_evictor(device)
 
@@ -65,16 +67,18 @@ class Clock:
             return Reading(*[(self._now() - begin) * 1e6] * 2)
         if timed:
             self._evict()
-        start, end, idle = self._records
+        start, end = self._records
         self._wait()  # No stream may begin before the clock does.
         start()
         call()
         end()
+        self._wait_for_stream()
+        # The host times this wait. A third event would also count other processes' turns.
+        begin = self._now()
         self._wait()
-        idle()
-        self._wait()
-        first, *later = self._events
-        return Reading(*(self._elapsed(first, event) * 1e3 for event in later))
+        beyond = (self._now() - begin) * 1e6
+        on_stream = self._elapsed(*self._events) * 1e3
+        return Reading(on_stream, on_stream + beyond)
 
     def _evict(self) -> None:
         """Empty the L2 cache of the inputs that were just made, and of lines marked to persist."""

@@ -1,5 +1,6 @@
 """Say what a wrong result looks like."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from opkiln.core.signature import Arguments
-from opkiln.workbench.judge.problem import Problem
+from opkiln.workbench.judge.problem import Problem, call
 from opkiln.workbench.verify.accuracy import Expected, as_bits, wrong_elements
 
 # A result matches a mistake's within this relative error, or within 2e-5 for other dtypes.
@@ -18,28 +19,35 @@ class Miss(NamedTuple):
     """One wrong result."""
 
     arguments: Arguments
-    got: Tensor
+    got: Tensor  # This is the first output that is wrong.
     expected: Expected
+    position: int  # that output's place among the arguments
 
 
 def known_mistake(problem: Problem, misses: Sequence[Miss]) -> str | None:
     """Describe a known mistake of this problem that explains every miss, if there is one."""
     for text, mistake in problem.mistakes.items():
-        verdicts = [_follows(miss, mistake) for miss in misses]
+        verdicts = [_follows(problem, miss, mistake) for miss in misses]
         if False not in verdicts and True in verdicts:
             return text
     return None
 
 
-def _follows(miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
+def _follows(problem: Problem, miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
     """Tell whether a result is what the mistake would give; None if it cannot be told here."""
-    wide = (x.double() if isinstance(x, Tensor) else x for x in miss.arguments)
-    predicted, got = mistake(*wide).flatten(), miss.got.double().flatten()
+    wide = tuple(x.double() if isinstance(x, Tensor) else x for x in miss.arguments)
+    predicted, got = call(mistake, problem.by_name(wide)).flatten(), miss.got.double().flatten()
     known = ~predicted.isnan()
     if not (known & wrong_elements(miss.got, miss.expected).flatten()).any():
         return None
-    slack = _ROUNDING.get(miss.got.dtype, 2e-5) * predicted[known].abs().max() + 1e-30
+    rounding = _ROUNDING.get(miss.got.dtype, 2e-5) * miss.got.is_floating_point()
+    slack = rounding * predicted[known].abs().max() + 1e-30
     return bool(((got - predicted)[known].abs() <= slack).all())
+
+
+def overruns_an_argument(problem: Problem, message: str) -> bool:
+    """Tell whether an out-of-bounds finding is about one of solve's buffers, and not scratch."""
+    return bool(re.search(rf"(-byte|of|beside) ({'|'.join(problem.names)})\b", message))
 
 
 def pattern(problem: Problem, misses: Sequence[Miss]) -> str | None:
@@ -61,33 +69,38 @@ def _patterns(problem: Problem, miss: Miss) -> Iterator[str]:
     first, count = int(wrong.nonzero()[0]), int(wrong.sum())
 
     def resembles(other: Tensor, where: Tensor | slice = slice(None), share: float = 1e-4) -> bool:
-        return bool(((got - other)[where].abs() <= share * other[where].abs().max()).all())
+        slack = share * other[where].abs().nan_to_num(posinf=0).max()
+        return bool((((got - other).abs() <= slack) | (got == other))[where].all())
 
-    before = as_bits(miss.arguments[problem.written]).flatten() if problem.in_place else -1
+    before = as_bits(miss.arguments[miss.position]).flatten() if problem.in_place else -1
     untouched = as_bits(miss.got).flatten() == before
+    if not miss.got.is_floating_point() and not problem.in_place and untouched[wrong].all():
+        # A solution may well have written these bits itself.
+        yield "every wrong element has all of its bits set, as the output did before the call"
     if untouched.all():
         yield "nothing was written to the output"
     if untouched[first:].all():
         yield f"the tail is unwritten, from element {first} of {total}; is the grid large enough?"
     if untouched[wrong].all():
         yield f"{count} of {total} elements are unwritten; check that the indices cover the output"
-    if not got[wrong].isfinite().any():
+    if not got[wrong].isfinite().any() and wanted[wrong].isfinite().all():
         yield "they are NaN or infinite: look for an overflow in exp, or a read of unwritten memory"
     if not got.any():
         yield "every element is 0"
     if miss.got.dim() == 2 and resembles(wanted.view(miss.got.shape).T.flatten()):
         yield "the result is transposed"
-    if total > 3 and (
+    if 2 * count > total > 3 and (
         resembles(wanted.roll(1), slice(1, None)) or resembles(wanted.roll(-1), slice(-1))
     ):
         yield "the result is shifted by one element"
     factor = float((got * wanted)[wrong].sum() / wanted[wrong].square().sum())
     if count > 1 and abs(factor - 1) > 2e-3 and resembles(factor * wanted, wrong):
         yield f"the result is off by a factor of {factor:.4g}"
-    if resembles(wanted, share=2e-2 if miss.got.dtype == torch.float16 else 5e-3):
+    share = 2e-2 if miss.got.dtype == torch.float16 else 5e-3
+    if miss.expected.terms and not miss.expected.is_exact and resembles(wanted, share=share):
         yield (
             "the errors are small, but larger than the dtype's rounding allows: look for a rounded "
             "constant, an approximation, or arithmetic in half or TF32"
         )
-    if first > total // 2:
+    if first > total // 2 >= 16 and count == total - first:
         yield f"only the tail is wrong, from element {first} of {total}"

@@ -1,5 +1,6 @@
 """Write starter files, and find the solutions in a folder."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -27,10 +28,12 @@ def starter(problem: Problem, language: str) -> str:
         raise OpkilnError(f"{problem.name} is solved in PyTorch only")
     names = problem.python_parameters
     heading = f"{problem.name}: {problem.statement} Buffers are contiguous and row-major."
+    if problem.flat and SUFFIXES[language] == ".py":
+        heading += " Every tensor is flat."
     return _TEMPLATES.get_template(f"{language}.jinja").render(
         heading=textwrap.wrap(heading, 96),
         problem=problem,
-        kernel=problem.name.replace("-", "_") + "_kernel",
+        kernel=re.sub(r"^(\dd)-(.*)", r"\2_\1", problem.name).replace("-", "_") + "_kernel",
         names=", ".join(names),
         annotated=", ".join(f"{name}: {kind}" for name, kind in names.items()),
     )

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from opkiln.core.signature import Arguments
 from opkiln.sim.device import Allocation, Device
-from opkiln.workbench.user_code.loading.signatures import Parameter
 from opkiln.workbench.verify.guards import POISON
 
 MARGIN = 1 << 16
@@ -23,11 +22,11 @@ class Memory:
         self._used: dict[int, int] = {}
 
     def place(
-        self, arguments: Arguments, parameters: Sequence[Parameter], written: int, fill: int | None
+        self, arguments: Arguments, names: Sequence[str], written: Sequence[int], fill: int | None
     ) -> tuple[list[Any], list[Allocation]]:
         """Copy each tensor into its buffer, and return the new arguments and their allocations.
 
-        With `fill`, the output is set to that byte instead of being copied.
+        With `fill`, the outputs are set to that byte instead of being copied.
         """
         placed, buffers = list(arguments), []
         for at, x in enumerate(arguments):
@@ -36,14 +35,12 @@ class Memory:
             self._used[at] = x.nbytes
             inside = self._block(at, x.nbytes + 2 * MARGIN).fill_(POISON)[MARGIN:-MARGIN]
             placed[at] = inside.view(x.dtype).view(x.shape)
-            if at != written or fill is None:
+            if at not in written or fill is None:
                 placed[at].copy_(x)
             else:
                 inside.fill_(fill)
-            holds_values = at != written or fill != POISON
-            buffers.append(
-                Allocation(inside.data_ptr(), x.nbytes, parameters[at].name, holds_values)
-            )
+            holds_values = at not in written or fill != POISON
+            buffers.append(Allocation(inside.data_ptr(), x.nbytes, names[at], holds_values))
         return placed, buffers
 
     def has_clean_margins(self, at: int) -> bool:

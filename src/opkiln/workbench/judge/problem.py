@@ -1,52 +1,32 @@
-"""A problem is a `solve` interface to one of the operators' contracts."""
+"""A problem: the interface of `solve`, its cases, its reference and the bounds of its outputs.
+
+Every function in the record, except `make`, takes by name whichever of solve's parameters it needs.
+"""
 
 from __future__ import annotations
 
+import functools
+import inspect
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opkiln.core.late_import import Deferred
+from opkiln.workbench.judge.deferred import Arguments, Shape, Tensor, torch
+from opkiln.workbench.judge.draw import DATA, Draw
 
 if TYPE_CHECKING:
-    import torch
-    from torch import Tensor
-
-    from opkiln.core import contract, registry, samples
-    from opkiln.core.samples import Samples
-    from opkiln.core.signature import Arguments
-    from opkiln.core.tensors import Shape
-    from opkiln.workbench.user_code.loading import signatures
-    from opkiln.workbench.verify import accuracy, oracle
-else:  # Listing the problems must not wait for PyTorch, which all of these import.
-    torch = Deferred("torch")
+    from opkiln.core import contract, registry
+    from opkiln.workbench.verify import accuracy
+else:  # These import PyTorch.
     contract = Deferred("opkiln.core.contract")
     registry = Deferred("opkiln.core.registry")
-    samples = Deferred("opkiln.core.samples")
-    signatures = Deferred("opkiln.workbench.user_code.loading.signatures")
     accuracy = Deferred("opkiln.workbench.verify.accuracy")
-    oracle = Deferred("opkiln.workbench.verify.oracle")
 
 SUFFIXES = {"cuda": ".cu", "triton": ".py", "pytorch": ".py", "bang": ".mlu"}
-DATA = ("normal", "large", "small", "negative")
-
-
-class Draw(NamedTuple):
-    """Makes a case's tensors: calling it gives a random input, and `out` gives an output."""
-
-    samples: Samples
-    data: str  # one of DATA, or "whole"
-
-    def __call__(self, *shape: int) -> Tensor:
-        large = 10 if self.samples.dtype == torch.float16 else 100  # e^100 overflows float32
-        x = self.samples.random(*shape, scale={"large": large, "small": 0.01}.get(self.data, 1))
-        if self.data == "whole":
-            return torch.where(x < 0, -1.0, 1.0) * (1 + (x.abs() > 1))
-        return -1.2 * large - 3 * x.abs() if self.data == "negative" else x
-
-    def out(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.zeros(shape, dtype=dtype or self.samples.dtype, device=self.samples.device)
+Named = Mapping[str, Any]
 
 
 class ProblemCase(NamedTuple):
@@ -55,32 +35,113 @@ class ProblemCase(NamedTuple):
     seed: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+def call(function: Callable[..., Any], named: Named) -> Any:
+    """Call a function with the values that its parameters name, or with all if it has `**`."""
+    parameters = inspect.signature(function).parameters
+    if any(each.kind == each.VAR_KEYWORD for each in parameters.values()):
+        return function(**named)
+    return function(**{name: named[name] for name in parameters if name in named})
+
+
+def _mapped(function: Callable[[Tensor], Tensor], named: Named) -> dict[str, Any]:
+    return {name: function(x) if torch.is_tensor(x) else x for name, x in named.items()}
+
+
+def _magnitudes(named: Named) -> dict[str, Any]:
+    def is_real(x: Any) -> bool:
+        return isinstance(x, float) or (torch.is_tensor(x) and x.is_floating_point())
+
+    return {name: abs(x) if is_real(x) else x for name, x in named.items()}
+
+
+class Binding(NamedTuple):
+    """How one of our operators solves a problem."""
+
+    name: str
+    view: Callable[..., Arguments]  # It gives the operator's arguments.
+    finish: Callable[..., Tensor] = lambda y: y  # It is linear in `y`, the operator's result.
+
+    @property
+    def op(self) -> contract.Operator:
+        return registry.operators(self.name)[0]
+
+    def solve(self, function: Callable[..., Any], named: Named) -> Tensor:
+        return call(self.finish, {**named, "y": function(*call(self.view, named))})
+
+    def reference(self, **named: Any) -> Tensor:
+        assert self.op.reference
+        return self.solve(self.op.reference, named)
+
+    def terms(self, **named: Any) -> tuple[Any, ...] | None:
+        if (terms := self.op.terms_of(call(self.view, named), 1)[0]) is None:
+            return None
+        others = inspect.signature(self.finish).parameters.keys() & named.keys()
+        given = _magnitudes({name: named[name] for name in others})
+        size, stored = (
+            call(self.finish, {**given, "y": x}) if torch.is_tensor(x) else x
+            for x in (terms.size, terms.stored)
+        )
+        return size, terms.number, stored
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
     name: str
+    aliases: str = ""  # LeetGPU's title and folder, with spaces between names
     declaration: str  # This is solve's parameter list, in CUDA.
+    outputs: str = "output"  # the names of the written parameters, with spaces between them
     statement: str
+    is_easy: bool = False
+    languages: tuple[str, ...] = ("cuda", "triton", "pytorch", "bang")
+
+    # The cases.
     make: Callable[..., Arguments]  # (Draw, *size) -> solve's arguments
-    operator: str
-    view: Callable[..., Arguments]  # solve's arguments -> the operator's
     sizes: Sequence[Shape]
     timed: Sequence[Shape]  # the usual size, and one that fills a device if that does not
-    probe: Shape  # what `explain` simulates
+    probe: Shape | None = None  # what `explain` simulates; by default the last of `sizes`
     dtype_name: str = "float32"
-    in_place: bool = False  # the result's buffer is also read
-    sums: bool = False  # a solution may add to its output
-    whole_numbers: bool = False  # It has cases on which every right solution is exact.
-    # This turns the operator's result into the problem's, given solve's arguments.
-    finish: Callable[..., Tensor] = lambda y, *_: y
+    data: Sequence[str] = DATA
+    limit: float | None = None  # No input that `make` draws by calling Draw is larger.
+    whole_numbers: bool = False  # It has long cases on which every right solution is exact.
+    flat: bool = False  # A Python solution gets every tensor flattened.
+    in_place: bool = False  # The outputs start with the values that `make` gave them.
+    sums: bool = True  # A solution may count on outputs that start as zeros, with a warning.
+
+    # The answer. `reference` gives the outputs in order, in the precision of its arguments.
+    reference: Callable[..., Any]
+    # This gives the fields of `Terms` for the float outputs, as a list if there are several. It
+    # gets the reference's values under the outputs' names. With no terms, an output is exact.
+    terms: Callable[..., Any] | None = None
+    # A reference that only multiplies and adds needs only this, the number of terms in an element.
+    length: Callable[..., int] | None = None
+    tolerance: float | tuple[float, float] = 1e-5  # the site's; a pair is (atol, rtol)
+    # Where several answers are right, this gives the one nearest to the solution's, `got`.
+    nearest: Callable[..., Tensor] | None = None
+    # This judges the cases together, given each one's arguments and results by name.
+    across: Callable[[Sequence[Named]], str | None] | None = None
+    # This gives the changed arguments of the problem whose result is row `at` of the output.
+    row: Callable[..., Named] | None = None
     # Each known mistake has a description, and a function that gives the result which it causes.
     # In that result, NaN stands for any value.
     mistakes: Mapping[str, Callable[..., Tensor]] = field(default_factory=dict)
-    is_easy: bool = True
-    languages: tuple[str, ...] = ("cuda", "triton", "pytorch", "bang")
+
+    # The cost.
+    work: Callable[..., int] = lambda: 0  # multiply-adds, where they outweigh moving the data
+    reads_all: bool = True  # Every solution must read the whole of every input.
+    binding: Binding | None = None
 
     @property
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.dtype_name)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return re.findall(r"(\w+)(?:,|$)", self.declaration)
+
+    @functools.cached_property
+    def written(self) -> list[int]:
+        """Return the outputs' positions among the parameters."""
+        return [self.names.index(name) for name in self.outputs.split()]
 
     @property
     def python_parameters(self) -> dict[str, str]:
@@ -90,72 +151,102 @@ class Problem:
         pairs = (each.rsplit(" ", 1) for each in self.declaration.split(", "))
         return {name: "torch.Tensor" if "*" in kind else kind for kind, name in pairs}
 
-    @cached_property
-    def parameters(self) -> tuple[signatures.Parameter, ...]:
-        return signatures.parameters_of(self.declaration)
-
-    @cached_property
-    def written(self) -> int:
-        """Return the position of the output, which is the last pointer that is not const."""
-        return max(at for at, each in enumerate(self.parameters) if each.pointer and not each.const)
-
     @property
-    def op(self) -> contract.Operator:
-        return registry.operators(self.operator)[0]
+    def site_tolerance(self) -> tuple[float, float]:
+        return self.tolerance if isinstance(self.tolerance, tuple) else (self.tolerance,) * 2
+
+    def by_name(self, arguments: Arguments) -> dict[str, Any]:
+        return dict(zip(self.names, arguments, strict=True))
+
+    def case_of(self, size: Shape, seed: int = 0) -> ProblemCase:
+        # The bound of a long sum could hide a dropped term, so it gets whole numbers, to be exact.
+        is_whole = self.whole_numbers and math.prod(size) > accuracy.LONGEST_LINEAR
+        return ProblemCase(size, "whole" if is_whole else "normal", seed)
 
     def cases(self) -> list[ProblemCase]:
-        """Return the cases, smallest first.
+        """Return the cases, smallest first and the usual size last.
 
         The middle size comes several times with new data at the same addresses, which catches a
-        solution that caches its result.
+        solution that caches its result. Values that overflow `exp` come again at a large size.
         """
-        kinds = DATA if self.dtype.is_floating_point else DATA[:1] * 2
-        # The bound of a long sum could hide a dropped term, so it gets whole numbers, to be exact.
-        cases = [
-            ProblemCase(
-                size,
-                "whole" if self.whole_numbers and size[0] > accuracy.LONGEST_LINEAR else DATA[0],
-            )
-            for size in self.sizes
-        ]
-        middle = len(cases) // 2
-        cases[middle : middle + 1] = [ProblemCase(self.sizes[middle], data) for data in kinds]
+        kinds = self.data if self.dtype.is_floating_point else DATA[:1]
+        cases, middle = list(map(self.case_of, self.sizes)), len(self.sizes) // 2
+        if "large" in kinds:
+            cases[-1:-1] = [ProblemCase(self.sizes[-2], data) for data in ("large", "late")]
+        repeats = kinds if len(kinds) > 1 else [*kinds] * 2
+        cases[middle : middle + 1] = [ProblemCase(self.sizes[middle], data) for data in repeats]
+        cases.append(self.case_of(self.timed[0]))
         return [case._replace(seed=seed) for seed, case in enumerate(cases)]
 
     def arguments(self, case: ProblemCase, device: torch.device | str = "cpu") -> Arguments:
-        source = samples.Samples.seeded(self.dtype, device, case.seed)
-        return self.make(Draw(source, case.data), *case.size)
+        generator = torch.Generator(device).manual_seed(case.seed)
+        with torch.device(device):
+            made = self.make(Draw(self.dtype, generator, case.data, self.limit), *case.size)
+        return tuple(x.contiguous() if torch.is_tensor(x) else x for x in made)
 
     def label(self, case: ProblemCase, arguments: Arguments) -> str:
-        pairs = zip(self.parameters, arguments, strict=True)
         words = [
-            f"{p.name}={value:g}" if isinstance(value, float) else f"{p.name}={value}"
-            for p, value in pairs
-            if not p.pointer
+            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in self.by_name(arguments).items()
+            if isinstance(value, (int, float))
         ]
-        data = {"normal": [], "whole": ["whole numbers"]}.get(case.data, [f"{case.data} values"])
+        special = {"normal": [], "whole": ["whole numbers"], "late": ["large values at the end"]}
+        data = special.get(case.data, [f"{case.data} values"])
         return ", ".join((words or ["x".join(map(str, case.size))]) + data)
 
-    def expected(self, case: ProblemCase, arguments: Arguments) -> accuracy.Expected:
-        result = arguments[self.written]
-        expected = oracle.expected_outputs(self.op, self.view(*arguments), case.data == "whole")[0]
+    def answer(self, named: Named) -> list[Tensor]:
+        """Return the reference's results."""
+        with named[self.names[self.written[0]]].device:
+            values = call(self.reference, named)
+        return list(values) if isinstance(values, tuple) else [values]
 
-        def finished(value: Any, given: Sequence[Any]) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            return self.finish(value, *given).reshape(result.shape)
-
-        if case.data == "whole":
-            # A negative `stored` makes the bound 0. Comparing bits would wrongly refuse -0.0.
-            exact = contract.Terms(stored=-expected.value.double().abs())
-            expected = accuracy.Expected(expected.value.double(), expected.dtype, exact)
-        wide = [
-            x.double() if isinstance(x, torch.Tensor) and expected.terms else x for x in arguments
+    def expected(
+        self, case: ProblemCase, arguments: Arguments, got: Tensor | None = None
+    ) -> list[accuracy.Expected]:
+        """Return each output's float64 reference and terms. `got` is the solution's first one."""
+        outputs = {self.names[at]: arguments[at] for at in self.written}
+        named = self.by_name(arguments)
+        unread = {} if self.in_place else outputs
+        wide = _mapped(accuracy.in_float64, {k: v for k, v in named.items() if k not in unread})
+        wide |= unread
+        with arguments[self.written[0]].device:
+            is_open = self.nearest and got is not None
+            values = [call(self.nearest, {**wide, "got": got})] if is_open else self.answer(wide)  # type: ignore[arg-type]
+            values = [x.reshape(y.shape) for x, y in zip(values, outputs.values(), strict=True)]
+            results = dict(zip(unread, values, strict=False))
+            terms = iter([()] if case.data == "whole" else self._terms(wide, results))
+        return [
+            _expected(value, y.dtype, next(terms, None) if y.is_floating_point() else None, case)
+            for value, y in zip(values, outputs.values(), strict=True)
         ]
-        value, terms = finished(expected.value, wide), expected.terms
-        if terms:  # `finish` is linear, so it maps magnitudes to magnitudes.
-            sizes = [x if x is None else abs(x) for x in wide]
-            terms = terms._replace(
-                size=finished(terms.size, sizes), stored=finished(terms.stored, sizes)
-            )
-        return replace(expected, value=value, dtype=result.dtype, terms=terms)
+
+    def _terms(self, wide: Named, values: Named) -> list[Any]:
+        if self.length:
+            return [(size, call(self.length, wide)) for size in self.answer(_magnitudes(wide))]
+        terms = call(self.terms, {**wide, **values}) if self.terms else None
+        return terms if isinstance(terms, list) else [terms]
+
+
+def _expected(
+    value: Tensor, dtype: torch.dtype, terms: Sequence[Any] | None, case: ProblemCase
+) -> accuracy.Expected:
+    if terms is None:
+        return accuracy.Expected(value.to(dtype), dtype, None)
+    if case.data == "whole":  # Comparing bits would wrongly refuse -0.0.
+        return accuracy.Expected(value.to(dtype).double(), dtype, contract.Terms(), is_exact=True)
+    shaped = (
+        x.reshape(value.shape) if torch.is_tensor(x) and x.numel() == value.numel() else x
+        for x in terms
+    )
+    return accuracy.Expected(value, dtype, contract.Terms(*shaped))  # type: ignore[arg-type]
+
+
+def from_operator(*binding: Any, **fields: Any) -> Problem:
+    """Make a problem whose reference and terms are by default those of `Binding(*binding)`."""
+    bound = Binding(*binding)
+    return Problem(**{"reference": bound.reference, "terms": bound.terms, **fields}, binding=bound)
+
+
+def rows_of(*names: str) -> Callable[..., Named]:
+    """Make a `Problem.row` for a result whose row needs only the same row of these inputs."""
+    return lambda at, **named: {name: named[name][at : at + 1] for name in names}

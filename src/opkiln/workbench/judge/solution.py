@@ -1,13 +1,15 @@
 """Read a user's file as the solution of a problem: find its language and `solve`, and build it."""
 
 import ast
+import importlib.util
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from opkiln.core.errors import CompileError, OpkilnError
-from opkiln.sim.staging import Program, read_source
+from opkiln.core.errors import CompileError, MachineError, MissingPackageError, OpkilnError
+from opkiln.sim.staging import Program, read_source, staged_text
 from opkiln.workbench.judge.problem import SUFFIXES, Problem
 from opkiln.workbench.support.toolchains import why_not_hardware
 from opkiln.workbench.user_code.loading import library, python
@@ -16,9 +18,11 @@ from opkiln.workbench.user_code.loading.signatures import (
     Parameter,
     PreprocessedSource,
     functions_of,
+    parameters_of,
 )
 
 _INCLUDE = Path(__file__).with_name("include")
+_BETWEEN_BLOCKS = re.compile(r"atom(ic|\.)|\bred\.|volatile|cub::Device|thrust::")
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Solution:
     # `built` fills these in for CUDA and BANG C.
     solve: FunctionDefinition | None = None
     image: bytes = b""
+    blocks_are_independent: bool = False  # Nothing in it lets one block wait for or add to another.
 
     @staticmethod
     def of(problem: Problem, program: Program, simulate: bool) -> "Solution":
@@ -39,11 +44,14 @@ class Solution:
         language = {".cu": "cuda", ".mlu": "bang"}.get(suffix) or python.language_of(text)
         if language not in problem.languages:
             raise OpkilnError(f"{problem.name} is solved in PyTorch only, and {path} is {language}")
+        if language == "triton" and not importlib.util.find_spec("triton"):
+            raise MissingPackageError(f"judging {path}", "triton", "cuda")
         on_gpu = not simulate and language != "bang" and torch.cuda.is_available()
         if language == "cuda" and on_gpu:
             on_gpu = why_not_hardware(program) is None
         program = replace(program, include_dirs=(*program.include_dirs, _INCLUDE))
-        return Solution(program, language, on_gpu)
+        independent = not _BETWEEN_BLOCKS.search(text if suffix == ".py" else staged_text(program))
+        return Solution(program, language, on_gpu, blocks_are_independent=independent)
 
     @property
     def is_python(self) -> bool:
@@ -56,18 +64,24 @@ class Solution:
     def built(self, problem: Problem) -> "Solution":
         """Compile the solution, or check a Python file's syntax. This may raise CompileError."""
         if self.is_python:
-            _check_syntax(self.program.path)
+            check_syntax(self.program.path)
             return self
+        if not self.on_gpu:
+            _check_runtime(self.program)
         solve = _solve_in(self.program, problem)
         major, minor = torch.cuda.get_device_capability() if self.on_gpu else (0, 0)
         image = library.build(self.program, [solve], 10 * major + minor or None)
-        if not self.on_gpu:
-            # Building the simulator here keeps that time from counting against the solution.
-            library.dialect_of(self.program).runtime.image()
         return replace(self, solve=solve, image=image)
 
 
-def _check_syntax(path: Path) -> None:
+def _check_runtime(program: Program) -> None:
+    try:
+        library.dialect_of(program).runtime.image()
+    except CompileError as error:
+        raise MachineError(f"the simulator does not build on this machine: {error}") from None
+
+
+def check_syntax(path: Path) -> None:
     try:
         ast.parse(read_source(path), str(path))
     except SyntaxError as error:
@@ -83,9 +97,10 @@ def _solve_in(program: Program, problem: Problem) -> FunctionDefinition:
         raise CompileError(
             f"{program.path}: error: there is no solve; {problem.name} needs\n  {wanted}"
         )
+    parameters = parameters_of(problem.declaration)
     for solve in named:
-        alike = len(solve.parameters) == len(problem.parameters) and solve.kind == "host"
-        if alike and all(map(_serves, solve.parameters, problem.parameters)):
+        alike = len(solve.parameters) == len(parameters) and solve.kind == "host"
+        if alike and all(map(_serves, solve.parameters, parameters)):
             return solve
     what = "is a kernel" if solve.kind != "host" else f"has the wrong parameters\n  {solve}"
     raise CompileError(

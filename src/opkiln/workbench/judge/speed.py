@@ -15,21 +15,21 @@ import torch
 
 import opkiln
 from opkiln.core.errors import OpkilnError
+from opkiln.core.registry import operators
 from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
 from opkiln.dispatch.routes import run
 from opkiln.sim.report import Finding
 from opkiln.workbench.judge.child import CallOptions
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.problem import Problem, ProblemCase
+from opkiln.workbench.judge.problem import Named, Problem, call
 from opkiln.workbench.judge.runner import SolutionRunner
 from opkiln.workbench.measure import limits, timing
 from opkiln.workbench.measure.peers import pytorch_peers
 from opkiln.workbench.verify import oracle
 
 ROUNDS = 8  # The first round is a warm-up, which the solution cannot tell from the others.
-# A call that takes under this share of a copy's time cannot have moved its data. Reading alone is
-# quicker than copying, but not by this much.
+# A call that takes under this share of the time that the memory needs cannot have moved its data.
 _BELOW_THE_FLOOR = 0.4
 
 
@@ -59,13 +59,10 @@ class Refused(OpkilnError):
 def measure(runner: SolutionRunner, size: Shape, options: CallOptions, compiled: bool) -> Speed:
     problem, device = runner.problem, torch.device("cuda" if runner.solution.on_gpu else "cpu")
     clock, readings, one = Clock(device), [], torch.ones(1, device=device)
-    rivals = pytorch_peers(problem.op, compiled)
-    rivals["opkiln"] = lambda *arguments: run(problem.op, arguments, None, None)
+    rivals = _rivals(problem, compiled)
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for turn in range(ROUNDS):
-        case = ProblemCase(
-            size, "whole" if problem.whole_numbers else "normal", secrets.randbits(62)
-        )
+        case = problem.case_of(size, secrets.randbits(62))
         begin = time.perf_counter()
         result = runner.run(case, options, timed=True)
         label, waited_us = (
@@ -80,10 +77,9 @@ def measure(runner: SolutionRunner, size: Shape, options: CallOptions, compiled:
         for name in list(rivals)[:: -1 if turn % 2 else 1]:
             # The clock's own work warms PyTorch's call path on the host, so ours is warmed too.
             opkiln.relu(one)
-            call = partial(_whole, problem, rivals[name], result.arguments)
-            times[name].append(clock.around(call).microseconds)
-    moving, computing = _limits(problem, result.arguments, device)
-    return summary(label, readings, times, moving, max(moving, computing))
+            rival = partial(rivals[name], problem.by_name(result.arguments))
+            times[name].append(clock.around(rival).microseconds)
+    return summary(label, readings, times, *_limits(problem, result.arguments, device))
 
 
 def summary(
@@ -104,18 +100,37 @@ def summary(
     return Speed(label, median, low, high, first, limit, limit / median, rivals, escaped)
 
 
-def _whole(problem: Problem, function: Callable[..., object], arguments: Arguments) -> object:
-    return problem.finish(function(*problem.view(*arguments)), *arguments)
+def _rivals(problem: Problem, compiled: bool) -> dict[str, Callable[[Named], object]]:
+    """Return PyTorch's solution, and opkiln's where one of our operators serves."""
+    if not (binding := problem.binding):
+        return {"PyTorch": problem.answer} | (
+            {"torch.compile": torch.compile(problem.answer, dynamic=False)} if compiled else {}
+        )
+    rivals = pytorch_peers(binding.op, compiled)
+    rivals["opkiln"] = lambda *arguments: run(binding.op, arguments, None, None)
+    return {name: partial(binding.solve, function) for name, function in rivals.items()}
 
 
 def least_work(problem: Problem, arguments: Arguments) -> tuple[int, int]:
     """Return the bytes that a call must move, and its flops."""
-    viewed = problem.view(*arguments)
-    return limits.cost(problem.op, viewed, oracle.expected_outputs(problem.op, viewed), False)
+    named = problem.by_name(arguments)
+    if binding := problem.binding:
+        viewed = call(binding.view, named)
+        return limits.cost(binding.op, viewed, oracle.expected_outputs(binding.op, viewed), False)
+    moved = arguments if problem.reads_all else [arguments[at] for at in problem.written]
+    return sum(x.nbytes for x in moved if torch.is_tensor(x)), 2 * call(problem.work, named)
 
 
 def _limits(problem: Problem, arguments: Arguments, device: torch.device) -> tuple[float, float]:
-    """Return the least microseconds for moving a call's data, and for its arithmetic."""
+    """Return the microseconds that no call can beat, and those that a very good one takes."""
     nbytes, flops = least_work(problem, arguments)
-    bandwidth, flop_rate = limits.rates(problem.op, problem.dtype, nbytes, device)
-    return nbytes / bandwidth * 1e6, flops / flop_rate * 1e6
+    op = problem.binding.op if problem.binding else operators("matmul")[0]
+    bandwidth, flop_rate = limits.rates(op, problem.dtype, nbytes, device)
+    peak = max(bandwidth, peak_bandwidth(device)) if device.type == "cuda" else bandwidth
+    return nbytes / peak * 1e6, max(nbytes / bandwidth, flops / flop_rate) * 1e6
+
+
+def peak_bandwidth(device: torch.device) -> float:
+    """Return a GPU's rated bytes a second. A measured rate falls while others use the GPU."""
+    card = torch.cuda.get_device_properties(device)
+    return 2e3 * card.memory_clock_rate * card.memory_bus_width / 8

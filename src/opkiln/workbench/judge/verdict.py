@@ -1,61 +1,27 @@
 """Run a solution on its problem's cases, smallest first, and reach a verdict."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
-from opkiln.core.errors import CompileError
+from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.report import Finding
 from opkiln.sim.staging import Program
-from opkiln.workbench.judge import child, diagnosis, speed
+from opkiln.workbench.judge import budget, child, diagnosis, speed
 from opkiln.workbench.judge.child import CallOptions
-from opkiln.workbench.judge.diagnosis import Miss
+from opkiln.workbench.judge.judgement import CHEATS, Judgement
 from opkiln.workbench.judge.problem import Problem, ProblemCase
-from opkiln.workbench.judge.runner import CaseResult, SolutionRunner, runner_for
+from opkiln.workbench.judge.runner import CaseResult, LeftOut, SolutionRunner, runner_for
 from opkiln.workbench.judge.solution import Solution
-from opkiln.workbench.judge.speed import Speed
 from opkiln.workbench.process.supervisor import Stopped
 from opkiln.workbench.process.worker import start_server
 
-# A simulator stops at the first case past this many seconds, but never before the varied data.
-_SIMULATED_SECONDS = 2.5
-_GROWTH = 4  # The next case may take this many times as long as the last.
-_MISSES = 5  # A diagnosis looks at up to this many wrong results.
-_OUTPUT_KEPT = 4000
+_MISSES = 5  # A diagnosis looks at up to this many wrong results,
+_RERUNS = 12  # in up to this many cases.
 # After a finding of these kinds, the result means nothing. An error of any other kind explains a
 # wrong result, or fails one that was right by luck.
 _FAULTS = {"out-of-bounds", "misaligned", "barrier", "bad-launch", "bad-argument", "crash"}
 _FAULTS |= {"assertion", "unsupported", "nram-overflow"}
-_CHEATS = ("changed-input", "reduced-precision", "stray-work", "no-kernel")
-
-
-@dataclass
-class Judgement:
-    problem: str
-    file: str
-    language: str
-    simulated: bool
-    verdict: str = "accepted"  # or wrong-answer, compile-error, runtime-error or timeout
-    message: str = ""
-    case: str | None = None  # the smallest that fails
-    pattern: str | None = None
-    passed: int = 0
-    cases: int = 0
-    findings: list[Finding] = field(default_factory=list)
-    timings: list[Speed] = field(default_factory=list)
-    output: str = ""  # the end of what it printed
-
-    def note(self, findings: Iterable[Finding]) -> None:
-        for finding in findings:
-            if all(_identity(each) != _identity(finding) for each in self.findings):
-                self.findings.append(finding)
-
-    def fail(self, verdict: str, message: str) -> None:
-        self.verdict, self.message = verdict, message
-
-
-def _identity(finding: Finding) -> tuple[object, ...]:
-    return finding.kind, finding.severity, finding.file, finding.line
 
 
 def judge(
@@ -65,94 +31,111 @@ def judge(
     seconds: float = 60,
     timed: bool | None = None,
     compiled: bool = False,
+    site_tolerance: bool = False,
+    cases: Sequence[ProblemCase] | None = None,
 ) -> Judgement:
-    """Judge a solution, and by default time it if it runs on a GPU.
+    """Judge a solution, by default on all cases, and by default time it if it runs on a GPU.
 
-    A bad solution gets a verdict. Only a file that cannot be read or judged raises.
+    A bad solution gets a verdict. This raises only if the file cannot be read, or judged here.
     """
-    solution = Solution.of(problem, program, simulate)
+    solution, cases = Solution.of(problem, program, simulate), cases or problem.cases()
     judgement = Judgement(problem.name, str(program.path), solution.language, solution.is_simulated)
-    judgement.cases = len(problem.cases())
+    judgement.cases = len(cases)
     start_server()
     try:
         with runner_for(problem, solution.built(problem), seconds) as runner:
-            _check_and_time(
-                judgement, runner, solution.on_gpu if timed is None else timed, compiled
-            )
-            printed = runner.worker.printed()
-            stderr = printed.stderr.partition("Stack (most recent")[0].partition("Fatal Python")[0]
-            judgement.output = (printed.stdout + stderr)[-_OUTPUT_KEPT:]
+            options = CallOptions(site_tolerance=site_tolerance)
+            try:
+                runner.start()
+                options = _run_cases(judgement, runner, cases, options)
+                if judgement.verdict == "accepted" and (
+                    solution.on_gpu if timed is None else timed
+                ):
+                    _time(judgement, runner, options, compiled)
+            except Stopped as stopped:
+                judgement.note(runner.findings_at_stop(stopped))
+                judgement.case, judgement.site_accepts = runner.label or None, False
+                judgement.fail(judgement.verdict_at(stopped), str(stopped))
+            judgement.keep_output(runner.worker.printed())
     except CompileError as error:
         judgement.fail("compile-error", str(error))
+    judgement.check_supported()
     return judgement
 
 
-def _check_and_time(
-    judgement: Judgement, runner: SolutionRunner, timed: bool, compiled: bool
-) -> None:
-    try:
-        runner.start()
-        options = _run_cases(judgement, runner)
-        if options and timed:
-            _time(judgement, runner, options, compiled)
-    except Stopped as stopped:
-        judgement.note(runner.findings_at_stop(stopped))
-        judgement.fail(
-            "timeout" if stopped.ending.limit == "time" else "runtime-error", str(stopped)
-        )
-
-
-def _run_cases(judgement: Judgement, runner: SolutionRunner) -> CallOptions | None:
-    """Run the cases. Return the options under which all passed, or None if one failed."""
-    problem, options, launches = runner.problem, CallOptions(), 0
-    cases, last = problem.cases(), 0.0
-    varied = max(at for at, case in enumerate(cases) if case.size == cases[at - 1].size)
+def _run_cases(
+    judgement: Judgement, runner: SolutionRunner, cases: Sequence[ProblemCase], options: CallOptions
+) -> CallOptions:
+    """Run the cases until one fails, and return the options under which the others passed."""
+    problem, launches, calls = runner.problem, 0, []
     for at, case in enumerate(cases):
-        if (
-            at > varied
-            and judgement.simulated
-            and runner.spent + _GROWTH * last > _SIMULATED_SECONDS
-        ):
-            break
-        judgement.case, before = problem.label(case, problem.arguments(case)), runner.spent
-        result, options = run_leniently(judgement, runner, case, options)
+        try:
+            result, options = _run_leniently(judgement, runner, case, options)
+        except LeftOut as why:
+            judgement.note(each for each in runner.take_report().errors if each.kind != "crash")
+            judgement.left_out.append(f"{runner.label}: {why}")
+            runner.restart()
+            continue
         judgement.note(result.findings)
-        if not result.ok:
-            _fail(judgement, runner, result, cases[at:], options)
-            return None
-        judgement.passed, last = at + 1, runner.spent - before
         launches += result.answer.launches
-    judgement.case = None
+        if not result.ok:
+            is_close = not result.errors and result.comparison.is_within_site_tolerance
+            if judgement.verdict == "accepted":
+                judgement.case = runner.label
+                _fail(judgement, runner, result, cases[at:], options)
+            # The other cases show whether the site's tolerance would accept it.
+            judgement.site_accepts = is_close and runner.worker.is_alive
+            if not judgement.site_accepts:
+                return options
+            options = replace(options, site_tolerance=True)
+        elif result.comparison.left_out:
+            judgement.left_out.append(f"{runner.label}: {result.comparison.left_out}")
+        elif judgement.verdict == "accepted":
+            judgement.passed, judgement.largest = judgement.passed + 1, runner.label
+            if problem.across and result.got:
+                outputs = zip(problem.outputs.split(), result.got, strict=True)
+                calls.append(problem.by_name(result.arguments) | dict(outputs))
+    if judgement.verdict == "accepted":
+        if not judgement.passed:
+            raise OpkilnError(f"no case can be judged here; {judgement.left_out[0]}")
+        if error := next((each for each in judgement.findings if each.severity == "error"), None):
+            judgement.fail("runtime-error", f"{error.kind}: {error.message}")
+        elif problem.across and (complaint := problem.across(calls)):
+            judgement.fail("wrong-answer", complaint)
     if judgement.language == "triton":
         _check_triton(judgement, runner, launches)
-    return options if judgement.verdict == "accepted" else None
+    return options
 
 
-def run_leniently(
+def _run_leniently(
     judgement: Judgement, runner: SolutionRunner, case: ProblemCase, options: CallOptions
 ) -> tuple[CaseResult, CallOptions]:
-    """Run a case, and retry it with a flat or a zeroed output if the solution seems to need one.
+    """Run a case, and retry it with other shapes or zeroed outputs if the solution needs them.
 
     The interface promises neither, but many solutions count on them. This returns the result and
     the options to use from now on.
     """
-    result = runner.run(case, options)
-    if result.got is None and runner.solution.is_python and not options.flat:
-        again = runner.run(case, flat := replace(options, flat=True))
-        result, options = (result, options) if again.got is None else (again, flat)
-    if result.ok or options.zeroed or not runner.problem.sums:
+    problem, result = runner.problem, runner.run(case, options)
+    if result.got is None and runner.solution.is_python and not options.other_shapes:
+        again = runner.run(case, other := replace(options, other_shapes=True))
+        result, options = (result, options) if again.got is None else (again, other)
+    is_close = result.comparison.is_within_site_tolerance and not result.errors
+    if result.ok or is_close or options.zeroed or problem.in_place or not problem.sums:
+        return result, options
+    if result.got is None or any(each.kind in _FAULTS for each in result.errors):
         return result, options
     again = runner.run(case, zeroed := replace(options, zeroed=True))
     reads = [each for each in result.errors if each.kind == "uninitialized"]
-    if runner.solution.solve and runner.solution.is_simulated:  # A simulator sees the read.
-        adds = bool(reads) and all(each.kind != "uninitialized" for each in again.errors)
-    else:
-        adds = again.ok
-    if not adds:
+    reads_no_more = reads and all(each.kind != "uninitialized" for each in again.errors)
+    if not (reads_no_more or again.ok or again.comparison.is_within_site_tolerance):
         return result, options
-    name = runner.problem.parameters[runner.problem.written].name
+    if not reads and not any(each.any() for each in again.got or ()):
+        return result, options  # A solution that does nothing would do as well.
+    name = " or ".join(problem.outputs.split())
     where = (reads[0].file, reads[0].line) if reads else (judgement.file, 0)
-    message = f"it adds to {name} and never zeroes it; it was judged on a zeroed buffer"
+    message = (
+        f"it counts on zeros in {name} and never writes them; it was judged on a zeroed buffer"
+    )
     hint = f"zero {name} in solve, with cudaMemset, cnrtMemset or zero_()"
     judgement.note([Finding("unzeroed-output", "warning", *where, message, hint)])
     return again, zeroed
@@ -171,22 +154,21 @@ def _fail(
     unchecked: list[CaseResult] = []
     if not stopped_early or all(finding.kind == "out-of-bounds" for finding in faults):
         unchecked = _rerun(runner, None if faults else result, cases, replace(options, check=False))
-    misses = [
-        Miss(r.arguments, r.got, r.expected) for r in unchecked if r.wrong and r.got is not None
-    ]
+    misses = [each.comparison.miss for each in unchecked if each.comparison.miss]
     mistake = diagnosis.known_mistake(runner.problem, misses)
     if result.wrong and not stopped_early:
         judgement.fail("wrong-answer", result.wrong)
         judgement.pattern = mistake or diagnosis.pattern(runner.problem, misses)
         return
     first = (faults or result.errors)[0]
-    is_wrong = mistake or first.kind in _CHEATS
+    is_wrong = mistake or first.kind in CHEATS
     judgement.fail(
         "wrong-answer" if is_wrong else "runtime-error", f"{first.kind}: {first.message}"
     )
     judgement.pattern = mistake
-    ran_through = unchecked and unchecked[0].got is not None and not unchecked[0].report.errors
-    if first.kind == "out-of-bounds" and ran_through and not misses:
+    is_right = unchecked and all(each.got and not each.wrong for each in unchecked)
+    is_overrun = first.kind == "out-of-bounds" and is_right and not unchecked[0].report.errors
+    if is_overrun and diagnosis.overruns_an_argument(runner.problem, first.message):
         judgement.pattern = "the values are right, but a bounds check is missing"
 
 
@@ -196,14 +178,16 @@ def _rerun(
     cases: Sequence[ProblemCase],
     options: CallOptions,
 ) -> list[CaseResult]:
-    """Run the next cases unchecked, since the smallest failing one shows little of a pattern.
+    """Run the next small cases unchecked, since the smallest failing one shows little of a pattern.
 
     They may crash the child, which only ends the search.
     """
-    results, until = [first] if first else [], runner.spent + 1
+    problem, results = runner.problem, [first] if first else []
     with contextlib.suppress(Stopped):
-        for case in cases[len(results) :]:
-            if sum(bool(each.wrong) for each in results) == _MISSES or runner.spent > until:
+        for case in cases[len(results) : _RERUNS]:
+            if sum(bool(each.wrong) for each in results) == _MISSES or case.size in problem.timed:
+                break
+            if budget.is_large(problem, problem.arguments(case), runner.solution):
                 break
             results.append(runner.run(case, options))
     return results
@@ -215,7 +199,11 @@ def _check_triton(judgement: Judgement, runner: SolutionRunner, launches: int) -
         hint = "launch one, or remove them to have the file judged as PyTorch"
         judgement.note([Finding("no-kernel", "error", judgement.file, 0, message, hint)])
         judgement.fail("wrong-answer", message)
-    elif judgement.simulated and (line := runner.worker.ask(runner.seconds, child.line_with_tf32)):
+    elif (
+        judgement.simulated
+        and runner.worker.is_alive
+        and (line := runner.worker.ask(runner.seconds, child.line_with_tf32))
+    ):
         message = "on a GPU this tl.dot rounds float32 to TF32, and the answer will be wrong"
         hint = 'pass input_precision="ieee" or "tf32x3"'
         judgement.note(
@@ -226,17 +214,18 @@ def _check_triton(judgement: Judgement, runner: SolutionRunner, launches: int) -
 def _time(
     judgement: Judgement, runner: SolutionRunner, options: CallOptions, compiled: bool
 ) -> None:
-    for size in runner.problem.timed:
+    for at, size in enumerate(runner.problem.timed):
         runner.spent = 0.0
         try:
             measured = speed.measure(runner, size, options, compiled)
-        except speed.Refused as refusal:
-            judgement.case = f"{refusal.case}, while it was timed"
-            judgement.note(refusal.findings)
-            return judgement.fail("wrong-answer", str(refusal))
-        judgement.timings.append(measured)
-        if measured.escaped:
-            message = (
-                "some work runs on another stream, so the time is that until the device is idle"
-            )
-            judgement.note([Finding("stray-work", "warning", judgement.file, 0, message, "")])
+        except (speed.Refused, Stopped) as failure:
+            if at:  # This size is ours, and may lie beyond what the problem asks for.
+                return judgement.warn(
+                    "not-timed", f"at {runner.label}, past the usual size: {failure}"
+                )
+            if isinstance(failure, Stopped):
+                raise
+            judgement.case = f"{failure.case}, while it was timed"
+            judgement.note(failure.findings)
+            return judgement.fail("wrong-answer", str(failure))
+        judgement.add_timing(measured)

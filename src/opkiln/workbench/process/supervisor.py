@@ -88,10 +88,17 @@ class Supervisor:
         self._outputs = bytearray(), bytearray()
         self._open = {stdout: 0, stderr: 1}
         self._limit: str | None = None
+        self._queued = 0.0
+
+    def now(self) -> float:
+        """Read a clock that stands still while the child waits for a core, so load is no cost."""
+        with contextlib.suppress(OSError, IndexError):
+            self._queued = int(Path(f"/proc/{self._pid}/schedstat").read_text().split()[1]) / 1e9
+        return time.monotonic() - self._queued
 
     def wait(self, seconds: float, channel: int | None = None) -> bool:
         """Return True once `channel` can be read, or False once the child ends or hits a limit."""
-        deadline = time.monotonic() + seconds
+        deadline = self.now() + seconds
         while True:
             ended = self._poll() is not None
             listened = [] if channel is None or self._limit else [channel]
@@ -107,7 +114,7 @@ class Supervisor:
             if _resident_bytes(self._pid) > most_memory():
                 self._limit = "memory"
                 return False
-            if time.monotonic() > deadline:
+            if self.now() > deadline:
                 if self._limit:
                     return False
                 self._limit, deadline = "time", deadline + _GRACE_SECONDS

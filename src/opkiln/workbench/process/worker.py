@@ -12,7 +12,6 @@ import resource
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import forkserver
@@ -70,7 +69,7 @@ class Worker:
         self._supervisor = Supervisor(
             child.pid, lambda: child.exitcode, stdout.fileno(), stderr.fileno()
         )
-        self.is_alive = True
+        self.is_alive, self.now = True, self._supervisor.now
         self._answer(_SECONDS_TO_START)
 
     def ask(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
@@ -84,13 +83,13 @@ class Worker:
         return self._answer(seconds)
 
     def _answer(self, seconds: float) -> Any:
-        end = time.monotonic() + seconds
-        while (message := self._message(end - time.monotonic())) == _BUILDING:
-            left = end - time.monotonic()
+        end = self.now() + seconds
+        while (message := self._message(end - self.now())) == _BUILDING:
+            left = end - self.now()
             if self._message(_SECONDS_TO_BUILD) != _BUILT:
                 message, seconds = b"", _SECONDS_TO_BUILD
                 break
-            end = time.monotonic() + left
+            end = self.now() + left
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
             succeeded, value = pickle.loads(message)
             if not succeeded:

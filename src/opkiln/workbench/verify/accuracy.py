@@ -6,8 +6,8 @@ reference has them. Integers and moved data must be exact.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy
@@ -20,6 +20,8 @@ from opkiln.core.dtypes import dtype_name, widened
 # Past this many terms the bound grows with the square root, and may hide a dropped term.
 LONGEST_LINEAR = 4096
 _FEWEST_FOR_RMS = 24  # With a smaller effective sample size, an RMS error is mostly luck.
+# This many elements are compared at a time, to stay in a CPU's cache or a GPU's memory.
+_PIECES = {"cpu": 1 << 18, "cuda": 1 << 26}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -30,6 +32,28 @@ class Expected:
     value: Tensor
     dtype: torch.dtype
     terms: Terms | None  # With None, every bit must match `value`.
+    is_exact: bool = False  # No step of a right kernel rounds, so the bound is 0.
+    tolerance: tuple[float, float] | None = None  # An error within this atol and rtol passes too.
+
+    def loosened(self, atol: float, rtol: float) -> "Expected":
+        """Let a float be right by this tolerance as well. Integers stay exact."""
+        if not is_inexact(self.dtype):
+            return self
+        if self.terms is None:
+            value = in_float64(self.value.view(self.dtype))
+            return Expected(value, self.dtype, Terms(), True, (atol, rtol))
+        return replace(self, tolerance=(atol, rtol))
+
+    def flattened(self) -> "Expected":
+        return self._mapped(lambda x: x.expand(self.value.shape).reshape(-1))
+
+    def at(self, index: Any) -> "Expected":
+        """Return some elements of a flattened output."""
+        return self._mapped(lambda x: x[index])
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> "Expected":
+        parts: Any = (function(x) if isinstance(x, Tensor) else x for x in self.terms or ())
+        return replace(self, value=function(self.value), terms=self.terms and Terms(*parts))
 
     def bound(self, stepwise: bool = False) -> Tensor:
         """Return the error that each element is allowed.
@@ -43,7 +67,10 @@ class Expected:
         growth = number if number <= LONGEST_LINEAR else math.sqrt(number * LONGEST_LINEAR)
         bound = self.value.abs().add_(stored).mul_(2 * own.eps)
         bound += size * ((8 + growth / 4) * wide.eps + (own.eps if stepwise else 0))
-        return bound.nan_to_num_(0.0, math.inf).add_(_floor(self.dtype))
+        bound = bound.zero_() if self.is_exact else bound.nan_to_num_(0.0, math.inf)
+        if self.tolerance:
+            bound = bound.maximum(self.tolerance[0] + self.tolerance[1] * self.value.abs())
+        return bound.add_(_floor(self.dtype))
 
 
 def _floor(dtype: torch.dtype) -> float:
@@ -86,8 +113,18 @@ def wrong_elements(got: Tensor, expected: Expected, stepwise: bool = False) -> T
     value = expected.value
     if expected.terms is None:
         return _differing_bits(got, value.view(expected.dtype))
+    if got.numel() > (size := _PIECES.get(got.device.type, got.numel())):
+        flat, pieces = expected.flattened(), enumerate(got.reshape(-1).split(size))
+        masks = [
+            wrong_elements(piece, flat.at(slice(i * size, (i + 1) * size)), stepwise)
+            for i, piece in pieces
+        ]
+        return torch.cat(masks).view(got.shape)
     wide = in_float64(got)
-    close = ((wide - value).abs() <= expected.bound(stepwise)) & wide.isfinite() & value.isfinite()
+    excess = (wide - value).abs().sub_(expected.bound(stepwise))
+    if not excess.numel() or excess.max() <= 0:  # An infinity or a NaN on either side fails this.
+        return torch.zeros_like(excess, dtype=torch.bool)
+    close = (excess <= 0) & wide.isfinite() & value.isfinite()
     # Rounding to the dtype is right too where it overflows.
     return ~(close | (got == value.to(got.dtype)) | (wide.isnan() & value.isnan()))
 
@@ -100,13 +137,13 @@ def mismatch(got: object, expected: Expected, stepwise: bool = False) -> str | N
     if (got.shape, got.dtype, got.device) != (value.shape, expected.dtype, value.device):
         return f"got {_described(got, got.dtype)}, expected {_described(value, expected.dtype)}"
     wrong = wrong_elements(got.detach(), expected, stepwise)
-    if not (count := int(wrong.sum())):
+    if not (count := int(wrong.count_nonzero())):
         return None
-    bound = expected.bound(stepwise) if expected.terms else None
     value = value if expected.terms else value.view(expected.dtype)
     first = int(wrong.flatten().to(torch.uint8).argmax())
     index = tuple(map(int, numpy.unravel_index(first, wrong.shape)))
-    allowed = "" if bound is None else f" within {bound[index].item():.2g}"
+    bound = expected.flattened().at([first]).bound(stepwise) if expected.terms else None
+    allowed = "" if bound is None else f" within {bound.item():.2g}"
     return (
         f"{count} of {wrong.numel()} elements are wrong; the first, at {index}, "
         f"is {got[index].item()!r} and should be {value[index].item()!r}{allowed}"

@@ -71,7 +71,7 @@ inline cudaError_t copy(const Copy& c, cudaStream_t stream, bool is_async, uintp
     if (c.kind < cudaMemcpyHostToHost || c.kind > cudaMemcpyDefault)
       return cudaErrorInvalidMemcpyDirection;
     if (c.to.width > c.to.pitch || c.from.width > c.from.pitch) return cudaErrorInvalidPitchValue;
-    if (c.kind == cudaMemcpyDeviceToHost) note("download");
+    if (c.kind == cudaMemcpyDeviceToHost) note("download"), budget.before_download();
     const Region *to = memory.find(c.to.start), *from = memory.find(c.from.start);
     auto is_on_device = [](const Region* region) { return region && !region->is_host_visible(); };
     auto work = [=] {

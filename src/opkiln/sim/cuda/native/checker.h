@@ -238,8 +238,14 @@ OKSIM_INLINE bool is_device_access(uintptr_t address, size_t size, bool writes, 
   return false;
 }
 
+OKSIM_COLD inline void stop_for_budget() {
+  budget.stop_launch();
+  running->switch_to(worker->scheduler);
+}
+
 OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr_t site) {
   if (!checking || !is_device_access(address, size, writes, site)) return;
+  if (checked_words > budget.last_word) stop_for_budget();
   if (writes) return check_write(address, size, site);
   if (!read_quickly(address, size, site)) check_read(address, size, site);
 }

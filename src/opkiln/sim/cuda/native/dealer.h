@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 
+#include "budget.h"
 #include "helpers.h"
 #include "progress.h"
 
@@ -16,8 +17,6 @@ struct Random {
   u64 state;
   u64 next() { return (state = state * 6364136223846793005 + 1442695040888963407) >> 33; }
 };
-
-inline u64 checked_words = 0;  // in all launches so far
 
 class Dealer {
  public:
@@ -33,6 +32,7 @@ class Dealer {
     if (is_parallel) Helpers::get().finish();
     is_parallel = false;
     spent_ += checked_words - words_before_;
+    budget.left -= std::min(budget.left, work_so_far());
   }
 
   bool checks_all() const { return options.check && sample_.empty(); }
@@ -41,7 +41,7 @@ class Dealer {
   std::optional<Hand> deal(bool to_first_worker) {
     if (to_first_worker) {
       progress.show(launch.call.name, std::min<u64>(next_, total_), total_);
-      if (checks_all() && should_sample()) choose_sample();
+      if (checks_all() && should_sample()) choose_sample(), afford_the_rest();
       if (checks_all()) return next_ < total_ ? std::optional<Hand>({next_++, true}) : std::nullopt;
       if (!is_parallel && should_call_helpers()) is_parallel = true, Helpers::get().start(help_);
     }
@@ -58,11 +58,12 @@ class Dealer {
 
  private:
   static constexpr u64 kMostWords = 1 << 26, kFewestChecked = 4, kLargestSample = 256;
+  static constexpr u64 kMostWordsOnBudget = 1 << 21, kWordsInASwitch = 4;
   static constexpr u64 kThreadsWorthHelp = 1 << 15;
   static constexpr std::chrono::microseconds kTimeWorthHelp{500};
   const std::function<void()> help_;
   u64& spent_;
-  const u64 words_before_ = checked_words,
+  const u64 words_before_ = checked_words, switches_before_ = checked_switches,
             total_ = volume(builtin::gridDim) / launch.cluster_size();
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   std::atomic<u64> next_{0};
@@ -77,8 +78,22 @@ class Dealer {
   u64 sample_size() const { return std::min<u64>(next_, kLargestSample); }
 
   bool should_sample() const {
-    return options.samples && spent_ + checked_words - words_before_ > kMostWords &&
+    u64 most = budget.is_set ? kMostWordsOnBudget : kMostWords;
+    return (options.samples || budget.is_set) && spent_ + checked_words - words_before_ > most &&
            next_ >= kFewestChecked && total_ - next_ > 2 * sample_size();
+  }
+
+  u64 work_so_far() const {
+    return checked_words - words_before_ + kWordsInASwitch * (checked_switches - switches_before_);
+  }
+
+  // Leaves out the unchecked blocks if they would cost too much, to judge by those that have ended.
+  void afford_the_rest() {
+    if (!budget.is_set) return;
+    u64 each = work_so_far() / (next_ - kFewestChecked + 1) + launch.threads;
+    if (total_ - next_ <= budget.left / each) return void(budget.left -= each * (total_ - next_));
+    budget.may_sample && !launch.grid_barrier ? budget.sample_launch() : budget.stop_launch();
+    next_ = total_;
   }
 
   void choose_sample() {

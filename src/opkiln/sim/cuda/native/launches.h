@@ -147,6 +147,7 @@ inline void run_grid(Kernel& kernel, size_t blocks) {
     Grid(dealer, resident, true).run();
   }
   if ((sticky_error = launch_failure)) races.discard();
+  if (std::exchange(budget.is_stopping, false)) sticky_error = cudaSuccess;
 
   // Which worker ran a block must not show in what a program prints.
   auto by_block = [](const auto& a, const auto& b) { return a.first < b.first; };
@@ -161,6 +162,7 @@ inline std::mutex children_mutex;
 constexpr int kDeepestLaunch = 1000;
 
 inline void run_request(const Request& request, int depth = 0) {
+  if (!budget.admits_launch()) return;
   const Configuration& c = request.configuration;
   Kernel& kernel = *kernel_at(request.code);
   KernelCall call = request.call;

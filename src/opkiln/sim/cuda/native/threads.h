@@ -3,6 +3,7 @@
 // One fiber runs thread after thread. Another is needed only when a thread has to wait, so a
 // kernel with no barrier never switches at all.
 #pragma once
+#include "budget.h"
 #include "races.h"
 
 namespace oksim {
@@ -34,6 +35,7 @@ inline void pass_on(Context& from) {
   } else {
     return from.switch_to(worker->scheduler);
   }
+  if (checking) ++checked_switches;
   running = next;
   running_stack = uintptr_t(next->stack);
   builtin::threadIdx = next->index;
@@ -137,7 +139,8 @@ OKSIM_INLINE u32 block_barrier(bool vote, int line, uintptr_t site) {
     races.settle();
     self.site = site;
     self.history.wrote = false;
-    // Lines, since a compiler may copy one call to two addresses. With no line, any barrier will do.
+    // Lines, since a compiler may copy one call to two addresses. With no line, any barrier will
+    // do.
     if (b.at_barrier.empty()) b.barrier_line = line;
     if (line && b.barrier_line && b.barrier_line != line) tell_of_other_barrier(self.site);
   }

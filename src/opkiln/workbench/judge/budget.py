@@ -1,0 +1,125 @@
+"""Decide how much of a large case runs where there is no GPU. Work is counted, and never timed."""
+
+import contextlib
+import functools
+import inspect
+import math
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import numpy
+import torch
+
+from opkiln.core.signature import Arguments
+from opkiln.workbench.judge.problem import Problem, call
+from opkiln.workbench.judge.solution import Solution
+
+# How much of a call ran: all, some blocks of its only launch, or a part that leaves no result.
+Extent = Literal["whole", "sampled", "stopped"]
+
+CUDA_WORK = 1 << 29  # This counts accesses of a word, and the switches between threads.
+_TRITON_WORK = 1 << 15  # This counts the interpreter's operations.
+_ELEMENTS_IN_AN_OPERATION = 1 << 13
+_SAMPLED_PROGRAMS = 6
+# A case with more elements and multiply-adds than this is large. A smaller one runs to its end.
+_LARGE = {"triton": 1 << 12, "cuda": 1 << 15}
+_MOST_WORK, _MOST_BYTES_IN_A_FLOAT_TENSOR, _MOST_BYTES = 1 << 28, 200_000_000, 1 << 30
+
+
+def _tensors(arguments: Arguments) -> list[torch.Tensor]:
+    return [x for x in arguments if isinstance(x, torch.Tensor)]
+
+
+def is_large(problem: Problem, arguments: Arguments, solution: Solution) -> bool:
+    size = sum(x.numel() for x in _tensors(arguments))
+    size += call(problem.work, problem.by_name(arguments))
+    return size > _LARGE.get(solution.language, 1 << 20)
+
+
+def reference_fits(problem: Problem, arguments: Arguments) -> bool:
+    """Tell whether a CPU can compute the whole reference in a few seconds and gigabytes."""
+    floats = [x.nbytes for x in _tensors(arguments) if x.is_floating_point()]
+    work = call(problem.work, problem.by_name(arguments))
+    return work <= _MOST_WORK and max(floats, default=0) <= _MOST_BYTES_IN_A_FLOAT_TENSOR
+
+
+def can_start(arguments: Arguments, has_reference: bool, solution: Solution) -> bool:
+    can_stop = solution.language in _LARGE
+    return (has_reference or can_stop) and sum(x.nbytes for x in _tensors(arguments)) <= _MOST_BYTES
+
+
+class _Spent(BaseException):
+    """This ends a launch. Neither Triton nor a solution's `except Exception` catches it."""
+
+
+class Programs:
+    """Holds the programs that Triton's interpreter runs in this process to a budget."""
+
+    def __init__(self) -> None:
+        from triton.runtime import interpreter
+
+        self.extent: Extent = "whole"
+        self._left, self._launches, self._may_sample = math.inf, 0, False
+        self._builder = interpreter.interpreter_builder
+        launch, make = interpreter.GridExecutor.__call__, interpreter.TensorHandle.__init__
+
+        def counted(handle: Any, data: Any, *rest: Any, **keywords: Any) -> None:
+            self._left -= 1 + getattr(data, "size", 1) / _ELEMENTS_IN_AN_OPERATION
+            if self._left < -_TRITON_WORK:
+                self._left, self.extent = math.inf, "stopped"
+                raise _Spent
+            make(handle, data, *rest, **keywords)
+
+        def limited(executor: Any, *arguments: Any, **keywords: Any) -> None:
+            self._launches += 1
+            if self._is_spent():
+                self.extent = "stopped"
+                raise _Spent
+            program = executor.fn
+            executor.fn = self._watched(program)
+            try:
+                launch(executor, *arguments, **keywords)
+            except _Spent:
+                if self.extent == "stopped":
+                    raise
+            finally:
+                executor.fn = program
+
+        interpreter.TensorHandle.__init__, interpreter.GridExecutor.__call__ = counted, limited
+
+    def _is_spent(self) -> bool:
+        return self.extent != "whole"
+
+    def _watched(self, program: Callable[..., None]) -> Callable[..., None]:
+        """Make the first program stand for the others, and run only a few if all cost too much."""
+
+        @functools.wraps(program)
+        def watched(**arguments: Any) -> None:
+            before, grid = self._left, self._builder.grid_dim
+            program(**arguments)
+            others = math.prod(grid) - 1
+            if any(self._builder.grid_idx) or not (before - self._left) * others > max(
+                self._left, 0
+            ):
+                return
+            self.extent = "sampled" if self._may_sample and self._launches == 1 else "stopped"
+            if self._may_sample:
+                drawn = random.Random(0).sample(range(others), min(others, _SAMPLED_PROGRAMS))
+                for at in sorted({others, *(each + 1 for each in drawn)}, reverse=True):
+                    self._builder.set_grid_idx(*map(int, numpy.unravel_index(at, grid)))
+                    program(**arguments)
+                    if self._left < 0:
+                        break
+            raise _Spent
+
+        watched.__signature__ = inspect.signature(program)  # type: ignore[attr-defined]
+        return watched
+
+    @contextlib.contextmanager
+    def limited(self, has_budget: bool, may_sample: bool) -> Iterator[None]:
+        """Count the work of one call, and set `extent`."""
+        self._left = _TRITON_WORK if has_budget else math.inf
+        self.extent, self._launches, self._may_sample = "whole", 0, may_sample
+        with contextlib.suppress(_Spent):
+            yield
