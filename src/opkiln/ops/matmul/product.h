@@ -58,7 +58,7 @@ struct Product {
   static OK_INLINE W activate(W x) {
     if (kActivation == Activation::kRelu) return x < 0 ? 0 : x;
     if (kActivation == Activation::kSilu) return x * sigmoid<T>(x);
-    if (kActivation == Activation::kGelu) return x * Normal<W>(x).probability;
+    if (kActivation == Activation::kGelu) return x * normal_probability<T>(x);
     return x;
   }
 
