@@ -205,6 +205,9 @@ GREEN = """
     x, a = torch.zeros(1 << 20, device="cuda"), torch.randn(4096, 4096, device="cuda")
     rows, b = torch.randn(32, 151936, device="cuda", requires_grad=True), a.bfloat16()
 
+    # Autograd's own threads are not in the green context, and do not wait for its default stream.
+    torch.autograd.set_multithreading_enabled(False)
+
     def work():
         for value in (1.0, 2.0, 3.0):
             a @ a @ a  # This keeps the stream busy, so that a launch on another would be early.

@@ -35,8 +35,8 @@ void graphs() {
 }
 
 __global__ void sample(cudaTextureObject_t texture) {
-  REQUIRE(tex2D<float>(texture, 0.5f, 1.5f) == 4);    // the centre of an element
-  REQUIRE(tex2D<float>(texture, 1.0f, 1.0f) == 3);    // the mean of all four
+  REQUIRE(tex2D<float>(texture, 0.5f, 1.5f) == 4);   // the centre of an element
+  REQUIRE(tex2D<float>(texture, 1.0f, 1.0f) == 3);   // the mean of all four
   REQUIRE(tex2D<float>(texture, 9.0f, -9.0f) == 2);  // clamped
 }
 
@@ -75,11 +75,14 @@ __host__ __device__ int side() {
 __global__ void arithmetic(float large, float nan, int count) {
   REQUIRE(side() == 1);
   REQUIRE((int)large == 0x7fffffff && static_cast<unsigned>(-large) == 0 && int(nan) == 0);
-  REQUIRE(1u << count == 0 && -8 >> count == -1);
+  volatile int one = 1;  // nvcc takes a shifted constant to be nonzero, whatever the count.
+  REQUIRE(unsigned(one) << count == 0 && (-8 * one) >> count == -1);
   REQUIRE(float(__nv_fp8_e4m3(1.3f)) == 1.25f && float(__nv_fp8_e4m3(large)) == 448);
 
   unsigned lanes;
-  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.ballot.sync.b32 %0, p, 1; }" : "=r"(lanes) : "r"(count));
+  asm("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.ballot.sync.b32 %0, p, 1; }"
+      : "=r"(lanes)
+      : "r"(count));
   REQUIRE(lanes == 1);
 
   int total;
