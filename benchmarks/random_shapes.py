@@ -1,6 +1,6 @@
 """Check and time seeded random cases beside eager PyTorch, and print each group's ratios.
 
-python benchmarks/random_shapes.py --seed 101 benchmarks/results/shapes-h100.json
+python benchmarks/random_shapes.py --seed 101 benchmarks/results/shapes.json
 """
 
 import argparse
