@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 import opkiln
+from opkiln.core import torch_private
 from opkiln.core.errors import MissingPackageError, OpkilnError
 from opkiln.core.signature import as_tuple
 
@@ -80,7 +81,7 @@ class _Recorded(paddle.autograd.PyLayer):  # type: ignore[misc]
 
 def _own(gradient: torch.Tensor, incoming: Any) -> Any:
     """Hand a gradient to Paddle, copying it first unless it is dense and shares no memory."""
-    is_view = gradient._base is not None or gradient.data_ptr() == incoming.data_ptr()
+    is_view = torch_private.is_view(gradient) or gradient.data_ptr() == incoming.data_ptr()
     if is_view or not gradient.is_contiguous():
         dense = torch.empty_like(gradient, memory_format=torch.contiguous_format)
         gradient = opkiln.copy(gradient, out=dense)

@@ -17,7 +17,7 @@ from opkiln.ops.attention.problem import Problem
 GROUP_ROWS, GROUP_THREADS, _BOX_COLUMNS = 64, 128, 64
 # What starting a tile and starting a step cost, as a number of keys.
 _TILE_COST, _STEP_COST = 75, 28
-# A third warpgroup hides more of the softmax, unless every step must also wait for a bias.
+# A third warpgroup hides more of the softmax, unless each step has a bias or dropout too.
 _THIRD_GROUP, _THIRD_GROUP_WITH_BIAS = 0.8, 1.1
 _SMALL_BYTES = 3072  # for mbarriers, and the descriptions of tiles
 _CACHED_BYTES = 32 << 20  # what heads that run together may ask of the L2 cache
@@ -70,6 +70,8 @@ def _tiling(call: Call, problem: Problem) -> Tiling:
     )
     mask, sms = problem.views.get("mask"), call.target.processors
     has_bias = mask is not None and problem.masking == "Full" and mask.info.dtype != torch.bool
+    third = 1 if problem.dropout_p else _THIRD_GROUP_WITH_BIAS if has_bias else _THIRD_GROUP
+    is_even = problem.band == (problem.queries, problem.keys)
 
     def cost(tiling: Tiling) -> float:
         height, steps = tiling.groups * GROUP_ROWS, ceil_div(keys, tiling.step)
@@ -80,12 +82,8 @@ def _tiling(call: Call, problem: Problem) -> Tiling:
         else:
             shortest = _TILE_COST + ceil_div(min(keys, height), tiling.step) * step
             total = max(longest, tiles / sms * (longest + shortest) / 2)
-        third = _THIRD_GROUP_WITH_BIAS if has_bias else _THIRD_GROUP
-        return total * (
-            3 * third if tiling.groups == 3 and not problem.dropout_p else tiling.groups
-        )
+        return total * tiling.groups * (third if tiling.groups == 3 else 1)
 
-    is_even = problem.band == (problem.queries, problem.keys)
     return min(_fitting(call, problem), key=cost)._replace(**call.tuned)
 
 

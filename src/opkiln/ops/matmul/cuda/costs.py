@@ -31,8 +31,8 @@ class Costs(NamedTuple):
     launch: float
     # A step lasts as long as the slowest of four things.
     multiply_box: float  # the tensor cores, for each Box of c
-    least_step: float  # waiting for wgmma, which also reads ...
-    share_box: float  # ... each Box of its operands from shared memory
+    least_step: float  # wgmma's own latency, to which share_box adds
+    share_box: float  # each Box that wgmma reads from shared memory
     receive_box: float  # one SM's way in
     load_box: float  # the L2 cache, which serves all blocks at once
     straddling: float  # how much more a load costs if its rows lie across cache lines
@@ -109,16 +109,12 @@ def microseconds(t: Traits, tilings: numpy.ndarray, c: Costs, in_float32: bool) 
     megabytes = t.matrices * (4e-6 if in_float32 else 2e-6)
     memory = megabytes * (c.read_megabyte * (t.m + t.n) * t.k + c.write_megabyte * t.m * t.n)
 
-    partials = c.second_launch + splits * (
-        c.partial + c.partial_megabyte * 4e-6 * t.matrices * t.m * t.n
-    )
-    summed = waves * (
-        c.sum_in_cluster + boxes * (c.exchange_box * (splits - 1) + c.finish_box) / splits
-    )
-    stored = c.store_last_box * store + numpy.where(
-        splits > 1, partials, c.by_elements * by_elements
-    )
-    stored += c.cluster * (cluster - 1)
+    one_partial = c.partial + c.partial_megabyte * 4e-6 * t.matrices * t.m * t.n
+    second_launch = c.second_launch + splits * one_partial
+    stored = numpy.where(splits > 1, second_launch, c.by_elements * by_elements)
+    stored += c.store_last_box * store + c.cluster * (cluster - 1)
+    exchange = boxes * (c.exchange_box * (splits - 1) + c.finish_box) / splits
+    summed = waves * (c.sum_in_cluster + exchange)
     parts = in_float32 * c.split_megabyte * megabytes * n * t.k
     return c.launch + parts + _overlapped(tiles, memory) + numpy.where(together, summed, stored)
 

@@ -96,7 +96,7 @@ def hopper(plan: GemmBuilder) -> None:
     call, sms = plan.call, plan.call.target.processors
     tiling = Tiling(**call.tuned) if call.tuned else quickest(plan.product, call.target)
     groups, width, cluster = tiling[:3]
-    c, index = plan.product.c, plan.product.index
+    c = plan.product.c
     if tiling.transposed:
         plan.product = plan.product.transposed()
     a, b, k = plan.product.a, plan.product.b, plan.product.sizes[2]
@@ -104,7 +104,7 @@ def hopper(plan: GemmBuilder) -> None:
     if straddles(a) and min(plan.product.sizes) >= _WORTH_REALIGNING:
         a = plan.repacked(a)
         plan.product = replace(plan.product, a=a)
-    rows_of_b = tiling.rows_of_b(b.is_k_major)
+    index, rows_of_b = plan.product.index, tiling.rows_of_b(b.is_k_major)
     box_rows = rows_of_b // cluster if b.is_k_major else math.gcd(rows_of_b // cluster, BOX)
     operands = _with_edge(a, index, BOX), _with_edge(b, index, box_rows)
     # TMA ends a row that it stores only on 16 bytes, whatever the map says.

@@ -32,9 +32,9 @@ def suits(call: Call) -> bool:
     product = Product.of(call)
     (m, n, k), matrices = product.sizes, product.batch.count
     if call.target.arch != 90 or has_weak_tensor_cores(call.target):
-        return m <= 16 or (
-            product.dtype == torch.float32 and (m <= 32 or matrices * m * n * k < 2**27)
-        )
+        # Without bf16x3, the rival in float32 uses no tensor cores.
+        is_small = m <= 32 or matrices * m * n * k < 2**27
+        return is_small if product.dtype == torch.float32 else m <= 16
     reads_of_b = matrices * ceil_div(m, 16) * n * k
     if product.dtype == torch.float32:
         return reads_of_b < (2**24 if m <= 8 else 2**22)
