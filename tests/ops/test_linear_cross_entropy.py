@@ -42,7 +42,7 @@ def layer(rows, width, classes, dtype, device="cpu"):
     "backend, dtype, rows, reduction",
     [
         (None, BF16, 56, "mean"),
-        (None, F32, 56, "none"),
+        pytest.param(None, F32, 56, "none", marks=FULL),
         pytest.param(None, BF16, 32, "sum", marks=FULL),
         pytest.param(None, F16, 56, "mean", marks=FULL),
         pytest.param("cuda", BF16, 56, "mean", marks=FULL),

@@ -81,7 +81,7 @@ def test_rms_norm(device, data, shape):
     assert_right(BY_NAME["rms_norm"], (*tensors, 1e-5))
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@FULL
 @given(data=st.data(), shape=shapes())
 def test_layer_norm(device, data, shape):
     parameters = (strided(data, shape[-1:], device) for _ in range(2))
@@ -89,7 +89,7 @@ def test_layer_norm(device, data, shape):
     assert_right(BY_NAME["layer_norm"], (x, *parameters, 1e-5), grads=[grad])
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@FULL
 @given(data=st.data(), shape=shapes(), reduction=st.sampled_from(["mean", "sum", "none"]))
 def test_cross_entropy(device, data, shape, reduction):
     target = (strided(data, shape[:-1], device) * 1000).long() % shape[-1]
@@ -97,7 +97,7 @@ def test_cross_entropy(device, data, shape, reduction):
     assert_right(BY_NAME["cross_entropy"], arguments)
 
 
-@settings(max_examples=settings.default.max_examples // 3)
+@FULL
 @given(data=st.data(), shape=shapes(), interleaved=st.booleans())
 def test_rope(device, data, shape, interleaved):
     leading = (data.draw(st.sampled_from([n, 1])) for n in shape[:-1])

@@ -15,7 +15,8 @@ def test_a_cluster_shares_a_long_row(model, name):
     assert_right(BY_NAME[name], (x, *rest[name]), "cluster", backend="cuda")
 
 
-@pytest.mark.parametrize("shape", [(9, 8200), pytest.param((43, 4107), marks=FULL)])
+@FULL
+@pytest.mark.parametrize("shape", [(9, 8200), (43, 4107)])
 def test_a_cluster_stays_for_many_rows_to_sum_the_columns(model, shape):
     x = random(*shape, dtype=torch.float32, device="cpu" if model else "cuda")
     assert_right(BY_NAME["layer_norm"], (x, x[0], x[1], 1e-5), "cluster", backend="cuda")

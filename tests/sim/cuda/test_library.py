@@ -21,6 +21,13 @@ from opkiln.workbench.check import check, subjects
 
 CPU = torch.device("cpu")
 TEXTBOOK = ("naive", "tiled", "online", "shuffle")
+# These are mostly made of kernels that other operators try, so at most one variant is quick.
+ONLY_QUICK = {
+    "layer_norm": "block",
+    "cross_entropy": "streamed",
+    "rope": None,
+    "linear_cross_entropy": None,
+}
 FAULTY = Path(__file__).with_name("programs") / "copies.cuh"
 
 
@@ -33,6 +40,7 @@ def matrix():
             if subject.variant not in newer:
                 quick = subject.variant and subject.dtype == first[subject.variant]
                 quick = quick and (subject.variant not in TEXTBOOK or op.name == "add")
+                quick = quick and ONLY_QUICK.get(op.name, subject.variant) == subject.variant
                 name = f"{op.name}-{subject.variant or 'default'}-{dtype_name(subject.dtype)}"
                 yield pytest.param(subject, id=name, marks=[] if quick else pytest.mark.full)
 
