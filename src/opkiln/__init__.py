@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 # These bring much else with them, so they are imported when they are first used.
 _LATER = {
     "bench": "opkiln.workbench.bench.api",
+    "load_ipython_extension": "opkiln.workbench.run.notebook",
     "load": "opkiln.workbench.user_code.loading",
     **dict.fromkeys(
         ("accelerate", "acceleration_report", "restore"), "opkiln.integrations.accelerate"

@@ -140,7 +140,7 @@ def test_a_triton_kernel_that_reads_past_its_input_fails_check(tmp_path):
         "def relu(x, out, n):\n    kernel[(triton.cdiv(n, 4096),)](x, out, n)\n"
     )
     result = opkiln_command("check", "relu", "--with", tmp_path / "f.py", "--sim")
-    assert result.exit_code == 1 and "out-of-bounds: a load from" in result.stdout
+    assert result.exit_code == 1 and "f.py:6: error: out-of-bounds: kernel" in result.stdout
 
 
 @pytest.mark.full
@@ -154,7 +154,7 @@ def test_a_build_does_not_count_against_the_time_limit(tmp_path):
 
 
 def test_an_extension_is_built_after_a_killed_build(monkeypatch, tmp_path):
-    def build(name, sources, build_directory):
+    def build(name, sources, build_directory, is_python_module):
         (Path(build_directory) / "lock").touch(exist_ok=False)
         return name
 

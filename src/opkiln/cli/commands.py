@@ -36,7 +36,7 @@ _COMMANDS = {
     "explain": ("explain:explain", "Say why a kernel is wrong or slow, by source line."),
     "run": (
         "run:run",
-        "Build and run a CUDA or BANG C program: on the hardware, or else in the simulator.",
+        "Run a CUDA or BANG C program, or Python: on the hardware, or else in the simulator.",
     ),
     "new": ("authoring:new", "Start an operator of your own, in a new folder."),
     "export": ("authoring:export", "Write a stand-alone PyTorch extension, which needs no opkiln."),

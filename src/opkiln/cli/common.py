@@ -115,7 +115,8 @@ def program_of(
     read_source(file)
     if file.suffix.lower() not in (".cu", ".mlu") and not python:
         raise OpkilnError(
-            f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C)"
+            f"cannot run {file}: a program's name ends in .cu (CUDA) or .mlu (BANG C), "
+            "and a script's in .py or .ipynb"
         )
     program = configured(file, defines, include_dirs, arch)
     if program.at(file) != program:

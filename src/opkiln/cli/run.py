@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from itertools import takewhile
 from pathlib import Path
@@ -27,11 +28,13 @@ from opkiln.cli.common import (
 from opkiln.cli.counters import ESTIMATE, print_counters
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.bang import stand_in
+from opkiln.sim.cuda.cards import arch_named
 from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.run import program as running
+from opkiln.workbench.run import python
 from opkiln.workbench.run import sweep as sweeping
 from opkiln.workbench.run.program import Outcome
-from opkiln.workbench.support.toolchains import why_not_hardware
+from opkiln.workbench.support.toolchains import why_no_gpu, why_not_hardware
 
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
@@ -40,6 +43,10 @@ class RunCommand(TyperCommand):
     """It counts the words after `--`, which the parser would not tell from those before."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        own = args[: args.index("--")] if "--" in args else args
+        if "-m" in own and (end := own.index("-m") + 2) <= len(own):
+            # As with `python -m`, all that follows the module's name is the module's.
+            args = [*args[:end], "--", *args[end + (args[end : end + 1] == ["--"]) :]]
         ctx.meta["after_dashes"] = len(args) - 1 - args.index("--") if "--" in args else 0
         return super().parse_args(ctx, args)
 
@@ -57,7 +64,10 @@ def _split(file: Path, words: list[str], after_dashes: int) -> tuple[list[Path],
 def run(
     context: typer.Context,
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A .cu or .mlu file of a program with a main().")
+        Path,
+        typer.Argument(
+            metavar="FILE", help="A .cu or .mlu file with a main(), a .py script or a notebook."
+        ),
     ],
     arguments: Annotated[
         list[str] | None,
@@ -66,6 +76,10 @@ def run(
             help="Its other .cu, .cpp and .c files; then its own arguments.",
         ),
     ] = None,
+    is_module: Annotated[
+        bool,
+        typer.Option("-m", help="FILE is a Python module, and all that follows it is its own."),
+    ] = False,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
     libraries: Annotated[
@@ -92,6 +106,19 @@ def run(
 ) -> None:
     if counters and not check:
         raise OpkilnError("--counters needs the checker; drop --no-check")
+    if is_module or file.suffix.lower() in python.SUFFIXES:
+        given = {"-D": defines, "-I": include_dirs, "-l": libraries, "--sweep": sweeps}
+        if flag := next((f for f, v in {**given, "--counters": counters}.items() if v), None):
+            raise OpkilnError(
+                f"{flag} is for CUDA and BANG C programs; a script's own options go after --"
+            )
+        card = arch_named(arch) if arch else None
+        simulated = _is_simulated(sim, lambda: why_no_gpu(card), as_json)
+        is_default = getattr(context.get_parameter_source("timeout"), "name", "") == "DEFAULT"
+        seconds = python.SECONDS if is_default else timeout
+        settings = running.Settings(arguments or [], seconds, not as_json, check, False, seed)
+        outcome = python.run_python(str(file) if is_module else file, card, simulated, settings)
+        raise typer.Exit(_print(outcome, simulated, False, as_json))
     (first, *others), own = _split(file, arguments or [], context.meta["after_dashes"])
     for other in others:
         read_source(other)
@@ -103,13 +130,23 @@ def run(
     settings = running.Settings(own, timeout, not as_json, check, counters, seed)
     if sweeps:
         raise typer.Exit(_sweep(program, sweeps, settings, as_json))
-    obstacle = None if sim or counters else why_not_hardware(program)
-    simulated = sim or counters or obstacle is not None
-    if obstacle and not as_json:
-        aside = ", whose times are estimates" if program.is_bang else ""
-        print(f"opkiln: {obstacle}, so this runs in the simulator{aside}", file=sys.stderr)
+    aside = ", whose times are estimates" if program.is_bang else ""
+    simulated = _is_simulated(sim or counters, lambda: why_not_hardware(program), as_json, aside)
     outcome = (running.run_simulated if simulated else running.run_on_hardware)(program, settings)
+    raise typer.Exit(_print(outcome, simulated, counters, as_json))
 
+
+def _is_simulated(
+    is_asked: bool, why_not: Callable[[], str | None], as_json: bool, aside: str = ""
+) -> bool:
+    obstacle = None if is_asked else why_not()
+    if obstacle and not as_json:
+        print(f"opkiln: {obstacle}, so this runs in the simulator{aside}", file=sys.stderr)
+    return is_asked or obstacle is not None
+
+
+def _print(outcome: Outcome, simulated: bool, counters: bool, as_json: bool) -> int:
+    """Return the command's exit status."""
     if as_json:
         print_json(simulated=simulated, **_record(outcome))
     else:
@@ -122,7 +159,7 @@ def run(
         if outcome.problem:
             prefix = "" if outcome.status is None else "opkiln: "  # A compiler's log needs none.
             print(prefix + outcome.problem, file=sys.stderr)
-    raise typer.Exit(int(not outcome.ok))
+    return int(not outcome.ok)
 
 
 def _record(outcome: Outcome) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class Deferred:
         return getattr(importlib.import_module(self._name), attribute)
 
 
-def once_imported(name: str, action: Callable[[], None]) -> None:
+def once_imported(name: str, action: Callable[[], object]) -> None:
     """Call `action` now if the module `name` has been imported, and otherwise right after it is."""
     if name in sys.modules:
         action()
@@ -33,7 +33,7 @@ class _Watcher(threading.local):
     One of ours may be the importer. The action then waits for that one too, since it may import it.
     """
 
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
+    def __init__(self, name: str, action: Callable[[], object]) -> None:
         self._name, self._action = name, action
         self._loading = 0  # how many watched modules this thread is in the middle of
 
@@ -42,7 +42,12 @@ class _Watcher(threading.local):
     ) -> ModuleSpec | None:
         if name != self._name and not name.startswith("opkiln."):
             return None
-        spec = PathFinder.find_spec(name, path, target)
+        # Other watchers may wait for the same module, and only the first finder is asked.
+        later = (
+            f for f in sys.meta_path[sys.meta_path.index(self) + 1 :] if isinstance(f, _Watcher)
+        )
+        spec = next(filter(None, (f.find_spec(name, path, target) for f in later)), None)
+        spec = spec or PathFinder.find_spec(name, path, target)
         if spec and isinstance(spec.loader, SourceFileLoader):
             load = spec.loader.exec_module
             vars(spec.loader)["exec_module"] = lambda module: self._watch(load, module)

@@ -17,6 +17,7 @@ NAMES = {
     # Schemas and the dispatcher.
     "parse_schema": "torch:_C.parse_schema",
     "has_kernel_for": "torch:_C._dispatch_has_kernel_for_dispatch_key",
+    "operator_names": "torch:_C._dispatch_get_all_op_names",
     "dispatch_keys": "torch:_C._dispatch_keys",
     "parse_dispatch_key": "torch:_C._dispatch_key_parse",
     "DispatchKeySet": "torch:_C.DispatchKeySet",
@@ -42,11 +43,18 @@ NAMES = {
     "TensorGuards": "torch:_C._dynamo.guards.TensorGuards",
     "empty_strided_cpu": "torch:_C._dynamo.guards._empty_strided_cpu",
     "empty_strided_cuda": "torch:_C._dynamo.guards._empty_strided_cuda",
+    # Nested arguments.
+    "tree_leaves": "torch.utils._pytree:tree_leaves",
+    "tree_map_only": "torch.utils._pytree:tree_map_only",
     # Devices and libraries.
     "cuda_device": "torch:_C._cuda_getDevice",
     "cuda_stream": "torch:_C._cuda_getCurrentRawStream",
     "cuda_synchronize": "torch:_C._cuda_synchronize",
     "cuda_sleep": "torch.cuda:_sleep",
+    "cuda_exchange_device": "torch.cuda:_exchange_device",
+    "cuda_maybe_exchange_device": "torch.cuda:_maybe_exchange_device",
+    "generator_address": "torch:Generator._cdata",
+    "build_extension": "torch.utils.cpp_extension:_jit_compile",
     "extension_file": "torch:_C.__file__",
     "has_bfloat16_units": "torch:ops.mkldnn._is_mkldnn_bf16_supported",
     "aot_config": "torch._functorch:config",
@@ -54,6 +62,7 @@ NAMES = {
 # Variables of modules, which change and so must be read each time.
 VARIABLES = {
     "forward_ad_level": "torch.autograd.forward_ad:_current_level",
+    "cuda_is_initialized": "torch.cuda:_initialized",
     "is_profiling": "torch.autograd.profiler:_is_profiler_enabled",
 }
 
@@ -74,6 +83,14 @@ def variable(name: str) -> tuple[dict[str, Any], str]:
     _find(VARIABLES[name])
     module, key = VARIABLES[name].split(":")
     return vars(importlib.import_module(module)), sys.intern(key)
+
+
+def replace(name: str, value: Any) -> None:
+    """Give one of the names another value, for PyTorch and for us."""
+    module, path = (NAMES | VARIABLES)[name].split(":")
+    *owners, last = path.split(".")
+    setattr(functools.reduce(getattr, owners, importlib.import_module(module)), last, value)
+    globals().pop(name, None)
 
 
 def _find(place: str) -> Any:

@@ -33,7 +33,7 @@ class Device:
 
     def load(self, image: bytes) -> ctypes.CDLL:
         with self._lock:
-            assert self._native
+            assert self.native
             return load_library(image)
 
     def take_report(self, image: bytes, lines: bool = True) -> Report:
@@ -41,13 +41,13 @@ class Device:
 
         Looking up source lines starts a process, so without `lines` that is done only for findings.
         """
-        text = self._native.oksim_take_report().decode(errors="replace")
+        text = self.native.oksim_take_report().decode(errors="replace")
         return read_report(text, image if lines or '"severity"' in text else b"")
 
     def reserve(self, nbytes: int) -> int:
         """Return the address of new device memory, which simulated host code may not touch."""
         with self._lock:
-            if not (address := self._native.oksim_reserve(nbytes)):
+            if not (address := self.native.oksim_reserve(nbytes)):
                 raise OpkilnError(f"the simulator has no room for {nbytes} more bytes")
             return address
 
@@ -61,27 +61,27 @@ class Device:
     ) -> Iterator[None]:
         """Hold the device for some launches. When checking, they may touch only `allocations`."""
         with self._lock:
-            self._native.oksim_set_options(check, count, seed)
+            self.native.oksim_set_options(check, count, seed)
             try:
                 for allocation in merged(allocations):
                     self.lend(allocation)
                 yield
             finally:
                 while self._lent:
-                    self._native.oksim_take_back(self._lent.pop())
+                    self.native.oksim_take_back(self._lent.pop())
 
     def lend(self, allocation: Allocation) -> None:
         """Let kernels touch one more allocation, until the session ends."""
         address, nbytes, name, initialized = allocation
-        self._native.oksim_lend(address, nbytes, name.encode(), initialized)
+        self.native.oksim_lend(address, nbytes, name.encode(), initialized)
         self._lent.append(address)
 
     def fill(self, address: int, byte: int, nbytes: int) -> None:
         """Set device memory to one byte value, and mark it as initialized. Call it in `session`."""
-        self._native.oksim_fill(address, byte, nbytes)
+        self.native.oksim_fill(address, byte, nbytes)
 
     @functools.cached_property
-    def _native(self) -> ctypes.CDLL:
+    def native(self) -> ctypes.CDLL:
         native = load_library(self._runtime.image())
         size, flag = ctypes.c_size_t, ctypes.c_bool
         native.oksim_set_options.argtypes = (flag, flag, ctypes.c_uint64)

@@ -56,5 +56,6 @@ def _is_the_users(file: str) -> bool:
     return not (
         os.path.realpath(file).startswith((*_NOT_THE_USERS, *map(str, include_dirs())))
         or "/include/c++/" in file
+        or "/torch/include/" in file
         or "/ziglang/" in file
     )

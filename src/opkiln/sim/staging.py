@@ -35,6 +35,7 @@ class Program:
     flags: Sequence[str] = ()  # for the preprocessor; headers that they lead to are not staged
     others: Sequence[Path] = ()  # more files, which are compiled apart and linked with it
     libraries: Sequence[str] = ()  # as -l names them
+    has_pytorch: bool = False  # It is built against PyTorch's own headers and libraries.
 
     @property
     def is_bang(self) -> bool:

@@ -6,7 +6,7 @@ device's build has __CUDA_ARCH__, and is traced if it is to be checked.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.sim import toolchain
-from opkiln.sim.cuda import libraries, linking, messages, nvcc, toolkit
+from opkiln.sim.cuda import libraries, linking, messages, nvcc, pytorch, toolkit
 from opkiln.sim.cuda.cards import CARDS, DEFAULT_ARCH
 from opkiln.sim.cuda.device import CudaDevice
 from opkiln.sim.cuda.rewrite import Side, read_code, rewrite, spins_on_volatile, variables_in
@@ -42,12 +42,14 @@ DEVICE = CudaDevice(RUNTIME)
 _SAME_AS = {
     r"(device|math|device_atomic|device_double)_functions\.h|sm_\d+_\w+\.h|crt/.*"
     r"|device_launch_parameters\.h|host_defines\.h": "cuda_runtime.h",
-    r"torch/\w+\.h|(ATen|c10|pybind11)/.*": "torch/extension.h",
 }
+_SMALL_TORCH = r"torch/\w+\.h|(ATen|c10|pybind11)/.*"
 _OLD_PROPERTIES = re.compile(
     r"(\.|->)\s*(clockRate|memoryClockRate|deviceOverlap|computeMode|kernelExecTimeoutEnabled)\b"
 )
 _NEEDS_CPP20 = re.compile(r"(?i)c\+\+ ?2[0a]|-fconcepts")
+# PyTorch's headers take long to optimise, and an extension's host code does little.
+_PYTORCH_HOST = ["-O0"]
 _SECTIONS = ("-c", "-ffunction-sections", "-fdata-sections")
 # The checker warns of the casts and shifts that arithmetic.py could not give a GPU's result.
 _UNDEFINED = ("-fsanitize=float-cast-overflow,shift-exponent", "-fno-sanitize-trap=all")
@@ -68,7 +70,7 @@ def build_program(program: Program, checked: bool, entries: str | None = None) -
         image, log = b"", ""
         for standard in ("-std=c++17", "-std=c++20"):
             try:
-                image = _build(program, checked, entries, standard, pool)
+                image = _build(program.units(), checked, entries, standard, pool)
             except CompileError as error:
                 if _NEEDS_CPP20.search(log := str(error)):
                     continue
@@ -80,10 +82,23 @@ def build_program(program: Program, checked: bool, entries: str | None = None) -
     return image
 
 
+def build_units(units: Sequence[Program], checked: bool) -> bytes:
+    """Build a library of files that each have their own flags, in C++20."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        try:
+            return _build(units, checked, "", "-std=c++20", pool)
+        except CompileError as error:
+            raise CompileError(messages.explained(str(error), units[-1], False)) from None
+
+
 def _build(
-    program: Program, checked: bool, entries: str | None, standard: str, pool: ThreadPoolExecutor
+    units: Sequence[Program],
+    checked: bool,
+    entries: str | None,
+    standard: str,
+    pool: ThreadPoolExecutor,
 ) -> bytes:
-    units, text = program.units(), "".join(map(staged_text, program.units()))
+    program, text = units[0], "".join(map(staged_text, units))
     openmp = ["-fopenmp"] * bool(re.search(r"\bomp\.h\b", text) and not toolchain.is_clang())
     flags = [standard, *openmp, *["-DOKSIM_OLD_PROPERTIES"] * bool(_OLD_PROPERTIES.search(text))]
     sides = (Side.CHECKED if checked else Side.UNCHECKED, Side.HOST)
@@ -105,6 +120,7 @@ def _build(
         more, more_flags = libraries.supply(objects, RUNTIME)
         files = {f"{i}.o": each for i, each in enumerate([*(o.to_bytes() for o in objects), *more])}
         more_flags += ["-Wl,--gc-sections", *openmp, *libraries.linker_flags(program.libraries)]
+        more_flags += pytorch.libraries() * program.has_pytorch
         return toolchain.link(files, RUNTIME, kind, more_flags=more_flags)  # type: ignore[arg-type]
 
     digests = [toolchain.digest(each.content) for unit in built for each in unit]
@@ -116,7 +132,8 @@ def _build(
 
 
 def _is_cuda(unit: Program) -> bool:
-    return unit.path.suffix.lower() not in (".c", ".cc", ".cpp", ".cxx") or bool(unit.flags)
+    is_plain = unit.path.suffix.lower() in (".c", ".cc", ".cpp", ".cxx")
+    return not is_plain or bool(unit.flags and not unit.has_pytorch)
 
 
 def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) -> _Object:
@@ -134,6 +151,8 @@ def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) 
         )
         # CUB gives names a second meaning inside classes, which nvcc allows.
         own = [*own, *["-fpermissive"] * ("/cub/" in text and not toolchain.is_clang())]
+        own += _PYTORCH_HOST * (unit.has_pytorch and side == Side.HOST)
+        own += ["-fvisibility-inlines-hidden"] * unit.has_pytorch
         rewritten = rewrite(code, side, unit.arch or DEFAULT_ARCH, is_users=True)
         return (
             variables
@@ -149,17 +168,21 @@ def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) 
 def _plain_object(unit: Program, flags: Sequence[str]) -> _Object:
     def build() -> bytes:
         with toolchain.scratch_folder() as folder:
-            source = stage(unit, folder, _substitute)
+            source = stage(unit, folder, _substitute_for(unit))
             source = source.rename(source.with_suffix(unit.path.suffix.lower()))
             own = [*_SECTIONS, "-O2", *_shared_flags(unit), "-include", "crt/host_defines.h"]
+            own += [*_PYTORCH_HOST, "-fvisibility=default"] * unit.has_pytorch
             return toolchain.compile_file(source, RUNTIME, [*own, *flags])
 
-    return _Object(cached("sim", [staged_text(unit), *flags, *toolchain.identity(RUNTIME)], build))
+    key = [staged_text(unit), *flags, *unit.flags, *pytorch.identity() * unit.has_pytorch]
+    return _Object(cached("sim", [*key, *toolchain.identity(RUNTIME)], build))
 
 
 def _shared_flags(unit: Program) -> list[str]:
     return [
         *unit.include_flags(),
+        *["-isystem", str(RUNTIME.include_dir / "pytorch"), *pytorch.header_flags()]
+        * unit.has_pytorch,
         "-D__OPKILN_SIMULATOR__",
         *["-DNDEBUG"] * ("NDEBUG" in unit.defines),
     ]
@@ -187,7 +210,7 @@ def preprocessed(
     program: Program, entries: str = "", side: Side = Side.CHECKED, flags: Sequence[str] = ()
 ) -> str:
     with toolchain.scratch_folder() as folder:
-        main = stage(program, folder, _substitute)
+        main = stage(program, folder, _substitute_for(program))
         main.write_text(main.read_text("utf-8") + entries, "utf-8")
         own = ["-D__NVCC__", "-D__CUDACC_EXTENDED_LAMBDA__", "-D__CUDACC_RELAXED_CONSTEXPR__"]
         own += [
@@ -225,8 +248,13 @@ def _unless_missing(header: str) -> str | None:
     return "" if toolkit.missing_package(header) else None
 
 
-def _substitute(header: str) -> str | None:
-    for pattern, same in _SAME_AS.items():
-        if re.fullmatch(pattern, header):
-            return f"#include <{same}>"
-    return _unless_missing(header)
+def _substitute_for(unit: Program) -> Callable[[str], str | None]:
+    table = _SAME_AS | ({} if unit.has_pytorch else {_SMALL_TORCH: "opkiln_sim/small_torch.h"})
+
+    def substitute(header: str) -> str | None:
+        for pattern, same in table.items():
+            if re.fullmatch(pattern, header):
+                return f"#include <{same}>"
+        return _unless_missing(header)
+
+    return substitute

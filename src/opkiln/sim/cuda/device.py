@@ -17,7 +17,7 @@ class CudaDevice(Device):
 
     def encode(self, recipe: "TensorMap", address: int) -> bytes:
         """Return the tensor map of a recipe, refusing what cuTensorMapEncodeTiled would."""
-        encode = self._native.oksim_encode_tensor_map
+        encode = self.native.oksim_encode_tensor_map
         encode.restype = ctypes.c_char_p
         rank, encoded = len(recipe.sizes), ctypes.create_string_buffer(128)
         sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))

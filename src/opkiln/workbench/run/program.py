@@ -82,7 +82,7 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
         events = read_journal(journal.read_text("utf-8", "replace"), image)
     if ending.status:  # A program that gives up need not free its memory.
         found = replace(found, findings=tuple(f for f in found.findings if f.kind != "leak"))
-    return replace(_outcome(ending, settings, found), events=events, notes=_notes(program, found))
+    return replace(outcome_of(ending, settings, found), events=events, notes=_notes(program, found))
 
 
 def _notes(program: Program, report: Report) -> list[str]:
@@ -109,7 +109,7 @@ def run_on_hardware(program: Program, settings: Settings) -> Outcome:
         ending = supervisor.run_child(
             [executable, *settings.arguments], {}, settings.seconds, settings.echo
         )
-    return _outcome(ending, settings, Report())
+    return outcome_of(ending, settings, Report())
 
 
 def _build_with_cncc(program: Program, folder: Path) -> Path:
@@ -121,7 +121,7 @@ def _build_with_cncc(program: Program, folder: Path) -> Path:
     return executable
 
 
-def _outcome(ending: supervisor.Ending, settings: Settings, report: Report) -> Outcome:
+def outcome_of(ending: supervisor.Ending, settings: Settings, report: Report) -> Outcome:
     if ending.limit:
         problem = (
             "the program was stopped: "

@@ -19,6 +19,13 @@ def gpu_arch() -> int | None:
     return 10 * major.value + minor.value
 
 
+def why_no_gpu(wanted: int | None) -> str | None:
+    """Say why there is no GPU of the wanted architecture, if any, or return None if there is."""
+    if (arch := gpu_arch()) is None:
+        return "there is no GPU"
+    return None if wanted in (None, arch) else f"the GPU is sm_{arch} and not sm_{wanted}"
+
+
 def why_no_mlu() -> str | None:
     """Say why BANG C cannot run on a real MLU here, or return None if it can."""
     # The backends import PyTorch, which a CUDA program should not wait for.
@@ -38,8 +45,6 @@ def why_not_hardware(program: Program) -> str | None:
     """Say why this program would have to be simulated, or return None if it need not be."""
     if program.is_bang:
         return why_no_mlu()
-    if (arch := gpu_arch()) is None:
-        return "there is no GPU"
-    if program.arch not in (None, arch):
-        return f"the GPU is sm_{arch} and not sm_{program.arch}"
+    if obstacle := why_no_gpu(program.arch):
+        return obstacle
     return None if find_nvcc() else "there is a GPU but no nvcc on the PATH"

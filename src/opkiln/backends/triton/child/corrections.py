@@ -18,6 +18,7 @@ from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
 from opkiln.core.errors import OutOfBoundsError
 
+_FLOAT8 = (tl.float8e5, tl.float8e4nv)
 # Those of the running plan: address, bytes, name, and whether it may be written.
 # While there are none, accesses are not checked.
 buffers: list[Any] = []
@@ -27,11 +28,18 @@ lenient_beyond: int | None = None
 tf32_products: list[traceback.StackSummary] = []
 
 
-class _Builder(InterpreterBuilder):  # type: ignore[misc]
+class Builder(InterpreterBuilder):  # type: ignore[misc]
     def cast_impl(self, source: Any, to: Any) -> Any:
+        if to.scalar in _FLOAT8:
+            return TensorHandle(_float8_bits(_numbers(source), to.scalar), to.scalar)
         if to.scalar == tl.bfloat16:
             return TensorHandle(_bfloat16_bits(_numbers(source).astype(numpy.float32)), tl.bfloat16)
         return TensorHandle(_numbers(source).astype(interpreter._get_np_dtype(to)), to.scalar)
+
+    def create_int_to_ptr(self, address: Any, to: Any) -> Any:
+        """An address under 4 GiB, as on the heap of some builds of Python, comes in 32 bits."""
+        unsigned = address.data.view(f"u{address.data.itemsize}")
+        return TensorHandle(unsigned.astype(numpy.uint64), to.scalar)
 
     def binary_op(self, left: Any, right: Any, operation: Any) -> Any:
         if left.dtype.scalar != tl.bfloat16 or left.data.dtype == bool:
@@ -42,9 +50,17 @@ class _Builder(InterpreterBuilder):  # type: ignore[misc]
         return TensorHandle(_bfloat16_bits(result), tl.bfloat16)
 
     def create_fp_to_fp(self, source: Any, to: Any, rounding: Any) -> Any:
-        if to.scalar == tl.bfloat16 and getattr(rounding, "name", "RTNE") == "RTNE":
+        is_ours = to.scalar in (tl.bfloat16, *_FLOAT8) or source.dtype.scalar in _FLOAT8
+        if is_ours and getattr(rounding, "name", "RTNE") == "RTNE":
             return self.cast_impl(source, to)
         return super().create_fp_to_fp(source, to, rounding)
+
+    # Unless a kernel asks otherwise, a GPU's minimum and maximum ignore a NaN. Triton 3.6's do not.
+    def create_minnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, numpy.fmin)
+
+    def create_maxnumf(self, left: Any, right: Any) -> Any:
+        return self.binary_op(left, right, numpy.fmax)
 
     def create_fneg(self, x: Any) -> Any:
         return self.cast_impl(TensorHandle(-_numbers(x), tl.float64), x.dtype)
@@ -84,6 +100,8 @@ class _Builder(InterpreterBuilder):  # type: ignore[misc]
 
 
 def _numbers(handle: Any) -> Any:
+    if handle.dtype.scalar in _FLOAT8:
+        return _float8_values(handle.dtype.scalar)[handle.data]
     if handle.dtype.scalar != tl.bfloat16:
         return handle.data
     return (handle.data.astype(numpy.uint32) << 16).view(numpy.float32)
@@ -94,6 +112,27 @@ def _bfloat16_bits(x: Any) -> Any:
     bits = x.view(numpy.uint32)
     rounded = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
     return numpy.where(numpy.isnan(x), 0x7FFF, rounded).astype(numpy.uint16)
+
+
+@functools.cache
+def _float8_values(dtype: Any) -> Any:
+    """Return the value of each of the 256 patterns of bits."""
+    bits = numpy.arange(256, dtype=numpy.uint16)
+    if dtype == tl.float8e5:
+        return (bits << 8).view(numpy.float16).astype(numpy.float32)
+    # Moved into a float16, an e4m3 number is 256 times too small.
+    values = (bits >> 7 << 15 | (bits & 127) << 7).view(numpy.float16).astype(numpy.float32) * 256
+    return numpy.where(bits & 127 == 127, numpy.float32("nan"), values)
+
+
+def _float8_bits(x: Any, dtype: Any) -> Any:
+    """Rounded to nearest, ties to even, and limited to the largest finite number."""
+    values = _float8_values(dtype)[:128]
+    finite = values[numpy.isfinite(values)]
+    middles = (finite[:-1] + finite[1:]) / 2
+    low, high = (middles.searchsorted(numpy.abs(x), side) for side in ("left", "right"))
+    bits = numpy.where(low % 2, high, low) | numpy.signbit(x) << 7
+    return numpy.where(numpy.isnan(x), 127, bits).astype(numpy.uint8)
 
 
 def _tf32(x: Any, rounded: bool = False) -> Any:
@@ -126,7 +165,7 @@ def _check(pointers: Any, mask: Any, writes: bool) -> None:
 @functools.cache
 def install() -> None:
     builder = interpreter.interpreter_builder
-    builder.__class__ = _Builder
+    builder.__class__ = Builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     # The language is patched once, where the interpreter would do it for every launch and call.
     interpreter._patch_lang(_check)  # Any function of this module would do.

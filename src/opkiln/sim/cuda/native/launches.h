@@ -168,7 +168,7 @@ inline void run_request(const Request& request, int depth = 0) {
   KernelCall call = request.call;
   call.parameters = request.parameters.data();
   report.module = kernel.module;
-  streams.current.name = call.name;
+  streams.current.name = last_kernel = call.name;
   describe_launch(c, kernel, call);
   report.outer_frames = ", " + request.frames;
   run_grid(kernel, resident_blocks(c, kernel));

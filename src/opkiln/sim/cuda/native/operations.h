@@ -56,6 +56,16 @@ class Body {
   cudaError_t (*call_)(const void*);
 };
 
+inline const char* last_kernel = "";  // The listener has not yet heard of this launch.
+
+// A framework's caller gets an exception where a program would get an error code.
+inline void throw_findings() {
+  if (const char* error = tell_listener(std::exchange(last_kernel, ""))) {
+    last_error = sticky_error = cudaSuccess;
+    throw std::runtime_error(error);
+  }
+}
+
 // Every call that needs the device goes through here, and has its memory open meanwhile.
 __attribute__((noinline)) inline cudaError_t api_call(Body body, bool uses_memory = true) {
   if (in_kernel())
@@ -65,7 +75,10 @@ __attribute__((noinline)) inline cudaError_t api_call(Body body, bool uses_memor
   if (uses_memory && depth++ == 0) host_guard.open();
   if (sticky_error) wait_for(nullptr);  // A fault ends all work.
   cudaError_t error = sticky_error ? sticky_error : body();
-  if (uses_memory && --depth == 0 && is_in_session) host_guard.close();
+  if (uses_memory && --depth == 0 && (is_in_session || listener)) {
+    host_guard.close();
+    throw_findings();
+  }
   return error ? last_error = error : error;
 }
 

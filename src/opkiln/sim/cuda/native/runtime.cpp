@@ -1,6 +1,7 @@
 // The CUDA simulator's runtime, and the two ways in: as a program's library, and from Python.
 #include "api_driver.h"
 #include "api_graphs.h"
+#include "framework.h"
 #include "ptx/control.h"
 #include "ptx/integers.h"
 #include "ptx/matrices.h"
@@ -80,6 +81,7 @@ OKSIM_EXPORT const char* oksim_take_report() {
   wait_for(nullptr);
   counters.write();
   taken = report.take();
+  if (listener) options = framework_options;
   return taken.c_str();
 }
 

@@ -199,6 +199,17 @@ struct Worker {
 inline Options options;
 inline bool is_in_session;  // Simulated code is running, and not the Python around it.
 inline std::recursive_mutex device_lock;
+
+// Outside a session, a framework may listen (see framework.h). It is given the name of a kernel
+// that has run, if any, a module's path and the report. It returns the text of an error, or null.
+using Listener = const char* (*)(const char* kernel, const char* module, const char* report);
+inline Listener listener;
+
+inline const char* tell_listener(const char* kernel) {
+  if (!listener || is_in_session || (!*kernel && report.lines.empty())) return nullptr;
+  return listener(kernel, report.module ? report.module->path.c_str() : "", report.take().c_str());
+}
+
 inline Launch launch;
 inline std::atomic<cudaError_t> launch_failure;
 inline std::atomic<bool> is_parallel;  // Several workers are running the launch.
@@ -266,6 +277,7 @@ inline void fail_launch(const Finding& finding, const std::string& message, cons
   Finding finding{"unsupported", kError, site};
   if (running) fail(finding, "reaches " + what, hint, cudaErrorNotSupported);
   report.add(finding, "host code reaches " + what, hint);
+  if (const char* error = tell_listener("")) throw std::runtime_error(error);
   exit(1);
 }
 

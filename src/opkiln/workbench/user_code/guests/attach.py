@@ -15,11 +15,15 @@ from opkiln.core.samples import Samples
 from opkiln.core.signature import Arguments, as_tuple
 from opkiln.core.sources import code_lines
 from opkiln.sim.staging import read_source
+from opkiln.workbench.support.cards import chosen_arch
 from opkiln.workbench.support.workloads import shapes_of, workloads
+from opkiln.workbench.user_code.gpu import simulate_gpu
+from opkiln.workbench.user_code.gpu.torch_device import for_host_tensors
 from opkiln.workbench.user_code.guests.guest import Guest, GuestParameter, adapted
 from opkiln.workbench.user_code.loading import load, python
 from opkiln.workbench.user_code.loading.extension import ExtensionFunction
 from opkiln.workbench.user_code.loading.functions import CFunction
+from opkiln.workbench.user_code.scripts import import_file
 from opkiln.workbench.verify import oracle
 
 
@@ -81,14 +85,14 @@ def _chosen(op: Operator, path: Path, name: str | None, defined: Sequence[str]) 
 
 
 def _from_python(op: Operator, path: Path, name: str | None, device: torch.device) -> Guest:
-    text, simulated = read_source(path), False
-    language = python.language_of(text)
-    if language == "triton" and device.type == "cpu":
-        python.interpret_triton()
-        simulated = True
+    text = read_source(path)
+    language = "cuda" if "cpp_extension" in text else python.language_of(text)
+    if simulated := device.type == "cpu" and (language != "pytorch" or "cuda" in text):
+        simulate_gpu(chosen_arch())
     try:
-        with python.cuda_on_cpu() if device.type == "cpu" else contextlib.nullcontext():
-            module = python.import_file(path)
+        module = import_file(path)
+    except CompileError:
+        raise
     except Exception as error:
         line = error.lineno if isinstance(error, SyntaxError) else python.line_of(path, error)
         raise CompileError(f"{path}:{line}: error: {type(error).__name__}: {error}") from None
@@ -99,17 +103,9 @@ def _from_python(op: Operator, path: Path, name: str | None, device: torch.devic
         plain.append(name)
     name = _chosen(op, path, name, plain)
     own = getattr(module, name)
-
-    def run(*arguments: Any) -> Any:
-        bounds = python.checked_against(arguments) if simulated else contextlib.nullcontext()
-        with python.cuda_on_cpu(), bounds:
-            return own(*arguments)
-
-    wraps = device.type == "cpu" and (simulated or "cuda" in text)
+    run = for_host_tensors(own) if simulated else own
     label, described = f"{path.name}:{name}", _python_parameters(own)
-    function = adapted(
-        op, run if wraps else own, described, f"{label}{inspect.signature(own)}", usual(op)
-    )
+    function = adapted(op, run, described, f"{label}{inspect.signature(own)}", usual(op))
     has_gradient = _has_gradient(op, function, device)
     return Guest(
         label, language, function, op.dtypes[:1], simulated, has_gradient, None, code_lines([path])

@@ -11,7 +11,7 @@ from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.staging import Program, definitions, read_source
 from opkiln.workbench.support.cards import chosen_arch
 
-_EXTENSION = re.compile(r"^\s*PYBIND11_MODULE\b", re.MULTILINE)
+_EXTENSION = re.compile(r"^\s*(PYBIND11_MODULE|TORCH_LIBRARY\w*)\b", re.MULTILINE)
 
 
 class NoSuchFunction(OpkilnError, AttributeError):

@@ -18,6 +18,7 @@ from opkiln.sim.device import Allocation, Device
 from opkiln.sim.report import KernelFault
 from opkiln.sim.staging import Program
 from opkiln.workbench.support.toolchains import why_not_hardware
+from opkiln.workbench.user_code.gpu import simulated_gpu
 from opkiln.workbench.user_code.loading import library
 from opkiln.workbench.user_code.loading.library import Library
 from opkiln.workbench.user_code.loading.signatures import (
@@ -91,7 +92,7 @@ class CFunction:
             values.append(value)
         if device is None:
             device = default_device(self.program)
-        if device < 0:
+        if device < 0 or simulated_gpu():
             return self._simulate(values, arguments)
         if device != torch_private.cuda_device():
             with torch.cuda.device(device):
@@ -164,7 +165,9 @@ def allocation_of(name: str, x: Tensor, initialized: bool = True) -> Allocation:
 @contextlib.contextmanager
 def simulating(simulator: Device, image: bytes, tensors: dict[str, Tensor]) -> Iterator[None]:
     """Let simulated code touch these tensors, with checking. An error raises `KernelFault`."""
-    checks, memory = current_checks(), [allocation_of(*each) for each in tensors.items()]
+    # The simulated GPU's tensors are device memory already.
+    lent = [(name, x) for name, x in tensors.items() if not (x.is_cuda and simulated_gpu())]
+    checks, memory = current_checks(), [allocation_of(*each) for each in lent]
     with simulator.session(memory, True, bool(checks and checks.count)):
         try:
             yield
@@ -178,7 +181,12 @@ def simulating(simulator: Device, image: bytes, tensors: dict[str, Tensor]) -> I
 
 def default_device(program: Program) -> int:
     """Return the number of the GPU on which the program can run, or -1 for the simulator."""
-    if program.is_bang or not torch.cuda.is_available() or why_not_hardware(program):
+    if (
+        program.is_bang
+        or simulated_gpu()
+        or not torch.cuda.is_available()
+        or why_not_hardware(program)
+    ):
         return -1
     return torch.cuda.current_device()
 

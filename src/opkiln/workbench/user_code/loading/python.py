@@ -1,38 +1,18 @@
 """Run a user's Python file, written for a GPU, perhaps where there is none."""
 
 import contextlib
-import linecache
 import re
 import sys
 import traceback
-import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import numpy
 import torch
 from torch.overrides import TorchFunctionMode
 
-from opkiln.sim.staging import read_source
-
-
-def import_file(path: Path) -> types.ModuleType:
-    """Import a file in whatever encoding it was saved.
-
-    Its folder goes to the end of `sys.path`, so it can import its neighbours but they shadow
-    nothing.
-    """
-    text, name = read_source(path) + "\n", str(path.absolute())
-    # Triton reads a kernel's source back. An entry with no date is never read again from disk.
-    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    module = types.ModuleType(f"opkiln_user_{len(sys.modules)}")
-    module.__file__ = name
-    sys.modules[module.__name__] = module
-    sys.path.append(str(path.absolute().parent))
-    exec(compile(text, name, "exec", dont_inherit=True), module.__dict__)
-    return module
+from opkiln.workbench.user_code.scripts import import_file  # noqa: F401
 
 
 def causes(error: BaseException | None) -> list[BaseException]:
@@ -81,20 +61,6 @@ def cuda_on_cpu() -> Iterator[None]:
     nothing: dict[str, Any] = dict.fromkeys(names, lambda *_, **__: None)
     with mock.patch.multiple(torch.cuda, device=contextlib.nullcontext, **nothing), _CudaIsTheCpu():
         yield
-
-
-@contextlib.contextmanager
-def checked_against(arguments: Sequence[Any]) -> Iterator[None]:
-    """Make Triton's interpreter raise on an access that runs just past one of these tensors."""
-    from opkiln.backends.triton.child import corrections
-
-    tensors = ((i, x) for i, x in enumerate(arguments) if isinstance(x, torch.Tensor))
-    corrections.buffers[:] = [(x.data_ptr(), x.nbytes, f"argument {i}", True) for i, x in tensors]
-    try:
-        with numpy.errstate(all="ignore"):
-            yield
-    finally:
-        corrections.buffers.clear()
 
 
 def language_of(text: str) -> str:

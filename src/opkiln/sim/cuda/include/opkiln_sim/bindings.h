@@ -1,14 +1,18 @@
-// As much of pybind11 as binds functions of tensors and numbers. torch/extension.h includes it.
+// As much of pybind11 as binds functions of tensors and numbers. small_torch.h includes it.
 #pragma once
 
 namespace pybind11 {
 
 struct arg {
-  arg(const char*) {}
+  const char* name;
+  arg(const char* name) : name(name) {}
+  template <class T> void operator=(const T& default_value) = delete;
 };
+inline std::string name_in(const arg& note) { return std::string(" ") + note.name; }
+inline std::string name_in(const char* docstring) { return ""; }
 
 struct Binding {
-  std::string name, kinds;  // a `Value::kind` for each parameter
+  std::string name, kinds;  // a `Value::kind` for each parameter, and then any of their names
   std::function<void(const at::Value*, std::vector<at::Value>&)> call;
 };
 
@@ -49,20 +53,21 @@ struct module_ {
   std::string& doc() { return text; }
 
   template <class F, class... Notes>
-  module_& def(const char* name, F function, const Notes&...) {
-    return add(name, std::function(function));
+  module_& def(const char* name, F function, const Notes&... notes) {
+    add(name, std::function(function));
+    ((bindings.back().kinds += name_in(notes)), ...);
+    return *this;
   }
 
  private:
   template <class R, class... P>
-  module_& add(const char* name, std::function<R(P...)> function) {
+  void add(const char* name, std::function<R(P...)> function) {
     auto call = [=](const at::Value* values, std::vector<at::Value>& results) {
       std::tuple<std::decay_t<P>...> arguments{taken<std::decay_t<P>>(*values++)...};
       if constexpr (std::is_void_v<R>) std::apply(function, arguments);
       else give(results, std::apply(function, arguments));
     };
     bindings.push_back({name, {kKind<std::decay_t<P>>...}, call});
-    return *this;
   }
 };
 using module = module_;

@@ -1,11 +1,16 @@
 // The part of PyTorch's C++ API that a kernel's host code and its bindings commonly use.
 //
-// Tensors belong to Python, which makes new ones on request. All of them say that they are on CUDA.
+// Tensors belong to Python, which makes new ones on request. Code that needs more fails to compile,
+// and is then built against PyTorch's own headers.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
+#include <cmath>
 #include <functional>
+#include <iostream>
+#include <limits>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -18,7 +23,7 @@ using Half = __half;
 using BFloat16 = __nv_bfloat16;
 using Error = std::runtime_error;
 
-// In the order of `_DTYPES` in extension.py.
+// In the order of `_DTYPES` in small_extension.py.
 #define OKSIM_SCALAR_TYPES(X)                                                                  \
   X(uint8_t, Byte, UInt8) X(int8_t, Char, Int8) X(int16_t, Short, Int16) X(int, Int, Int32)    \
   X(int64_t, Long, Int64) X(at::Half, Half, Float16) X(float, Float, Float32)                  \
@@ -57,17 +62,25 @@ struct Device {
   friend bool operator!=(Device a, Device b) { return a.kind != b.kind; }
 };
 
+// What is not set is -1.
 struct TensorOptions {
   ScalarType type = ScalarType(-1);
+  int is_cuda = -1;
   TensorOptions() = default;
-  TensorOptions(ScalarType type) : type(type) {}
-  TensorOptions(Device) {}
-  TensorOptions dtype(ScalarType other) const { return other; }
-  TensorOptions device(Device, int = 0) const { return *this; }
-  TensorOptions requires_grad(bool) const { return *this; }
+  TensorOptions(ScalarType type, int is_cuda = -1) : type(type), is_cuda(is_cuda) {}
+  TensorOptions(Device device) : is_cuda(device.is_cuda()) {}
+  TensorOptions(DeviceType kind) : is_cuda(kind == kCUDA) {}
+  TensorOptions dtype(ScalarType other) const { return {other, is_cuda}; }
+  TensorOptions device(Device other, int = 0) const { return {type, other.is_cuda()}; }
+  ScalarType dtype() const { return type == ScalarType(-1) ? kFloat : type; }
+  Device device() const { return is_cuda == 1 ? kCUDA : kCPU; }
 };
 inline TensorOptions dtype(ScalarType type) { return type; }
-inline TensorOptions device(Device) { return {}; }
+inline TensorOptions device(Device device) { return device; }
+inline std::ostream& operator<<(std::ostream& out, const TensorOptions& options) {
+  return out << "TensorOptions(dtype=" << options.dtype()
+             << ", device=" << (options.device().is_cuda() ? "cuda:0" : "cpu") << ")";
+}
 
 struct IntArrayRef : std::vector<int64_t> {
   IntArrayRef(std::initializer_list<int64_t> sizes) : vector(sizes) {}
@@ -80,13 +93,13 @@ inline std::ostream& operator<<(std::ostream& out, const IntArrayRef& sizes) {
   return out << (sizes.empty() ? "[]" : "]");
 }
 
-// A number or a tensor, as it crosses to and from Python: `_Value` in extension.py.
+// A number or a tensor, as it crosses to and from Python: `_Value` in small_extension.py.
 struct Value {
   int64_t kind;  // 'n'one, 'b'ool, 'i'nteger, 'f'loat or 't'ensor
   int64_t integer;
   double number;
   void* data;
-  int64_t handle, dtype, rank, sizes[16], strides[16];
+  int64_t handle, dtype, is_cuda, rank, sizes[16], strides[16];
 };
 // Python turns the request into the answer. It returns 0 if it could.
 inline int (*ask_python)(const char* method, Value* request);
@@ -96,19 +109,20 @@ class Tensor {
   Value value{'n'};
 
   bool defined() const { return value.kind == 't'; }
-  bool is_cuda() const { return true; }
-  bool is_cpu() const { return false; }
-  Device device() const { return kCUDA; }
-  int get_device() const { return 0; }
+  bool is_cuda() const { return value.is_cuda; }
+  bool is_cpu() const { return !is_cuda(); }
+  Device device() const { return is_cuda() ? kCUDA : kCPU; }
+  int get_device() const { return is_cuda() ? 0 : -1; }
   ScalarType scalar_type() const { return ScalarType(value.dtype); }
   ScalarType dtype() const { return scalar_type(); }
-  TensorOptions options() const { return scalar_type(); }
+  TensorOptions options() const { return {scalar_type(), is_cuda()}; }
   struct Type {
     ScalarType scalar;
-    bool is_cuda() const { return true; }
+    bool cuda;
+    bool is_cuda() const { return cuda; }
     operator ScalarType() const { return scalar; }
   };
-  Type type() const { return {scalar_type()}; }
+  Type type() const { return {scalar_type(), is_cuda()}; }
 
   int64_t dim() const { return value.rank; }
   int64_t size(int64_t dim) const { return value.sizes[wrapped(dim)]; }
@@ -153,6 +167,7 @@ class Tensor {
     Value& request = result.value;
     request.rank = sizes.size(), request.number = number;
     request.dtype = options.type != ScalarType(-1) ? int(options.type) : defined() ? value.dtype : int(kFloat);
+    if (options.is_cuda != -1) request.is_cuda = options.is_cuda;
     std::copy(sizes.begin(), sizes.end(), request.sizes);
     if (ask_python(method, &request)) fail(method, " failed for the sizes ", sizes);
     return result;
@@ -189,7 +204,10 @@ using OptionalCUDAGuard = CUDAGuard;
 
 }  // namespace at
 
-namespace torch { using namespace at; }
+namespace torch {
+using namespace at;
+template <class Function> Function wrap_pybind_function(Function function) { return function; }
+}  // namespace torch
 namespace c10 { using namespace at; }
 
 #define TORCH_CHECK(condition, ...)                                                         \
@@ -220,7 +238,9 @@ namespace c10 { using namespace at; }
 #define AT_DISPATCH_FLOATING_TYPES_AND_HALF(type, name, ...) \
   OKSIM_DISPATCH(type, name, OKSIM_FLOATS(__VA_ARGS__) OKSIM_CASE(at::Half, __VA_ARGS__))
 #define AT_DISPATCH_FLOATING_TYPES_AND2(first, second, type, name, ...)                       \
-  OKSIM_DISPATCH(type, name, OKSIM_FLOATS(__VA_ARGS__) OKSIM_CASE(at::Half, __VA_ARGS__)      \
+  OKSIM_DISPATCH(type, name, static_assert((first == at::kHalf && second == at::kBFloat16) || \
+                                           (first == at::kBFloat16 && second == at::kHalf));  \
+                 OKSIM_FLOATS(__VA_ARGS__) OKSIM_CASE(at::Half, __VA_ARGS__)                  \
                  OKSIM_CASE(at::BFloat16, __VA_ARGS__))
 
 #include "opkiln_sim/bindings.h"

@@ -1,0 +1,71 @@
+"""Build a PyTorch extension for the simulator.
+
+Most extensions use little of PyTorch, and build in seconds against opkiln_sim/small_torch.h.
+Any other is built against PyTorch's own headers, which takes as long as it does for a GPU.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from opkiln.core.cache import cached
+from opkiln.core.errors import CompileError
+from opkiln.sim import toolchain
+from opkiln.sim.cuda import libraries, pytorch
+from opkiln.sim.cuda.build import RUNTIME, build_program, build_units
+from opkiln.sim.staging import Program, staged_text
+
+_BINDINGS = re.compile(r"\bPYBIND11_MODULE\b")
+# The small header's tensors last for one call.
+_KEEPS_A_TENSOR = re.compile(r"(^|\bstatic\s+)(torch|at)::Tensor\s+\w+\s*[;=]", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Extension:
+    name: str
+    sources: Sequence[Path]
+    arch: int | None = None
+    checked: bool = True
+    defines: Mapping[str, str] = field(default_factory=dict)
+    include_dirs: Sequence[Path] = ()
+    cpp_flags: Sequence[str] = ()  # Only -D and -U belong in these two.
+    cuda_flags: Sequence[str] = ()
+
+    def unit(self, path: Path) -> Program:
+        own = self.cuda_flags if path.suffix.lower() == ".cu" else self.cpp_flags
+        flags = [f"-DTORCH_EXTENSION_NAME={self.name}", *own]
+        return Program(path, self.defines, self.include_dirs, self.arch, flags=flags)
+
+    def key(self) -> list[str]:
+        units = list(map(self.unit, self.sources))
+        settings = repr([self.arch, self.checked, [unit.flags for unit in units]])
+        tools = [*toolchain.identity(RUNTIME), libraries.digest(), *pytorch.identity()]
+        return [*map(staged_text, units), settings, *tools]
+
+
+def build_small(extension: Extension) -> bytes | None:
+    """Return a library for `small_extension.py`, or None if the small header is not enough."""
+    # As one file, the bindings go first, so that they see only what they declare themselves.
+    first, *others = sorted(extension.sources, key=lambda path: path.suffix.lower() == ".cu")
+    flags = [*extension.unit(first).flags, *extension.cuda_flags]
+    program = replace(extension.unit(first), companions=others, flags=flags)
+
+    def build() -> bytes:
+        text = staged_text(program)
+        if not _BINDINGS.search(text) or _KEEPS_A_TENSOR.search(text):
+            return b""
+        try:
+            return build_program(program, extension.checked, entries="")
+        except CompileError:
+            return b""
+
+    return cached("load", ["small", *extension.key()], build) or None
+
+
+def build_whole(extension: Extension) -> bytes:
+    """Return a library that Python can import, or that registers operators when it is loaded."""
+    units = [replace(extension.unit(path), has_pytorch=True) for path in extension.sources]
+    return cached(
+        "load", ["whole", *extension.key()], lambda: build_units(units, extension.checked)
+    )

@@ -1,0 +1,1 @@
+#include <opkiln_sim/torch_cuda.h>

@@ -1,0 +1,47 @@
+"""The simulated GPU's settings, and what has happened on it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+
+from opkiln.sim.cuda.cards import Card
+from opkiln.sim.lines import Line
+from opkiln.sim.report import Finding, KernelFault
+
+
+@dataclass
+class SimulatedGpu:
+    card: Card
+    check: bool
+    seed: int
+    is_hidden: bool = True
+    # Whether `tl.dot` keeps all of float32 where a GPU would round to TF32. Either way, the lines
+    # that do so are noted.
+    exact_tf32: bool = False
+    tf32_lines: set[Line] = field(default_factory=set)
+    launches: Counter[str] = field(default_factory=Counter)  # of the user's kernels, by name
+    findings: list[Finding] = field(default_factory=list)  # one for each kind and line
+    notes: list[str] = field(default_factory=list)  # These say how the run differs from a GPU's.
+    on_news: Callable[[Finding | str], None] = lambda _: None  # It hears of each addition to those.
+    file_name: Callable[[str], str] = str  # It may name a notebook's cell in place of its file.
+
+    def found(self, findings: Iterable[Finding]) -> None:
+        """Record the findings of one launch. If some are errors, raise `KernelFault`."""
+        errors = []
+        for each in findings:
+            finding = replace(each, file=self.file_name(each.file))
+            errors += [str(finding)] * (finding.severity == "error")
+            if _place(finding) not in map(_place, self.findings):
+                self.findings.append(finding)
+                self.on_news(finding)
+        if errors:
+            raise KernelFault("\n".join(errors))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            self.on_news(text)
+
+
+def _place(finding: Finding) -> tuple[object, ...]:
+    return finding.kind, finding.severity, finding.file, finding.line

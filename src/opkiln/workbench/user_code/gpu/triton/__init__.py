@@ -1,0 +1,1 @@
+"""Triton on the simulated GPU: the real compiler, and then an interpreter that checks accesses."""
