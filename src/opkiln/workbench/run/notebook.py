@@ -65,10 +65,7 @@ def load_ipython_extension(shell: Any) -> None:
         return
 
     def tell(news: Finding | str) -> None:
-        if isinstance(news, str):
-            print(f"opkiln: {news}", file=sys.stderr)
-        elif news.severity != "error":  # An error is raised.
-            print(news, file=sys.stderr)
+        print(f"opkiln: {news}" if isinstance(news, str) else news, file=sys.stderr)
 
     def cell_name(file: str) -> str:
         return " ".join(shell.compile.format_code_name(file) or [file])

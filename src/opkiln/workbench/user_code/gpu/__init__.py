@@ -64,7 +64,7 @@ def simulate_gpu_on_import(
 
     def simulate() -> None:
         gpu = simulate_gpu(arch, check, seed)
-        gpu.on_news, gpu.file_name = on_news, file_name
+        gpu.on_news, gpu.file_name, gpu.goes_on = on_news, file_name, True
 
     once_imported("torch", simulate)
     once_imported("triton", lambda: importlib.import_module("torch"))

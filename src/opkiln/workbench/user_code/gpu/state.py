@@ -1,5 +1,6 @@
 """The simulated GPU's settings, and what has happened on it."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -8,6 +9,8 @@ from opkiln.sim.cuda.cards import Card
 from opkiln.sim.lines import Line
 from opkiln.sim.report import Finding, KernelFault
 
+_UNSEEN_ON_A_GPU = ("race", "missing-sync", "uninitialized")
+
 
 @dataclass
 class SimulatedGpu:
@@ -15,6 +18,7 @@ class SimulatedGpu:
     check: bool
     seed: int
     is_hidden: bool = True
+    goes_on: bool = False  # An error that would not stop a GPU is recorded, but not raised.
     # Whether `tl.dot` keeps all of float32 where a GPU would round to TF32. Either way, the lines
     # that do so are noted.
     exact_tf32: bool = False
@@ -27,10 +31,14 @@ class SimulatedGpu:
 
     def found(self, findings: Iterable[Finding]) -> None:
         """Record the findings of one launch. If some are errors, raise `KernelFault`."""
+        # Inside a test every error is raised, so that the test which met it is the one that fails.
+        passes = (
+            _UNSEEN_ON_A_GPU if self.goes_on and "PYTEST_CURRENT_TEST" not in os.environ else ()
+        )
         errors = []
         for each in findings:
             finding = replace(each, file=self.file_name(each.file))
-            errors += [str(finding)] * (finding.severity == "error")
+            errors += [str(finding)] * (finding.severity == "error" and finding.kind not in passes)
             if _place(finding) not in map(_place, self.findings):
                 self.findings.append(finding)
                 self.on_news(finding)
