@@ -54,6 +54,19 @@ def test_bang_c():
     torch.testing.assert_close(y, torch.nn.functional.leaky_relu(x))
 
 
+def test_instances_of_templates_in_a_header(tmp_path):
+    (tmp_path / "k.cuh").write_text(
+        "#pragma once\n"
+        "template <class T, int kTimes = 2> __global__ void scale(T* x) { *x *= kTimes; }"
+    )
+    m, x = ok.load(tmp_path / "k.cuh"), torch.ones(1, dtype=torch.int64)
+    m["scale<int64_t, 3>"][1, 1](x)
+    assert x.item() == 3
+    for name, words in [("scale<float>", "takes a float32 tensor"), ("scal<int>", "mean 'scale'")]:
+        with pytest.raises(ok.OpkilnError, match=words):
+            m[name][1, 1](x)
+
+
 def test_an_ordinary_extension(device):
     m, (a, b, c) = ok.load(*EXTENSION), random(3, 2000, device=device)
     m.add_cuda(a, b, c, 2000)

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import os
+from collections.abc import Callable
 
 import torch
 
@@ -12,6 +13,7 @@ from opkiln.core.errors import OpkilnError, unknown_name
 # Each backend's hardware, as a type of torch.device. On CPU tensors the others are simulated.
 HARDWARE = {"cuda": "cuda", "triton": "cuda", "bang": "mlu", "cpu": "cpu"}
 BACKENDS = tuple(HARDWARE)
+_gpu_stand_ins: list[Callable[[str], Runtime]] = []
 
 
 def resolve_backend(backend: str | None, device: torch.device, where: str) -> str:
@@ -31,7 +33,14 @@ def resolve_backend(backend: str | None, device: torch.device, where: str) -> st
 @functools.cache
 def runtime_for(backend: str, device: torch.device) -> Runtime:
     """Backends are imported here, on first use, so that importing opkiln touches no device."""
+    if _gpu_stand_ins and device.type == "cuda":
+        return _gpu_stand_ins[-1](backend)
     return importlib.import_module(f"{__name__}.{backend}").open_runtime(device)
+
+
+def replace_the_gpu(open_runtime: Callable[[str], Runtime]) -> None:
+    """From now on, ask this function for the runtime of each backend on a CUDA device."""
+    _gpu_stand_ins.append(open_runtime)
 
 
 def _after_fork() -> None:

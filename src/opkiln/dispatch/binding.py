@@ -37,7 +37,7 @@ class Binder:
 
     @functools.cached_property
     def is_on_gpu(self) -> bool:
-        return self.device.type == "cuda"
+        return self.device.type == "cuda" and not self.is_simulated
 
     @functools.cached_property
     def is_simulated(self) -> bool:

@@ -35,7 +35,8 @@ class Program:
     flags: Sequence[str] = ()  # for the preprocessor; headers that they lead to are not staged
     others: Sequence[Path] = ()  # more files, which are compiled apart and linked with it
     libraries: Sequence[str] = ()  # as -l names them
-    has_pytorch: bool = False  # It is built against PyTorch's own headers and libraries.
+    is_extension: bool = False  # It is one file of a PyTorch extension, built as PyTorch would.
+    has_pytorch: bool = False  # It gets PyTorch's own headers and libraries, not the small header.
 
     @property
     def is_bang(self) -> bool:

@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch.utils.cpp_extension import load_inline
 
+import opkiln
+
 KERNELS = r"""
 __global__ void shift(const float* x, float* y, int by) {
   y[threadIdx.x] = x[threadIdx.x + by];  // the read
@@ -53,3 +55,8 @@ def test_a_fault_is_raised_with_the_scripts_line(module, make, by, words):
     with pytest.raises(RuntimeError, match=f"inside_load_inline.py:{READ}: error: {words}"):
         module.shifted(make(), by)
     assert module.shifted(torch.ones(2, device="cuda"), 0).tolist() == [1, 1]
+
+
+def test_opkilns_own_operators_feed_it(module):
+    x = torch.tensor([-1.0, 2.0], device="cuda")
+    assert module.shifted(opkiln.relu(x), 0).tolist() == [0, 2]

@@ -133,7 +133,7 @@ def _build(
 
 def _is_cuda(unit: Program) -> bool:
     is_plain = unit.path.suffix.lower() in (".c", ".cc", ".cpp", ".cxx")
-    return not is_plain or bool(unit.flags and not unit.has_pytorch)
+    return not is_plain or bool(unit.flags and not unit.is_extension)
 
 
 def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) -> _Object:
@@ -151,7 +151,7 @@ def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) 
         )
         # CUB gives names a second meaning inside classes, which nvcc allows.
         own = [*own, *["-fpermissive"] * ("/cub/" in text and not toolchain.is_clang())]
-        own += _PYTORCH_HOST * (unit.has_pytorch and side == Side.HOST)
+        own += _PYTORCH_HOST * (unit.is_extension and side == Side.HOST)
         own += ["-fvisibility-inlines-hidden"] * unit.has_pytorch
         rewritten = rewrite(code, side, unit.arch or DEFAULT_ARCH, is_users=True)
         return (
@@ -171,7 +171,7 @@ def _plain_object(unit: Program, flags: Sequence[str]) -> _Object:
             source = stage(unit, folder, _substitute_for(unit))
             source = source.rename(source.with_suffix(unit.path.suffix.lower()))
             own = [*_SECTIONS, "-O2", *_shared_flags(unit), "-include", "crt/host_defines.h"]
-            own += [*_PYTORCH_HOST, "-fvisibility=default"] * unit.has_pytorch
+            own += _PYTORCH_HOST * unit.is_extension + ["-fvisibility=default"] * unit.has_pytorch
             return toolchain.compile_file(source, RUNTIME, [*own, *flags])
 
     key = [staged_text(unit), *flags, *unit.flags, *pytorch.identity() * unit.has_pytorch]

@@ -13,7 +13,7 @@ from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.sim import toolchain
 from opkiln.sim.cuda import libraries, pytorch
-from opkiln.sim.cuda.build import RUNTIME, build_program, build_units
+from opkiln.sim.cuda.build import RUNTIME, build_units
 from opkiln.sim.staging import Program, staged_text
 
 _BINDINGS = re.compile(r"\bPYBIND11_MODULE\b")
@@ -33,9 +33,11 @@ class Extension:
     cuda_flags: Sequence[str] = ()
 
     def unit(self, path: Path) -> Program:
-        own = self.cuda_flags if path.suffix.lower() == ".cu" else self.cpp_flags
+        own = self.cuda_flags if path.suffix.lower() in (".cu", ".cuh") else self.cpp_flags
         flags = [f"-DTORCH_EXTENSION_NAME={self.name}", *own]
-        return Program(path, self.defines, self.include_dirs, self.arch, flags=flags)
+        return Program(
+            path, self.defines, self.include_dirs, self.arch, flags=flags, is_extension=True
+        )
 
     def key(self) -> list[str]:
         units = list(map(self.unit, self.sources))
@@ -44,23 +46,22 @@ class Extension:
         return [*map(staged_text, units), settings, *tools]
 
 
-def build_small(extension: Extension) -> bytes | None:
+def build_small(extension: Extension, as_one_file: bool = False) -> bytes | None:
     """Return a library for `small_extension.py`, or None if the small header is not enough."""
-    # As one file, the bindings go first, so that they see only what they declare themselves.
-    first, *others = sorted(extension.sources, key=lambda path: path.suffix.lower() == ".cu")
-    flags = [*extension.unit(first).flags, *extension.cuda_flags]
-    program = replace(extension.unit(first), companions=others, flags=flags)
+    units = list(map(extension.unit, extension.sources))
+    if as_one_file:
+        units = [replace(units[0], companions=extension.sources[1:])]
 
     def build() -> bytes:
-        text = staged_text(program)
+        text = "".join(map(staged_text, units))
         if not _BINDINGS.search(text) or _KEEPS_A_TENSOR.search(text):
             return b""
         try:
-            return build_program(program, extension.checked, entries="")
+            return build_units(units, extension.checked)
         except CompileError:
             return b""
 
-    return cached("load", ["small", *extension.key()], build) or None
+    return cached("load", ["small", str(as_one_file), *extension.key()], build) or None
 
 
 def build_whole(extension: Extension) -> bytes:

@@ -6,6 +6,12 @@
 namespace oksim {
 
 inline Options framework_options;
+inline constexpr char kTensor[] = "tensor";
+
+inline bool is_in_tensor(uintptr_t address) {
+  const Region* region = memory.is_device(address) ? memory.find(address) : nullptr;
+  return region && region->name == kTensor;
+}
 
 OKSIM_EXPORT void oksim_listen(Listener to, bool check, u64 seed, size_t capacity) {
   listener = to, memory.capacity = capacity;
@@ -30,7 +36,7 @@ OKSIM_EXPORT void* oksim_allocate(size_t size) {
   std::lock_guard lock(device_lock);
   oksim_open_to_host();
   Region* region = memory.allocate(size, Space::kGlobal);
-  if (region) region->name = "tensor";
+  if (region) region->name = kTensor;
   return region ? reinterpret_cast<void*>(region->start) : nullptr;
 }
 

@@ -42,8 +42,9 @@ OKSIM_EXPORT void oksim_set_options(bool check, bool count, u64 seed) {
   host_guard.close();
 }
 
-// Memory that PyTorch owns.
+// Memory that PyTorch owns. A tensor of the simulated GPU is an allocation already, and stays one.
 OKSIM_EXPORT void oksim_lend(uintptr_t start, size_t size, const char* name, bool initialized) {
+  if (is_in_tensor(start)) return;
   Region& region = memory.add(start, size, Space::kGlobal, name);
   if (!initialized) region.start_uninitialized();
 }
@@ -57,7 +58,9 @@ OKSIM_EXPORT uintptr_t oksim_reserve(size_t size) {
   return start;
 }
 
-OKSIM_EXPORT void oksim_take_back(uintptr_t start) { memory.regions.erase(start); }
+OKSIM_EXPORT void oksim_take_back(uintptr_t start) {
+  if (!is_in_tensor(start)) memory.regions.erase(start);
+}
 
 OKSIM_EXPORT void oksim_fill(void* start, int byte, size_t size) {
   memset(start, byte, size);

@@ -46,6 +46,7 @@ def simulate_gpu(
     if gpu.is_hidden and not is_hidden:
         gpu.is_hidden, gpu.card = False, CARDS[arch or gpu.card.arch]
         _install("cuda_api", gpu)
+        _install("own_operators", gpu)
         once_imported("torch.utils.cpp_extension", lambda: _install("extensions", gpu))
         once_imported("triton", lambda: _install("triton.driver", gpu))
     elif not is_hidden and arch not in (None, gpu.card.arch):

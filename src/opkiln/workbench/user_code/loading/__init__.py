@@ -12,6 +12,7 @@ from opkiln.sim.staging import Program, definitions, read_source
 from opkiln.workbench.support.cards import chosen_arch
 
 _EXTENSION = re.compile(r"^\s*(PYBIND11_MODULE|TORCH_LIBRARY\w*)\b", re.MULTILINE)
+_HOST_SUFFIXES = {".cpp", ".cc"}
 
 
 class NoSuchFunction(OpkilnError, AttributeError):
@@ -38,6 +39,14 @@ class Module:
         known = self._functions or ["(there is none)"]
         raise NoSuchFunction(str(unknown_name("function", name, known, self._program.path.name)))
 
+    def __getitem__(self, name: str) -> Any:
+        """Return a function by its name, or an instance of a template such as "fill<float, 3>"."""
+        from opkiln.workbench.user_code.loading.functions import instance_in
+
+        if "<" in name and name not in vars(self):
+            vars(self)[name] = instance_in(self._program, name)
+        return getattr(self, name)
+
     def __repr__(self) -> str:
         return f"<{self._program.path.name}: {', '.join(self._functions)}>"
 
@@ -56,12 +65,14 @@ def load(
 
     if not paths or not all(isinstance(path, (str, os.PathLike)) for path in paths):
         raise OpkilnError("load: give the paths of one or more source files")
-    files = sorted(map(Path, paths), key=lambda path: path.suffix.lower() not in (".cu", ".mlu"))
+    files = sorted(map(Path, paths), key=lambda path: path.suffix.lower() in _HOST_SUFFIXES)
     texts = list(map(read_source, files))
     suffixes = {path.suffix.lower() for path in files}
-    if suffixes - {".cpp", ".cc"} not in ({".cu"}, {".mlu"}):
+    if suffixes - _HOST_SUFFIXES not in ({".cu"}, {".cuh"}, {".cu", ".cuh"}, {".mlu"}):
         names = ", ".join(path.name for path in files)
-        raise OpkilnError(f"load: give .cu files or .mlu files, and perhaps .cpp; got {names}")
+        raise OpkilnError(
+            f"load: give .cu and .cuh files or .mlu files, and perhaps .cpp; got {names}"
+        )
     macros = definitions([f"{name}={value}" for name, value in (defines or {}).items()])
     program = Program(files[0], macros, list(map(Path, include_dirs)), companions=tuple(files[1:]))
     if not program.is_bang:

@@ -74,7 +74,7 @@ class _ExtensionBuilds:
             program.include_dirs,
         )
         with off_the_clock():
-            if not (image := build_small(extension)):
+            if not (image := build_small(extension, as_one_file=True)):
                 return _WholeExtension(extension, self.has_bindings)
         small = SmallExtension(program, image)
         torch_device.images[small.library._name] = image

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from opkiln.backends.checking import current_checks
 from opkiln.core import torch_private
 from opkiln.core.dtypes import dtype_name
-from opkiln.core.errors import OpkilnError
+from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.tensors import TensorInfo
 from opkiln.sim.bang.build import task_type_named
 from opkiln.sim.device import Allocation, Device
@@ -26,6 +27,7 @@ from opkiln.workbench.user_code.loading.signatures import (
     Parameter,
     PreprocessedSource,
     functions_of,
+    instantiated,
 )
 
 
@@ -157,7 +159,7 @@ class CFunction:
 
 
 def allocation_of(name: str, x: Tensor, initialized: bool = True) -> Allocation:
-    if not x.is_cpu:
+    if not x.is_cpu and not (x.is_cuda and simulated_gpu()):
         raise OpkilnError(f"{name} is on {x.device}; the tensors must all be on the CPU or one GPU")
     return Allocation(x.data_ptr(), TensorInfo.of(x).span * x.itemsize, name, initialized)
 
@@ -165,9 +167,7 @@ def allocation_of(name: str, x: Tensor, initialized: bool = True) -> Allocation:
 @contextlib.contextmanager
 def simulating(simulator: Device, image: bytes, tensors: dict[str, Tensor]) -> Iterator[None]:
     """Let simulated code touch these tensors, with checking. An error raises `KernelFault`."""
-    # The simulated GPU's tensors are device memory already.
-    lent = [(name, x) for name, x in tensors.items() if not (x.is_cuda and simulated_gpu())]
-    checks, memory = current_checks(), [allocation_of(*each) for each in lent]
+    checks, memory = current_checks(), [allocation_of(*each) for each in tensors.items()]
     with simulator.session(memory, True, bool(checks and checks.count)):
         try:
             yield
@@ -252,3 +252,20 @@ def functions_in(program: Program) -> tuple[dict[str, CFunction], dict[str, str]
     builds = _LibraryBuilds(program, functions)
     builds.on(default_device(program))  # Building now lets `load` raise for a bad source.
     return {function.name: CFunction(builds, function) for function in functions}, refused
+
+
+def instance_in(program: Program, spelling: str) -> CFunction:
+    """Return an instance of a template, such as `fill<float, 3>`, in a library of its own."""
+    name, _, arguments = (part.strip() for part in spelling.partition("<"))
+    found = functions_of(PreprocessedSource.of(program))
+    templates = {f.name: f for f in found if f.is_template and f.kind != "device"}
+    if name not in templates:
+        raise unknown_name("template", name, templates or ["(there is none)"], program.path.name)
+    if not re.fullmatch(r"[\w\s,:<>*+()-]*>", arguments):
+        raise OpkilnError(f"an instance is named as in {name}<float, 3>, got {spelling!r}")
+    function = instantiated(templates[name], arguments[:-1])
+    if reason := library.obstacle(function):
+        raise OpkilnError(f"{spelling} cannot be called from Python: {reason}")
+    builds = _LibraryBuilds(program, [function])
+    builds.on(default_device(program))
+    return CFunction(builds, function)

@@ -62,13 +62,13 @@ DIALECTS = {
 
 
 def dialect_of(program: Program) -> Dialect:
-    return DIALECTS[program.path.suffix.lower()]
+    return DIALECTS[".mlu" if program.is_bang else ".cu"]
 
 
 def obstacle(function: FunctionDefinition) -> str | None:
     """Say why a function cannot be given an entry point, or return None if it can."""
     if function.is_template:
-        return "it is a template; call an instance of it from a plain function"
+        return f'it is a template; name an instance, as in m["{function.name}<float, 3>"]'
     for parameter in function.parameters:
         if parameter.dtype is None and not (parameter.pointer and "void" in parameter.type):
             return f"its parameter `{parameter}` is neither a number nor a pointer to numbers"
@@ -109,7 +109,7 @@ def _entry(function: FunctionDefinition, dialect: Dialect) -> str:
 
 
 def _symbol(function: FunctionDefinition) -> str:
-    return "opkiln_entry_" + f"{function.scope}{function.name}".replace("::", "__")
+    return "opkiln_entry_" + re.sub(r"\W", "_", f"{function.scope}{function.name}")
 
 
 def _is_narrow(parameter: Parameter) -> bool:

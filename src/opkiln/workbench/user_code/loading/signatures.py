@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -69,6 +69,7 @@ class FunctionDefinition:
     is_template: bool
     start: Line
     last_line: int
+    template_parameters: tuple[tuple[str, str], ...] = ()  # Each has its default value, if any.
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.parameters))})"
@@ -150,9 +151,43 @@ def functions_of(source: PreprocessedSource) -> list[FunctionDefinition]:
                 "template" in before,
                 source.place(parts[name]),
                 source.place(source.partner(parts[-1])).number,
+                _template_parameters(words[:name]),
             )
         )
     return functions
+
+
+def instantiated(template: FunctionDefinition, arguments: str) -> FunctionDefinition:
+    """Return the template with these arguments, which are spelled as between its < and >."""
+    given = _split(re.findall(r"\w+|::|\S", arguments))
+    values = dict(template.template_parameters)
+    values.update(zip(list(values), map(" ".join, given), strict=False))
+    texts = (
+        re.sub(r"\w+", lambda m: values.get(m[0]) or m[0], p.type) for p in template.parameters
+    )
+    parameters = [
+        replace(parameters_of(f"{text} x")[0], name=old.name) if text != old.type else old
+        for text, old in zip(texts, template.parameters, strict=True)
+    ]
+    name = f"{template.name}<{arguments}>"
+    return replace(template, name=name, parameters=tuple(parameters), is_template=False)
+
+
+def _template_parameters(heading: list[str]) -> tuple[tuple[str, str], ...]:
+    groups = _split(heading[2:]) if heading[:2] == ["template", "<"] else []
+    ends = ((words, [*words, "="].index("=")) for words in groups if words)
+    return tuple((words[end - 1], " ".join(words[end + 1 :])) for words, end in ends)
+
+
+def _split(words: list[str]) -> list[list[str]]:
+    """Split at the commas outside angle brackets, up to a > that closes nothing."""
+    groups: list[list[str]] = [[]]
+    depth = 0
+    for word in words:
+        if (depth := depth + (word == "<") - (word == ">")) < 0:
+            break
+        groups.append([]) if word == "," and not depth else groups[-1].append(word)
+    return groups
 
 
 def _declarations(source: PreprocessedSource) -> Iterator[tuple[str, list[int]]]:

@@ -1,9 +1,10 @@
 // Run an ATen operator on device tensors: the CPU's kernel computes, on views of the same memory.
 #pragma once
+#include <ATen/Context.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include "device.h"
 
@@ -192,6 +193,11 @@ inline void run_on_copies(const c10::OperatorHandle& op, torch::jit::Stack* stac
         refuse_host_tensor(schema, parameter, {}, x);
       return x.cpu();
     });
+  // A script may have chosen a kind of attention that the CPU lacks.
+  at::Context& context = at::globalContext();
+  auto restore =
+      c10::make_scope_exit([&, was = context.userEnabledMathSDP()] { context.setSDPUseMath(was); });
+  context.setSDPUseMath(true);
   op.callBoxed(stack);
   for (size_t at = first; at < stack->size(); ++at)
     (*stack)[at] = map_tensors((*stack)[at], [](const Tensor& x) { return x.to(kDevice); });
