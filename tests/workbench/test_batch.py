@@ -20,6 +20,7 @@ from opkiln.sim.staging import Program
 from opkiln.workbench.batch.results import ResultsFile
 from opkiln.workbench.batch.sheet import Sheet
 from opkiln.workbench.batch.task import Task, judged, judged_elsewhere
+from opkiln.workbench.judge import problems
 
 RIGHT = "def solve(x, y, n):\n    y.copy_(x * x.sigmoid())\n"
 WRONG = "def solve(x, y, n):\n    y.copy_(x)\n"
@@ -181,7 +182,11 @@ def test_sources_travel_with_their_task(tmp_path):
     (tmp_path / "a").mkdir()
     for path, text in files.items():
         path.write_text(text)
-    tasks = [Task.of("silu", Program(p), {"simulate": True}) for p in files if p.stem == "x"]
+    tasks = [
+        Task.of(problems.named("silu"), Program(p), {"simulate": True})
+        for p in files
+        if p.stem == "x"
+    ]
     for path in files:
         path.unlink()
     broken, right = map(judged_elsewhere, tasks)

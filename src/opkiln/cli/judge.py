@@ -29,9 +29,10 @@ from opkiln.cli.common import (
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.staging import Program
 from opkiln.workbench.batch.results import NOT_JUDGED
+from opkiln.workbench.judge import dispatch
 from opkiln.workbench.judge import folder as folders
 from opkiln.workbench.judge import problems as catalogue
-from opkiln.workbench.judge import verdict as judging
+from opkiln.workbench.judge.formats.gpu_mode import TASK_FILE
 from opkiln.workbench.judge.judgement import Judgement
 from opkiln.workbench.judge.problem import Problem
 
@@ -40,16 +41,20 @@ _WHERE = {
     "cuda": "in the CUDA simulator",
     "bang": "in the BANG C simulator",
     "triton": "in Triton's interpreter",
+    "pytorch": "on the simulated GPU",
 }
 
 
 def judge(
     name: Annotated[
         str | None,
-        typer.Argument(metavar="PROBLEM|DIR", help="A problem, or a folder of solutions."),
+        typer.Argument(
+            metavar="PROBLEM|DIR",
+            help="A problem's name, KernelBench file or GPU MODE folder; or a folder of solutions.",
+        ),
     ] = None,
     file: Annotated[
-        Path | None, typer.Argument(metavar="FILE", help="A .cu, .py or .mlu file with a solve.")
+        Path | None, typer.Argument(metavar="FILE", help="A .cu, .py or .mlu solution.")
     ] = None,
     batch: Annotated[
         Path | None,
@@ -109,7 +114,7 @@ def judge(
         like = configured(Path(name), defines, include_dirs, arch)
         raise typer.Exit(_judge_folder(like, settings, as_json))
     program = program_of(file, defines, include_dirs, arch, python=True)
-    judgement = judging.judge(catalogue.named(name), program, **settings)
+    judgement = dispatch.judge(dispatch.problem_named(name), program, **settings)
     if as_json:
         print_json(**asdict(judgement))
     else:
@@ -126,6 +131,10 @@ def _enter_sanitizer() -> None:
     environment = {**os.environ, "OPKILN_SANITIZING": "1", "PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     options = ["--target-processes", "all", "--error-exitcode", "1", "--log-file", "/dev/stderr"]
     os.execve(tool, [tool, *options, sys.executable, "-m", "opkiln", *sys.argv[1:]], environment)
+
+
+def _counted(calls: dict[str, int]) -> str:
+    return ", ".join(name + f" x{n}" * (n > 1) for name, n in calls.items()) or "none"
 
 
 def print_judgement(judgement: Judgement) -> None:
@@ -147,9 +156,12 @@ def print_judgement(judgement: Judgement) -> None:
             lines.append(judgement.message)
         if judgement.pattern:
             lines.append(f"diagnosis: {judgement.pattern}")
+    if judgement.kernels or judgement.operators:
+        own, others = map(_counted, (judgement.kernels, judgement.operators))
+        lines.append(f"its own kernels: {own}; PyTorch's operators: {others}")
     if judgement.site_accepts:
         lines.append("The site's tolerance would accept it; --tolerance site judges by that.")
-    if accepted or judgement.site_accepts:
+    if accepted or judgement.site_accepts or judgement.kernels:
         lines += (f"left out: {each}" for each in judgement.left_out)
     lines += map(str, judgement.findings)
     if judgement.output.strip() and not accepted:
@@ -173,6 +185,8 @@ def print_judgement(judgement: Judgement) -> None:
 
 def _judge_folder(like: Program, settings: dict[str, Any], as_json: bool) -> int:
     folder = like.path
+    if folder.suffix.lower() == ".py" or os.path.isfile(folder / TASK_FILE):  # noqa: PTH113
+        raise OpkilnError(f"give PROBLEM FILE; {folder} can be only one of the two")
     if not folder.is_dir():
         wanted = "FILE" if catalogue.find(str(folder)) else "a folder, or PROBLEM FILE"
         raise OpkilnError(f"{folder} is not a folder; give {wanted}")
@@ -218,7 +232,7 @@ def _row(problem: Problem, program: Program, settings: dict[str, Any]) -> dict[s
     try:
         if folders.is_untouched(problem, path):
             return {**row, "state": "untouched"}
-        judgement = judging.judge(problem, program, **settings)
+        judgement = dispatch.judge(problem, program, **settings)
     except OpkilnError as error:
         return {**row, "state": "failed", "verdict": NOT_JUDGED, "message": str(error)}
     return {**asdict(judgement), "state": "solved" if judgement.verdict == "accepted" else "failed"}

@@ -68,7 +68,9 @@ def test_old_styles_of_triton_and_pytorch(judge_text):
         """
         import torch, triton, triton.language as tl
 
-        @triton.autotune([triton.Config({"BLOCK": 512}), triton.Config({"BLOCK": 4096})], key=["n"])
+        configs = [triton.Config({"BLOCK": 512}), triton.Config({"BLOCK": 4096})]
+
+        @triton.autotune(configs, key=[], reset_to_zero=["y"])
         @triton.jit
         def total(x, y, n, BLOCK: tl.constexpr):
             x = x.to(tl.pointer_type(tl.float32))
@@ -103,8 +105,33 @@ def test_triton_findings_name_their_line(judge_text):
     (finding,) = judge_text("sigmoid", source.replace("at, inside))", "at))")).findings
     assert (finding.kind, finding.line) == ("out-of-bounds", 12)
     source = (EXAMPLES / "16-matmul.triton.py").read_text()
-    (finding,) = judge_text("matmul", source.replace(', input_precision="tf32x3"', "")).findings
-    assert (finding.kind, finding.severity, finding.line) == ("reduced-precision", "warning", 17)
+    judgement = judge_text("matmul", source.replace(', input_precision="tf32x3"', ""))
+    (finding,) = judgement.findings
+    assert (judgement.verdict, finding.kind, finding.line) == (
+        "wrong-answer",
+        "reduced-precision",
+        17,
+    )
+
+
+@pytest.mark.parametrize(
+    "body, outcome, words",
+    [
+        ("tl.store(y + tl.arange(0, 3), 0.0)", "compile-error", "power of 2"),
+        ("tl.store(y, tl.load(x) + tl.program_id(0))", "runtime-error", "race"),
+        pytest.param(
+            "a = tl.load(x + tl.zeros((16, 4096), tl.int32))\n"
+            "    tl.store(y, tl.sum(tl.dot(a, a.T)))",
+            "runtime-error",
+            "shared memory",
+            marks=pytest.mark.full,
+        ),
+    ],
+)
+def test_triton_meets_the_real_compiler_and_the_cards_limits(judge_text, body, outcome, words):
+    kernel = f"import triton, triton.language as tl\n@triton.jit\ndef kernel(x, y):\n    {body}\n"
+    judgement = judge_text("relu", f"{kernel}def solve(x, y, n): kernel[(2,)](x, y)")
+    assert judgement.verdict == outcome and words in judgement.message
 
 
 SOLVE = 'extern "C" void solve(const float* x, float* y, int n)'

@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # It imports PyTorch, which `opkiln run` must not wait for.
 class CudaDevice(Device):
     def set_budget(self, work: int, may_sample: bool) -> None:
         """Limit the work of the launches from now on, as native/budget.h says. 0 is no limit."""
-        self._native.oksim_set_budget(ctypes.c_uint64(work), ctypes.c_bool(may_sample))
+        self.native.oksim_set_budget(ctypes.c_uint64(work), ctypes.c_bool(may_sample))
 
     def encode(self, recipe: "TensorMap", address: int) -> bytes:
         """Return the tensor map of a recipe, refusing what cuTensorMapEncodeTiled would."""

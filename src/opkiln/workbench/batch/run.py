@@ -14,6 +14,7 @@ from opkiln.workbench.batch.pools import LocalPool, RayPool
 from opkiln.workbench.batch.results import NOT_JUDGED, Result, ResultsFile
 from opkiln.workbench.batch.sheet import Sheet, Submission
 from opkiln.workbench.batch.task import Task, not_judged
+from opkiln.workbench.judge import dispatch
 from opkiln.workbench.verify import accuracy
 
 
@@ -55,7 +56,8 @@ def judge_all(
     for line in sheet:
         task, refusal = None, {}
         try:
-            task = Task.of(line.problem, like.at(sheet.path_of(line)), settings)
+            problem = dispatch.problem_named(line.problem, sheet.path_of(line.problem, "problem"))
+            task = Task.of(problem, like.at(sheet.path_of(line.file, "file")), settings)
         except OpkilnError as error:
             refusal = not_judged(error)
         # A row is known by its cells and not by its position, so rows may be reordered freely.

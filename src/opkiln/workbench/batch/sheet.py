@@ -68,12 +68,12 @@ class Sheet:
         except csv.Error as error:
             raise OpkilnError(f"{self.path}:{number}: the quotes do not match ({error})") from None
 
-    def path_of(self, line: Submission) -> Path:
-        """Return a row's file, which is relative to the CSV file and may use backslashes."""
-        if not line.file:
-            raise OpkilnError("the file's cell is empty")
-        written = self.path.absolute().parent / line.file
+    def path_of(self, cell: str, column: str) -> Path:
+        """Return the path in a cell, which is relative to the CSV file and may use backslashes."""
+        if not cell:
+            raise OpkilnError(f"the {column}'s cell is empty")
+        written = self.path.absolute().parent / cell
         try:
             return written if written.exists() else Path(str(written).replace("\\", "/"))
         except OSError as error:
-            raise OpkilnError(f"cannot read {line.file[:200]}: {error.strerror}") from error
+            raise OpkilnError(f"cannot read {cell[:200]}: {error.strerror}") from error

@@ -1,19 +1,18 @@
 """Decide how much of a large case runs where there is no GPU. Work is counted, and never timed."""
 
 import contextlib
-import functools
-import inspect
+import itertools
 import math
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-import numpy
 import torch
 
 from opkiln.core.signature import Arguments
 from opkiln.workbench.judge.problem import Problem, call
 from opkiln.workbench.judge.solution import Solution
+from opkiln.workbench.user_code.gpu.state import SimulatedGpu, every_program
 
 # How much of a call ran: all, some blocks of its only launch, or a part that leaves no result.
 Extent = Literal["whole", "sampled", "stopped"]
@@ -50,19 +49,18 @@ def can_start(arguments: Arguments, has_reference: bool, solution: Solution) -> 
 
 
 class _Spent(BaseException):
-    """This ends a launch. Neither Triton nor a solution's `except Exception` catches it."""
+    """This ends a call. Neither Triton nor a solution's `except Exception` catches it."""
 
 
 class Programs:
-    """Holds the programs that Triton's interpreter runs in this process to a budget."""
+    """Holds the Triton programs that a simulated GPU runs to a budget."""
 
-    def __init__(self) -> None:
-        from triton.runtime import interpreter
+    def __init__(self, gpu: SimulatedGpu) -> None:
+        from triton.runtime.interpreter import TensorHandle
 
         self.extent: Extent = "whole"
         self._left, self._launches, self._may_sample = math.inf, 0, False
-        self._builder = interpreter.interpreter_builder
-        launch, make = interpreter.GridExecutor.__call__, interpreter.TensorHandle.__init__
+        make = TensorHandle.__init__
 
         def counted(handle: Any, data: Any, *rest: Any, **keywords: Any) -> None:
             self._left -= 1 + getattr(data, "size", 1) / _ELEMENTS_IN_AN_OPERATION
@@ -71,50 +69,27 @@ class Programs:
                 raise _Spent
             make(handle, data, *rest, **keywords)
 
-        def limited(executor: Any, *arguments: Any, **keywords: Any) -> None:
-            self._launches += 1
-            if self._is_spent():
-                self.extent = "stopped"
-                raise _Spent
-            program = executor.fn
-            executor.fn = self._watched(program)
-            try:
-                launch(executor, *arguments, **keywords)
-            except _Spent:
-                if self.extent == "stopped":
-                    raise
-            finally:
-                executor.fn = program
+        TensorHandle.__init__, gpu.programs = counted, self._affordable
 
-        interpreter.TensorHandle.__init__, interpreter.GridExecutor.__call__ = counted, limited
-
-    def _is_spent(self) -> bool:
-        return self.extent != "whole"
-
-    def _watched(self, program: Callable[..., None]) -> Callable[..., None]:
-        """Make the first program stand for the others, and run only a few if all cost too much."""
-
-        @functools.wraps(program)
-        def watched(**arguments: Any) -> None:
-            before, grid = self._left, self._builder.grid_dim
-            program(**arguments)
-            others = math.prod(grid) - 1
-            if any(self._builder.grid_idx) or not (before - self._left) * others > max(
-                self._left, 0
-            ):
-                return
-            self.extent = "sampled" if self._may_sample and self._launches == 1 else "stopped"
-            if self._may_sample:
-                drawn = random.Random(0).sample(range(others), min(others, _SAMPLED_PROGRAMS))
-                for at in sorted({others, *(each + 1 for each in drawn)}, reverse=True):
-                    self._builder.set_grid_idx(*map(int, numpy.unravel_index(at, grid)))
-                    program(**arguments)
-                    if self._left < 0:
-                        break
+    def _affordable(self, grid: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+        """Let the first program stand for the others, and give only a few if all cost too much."""
+        self._launches += 1
+        if self.extent != "whole":  # The launch has been compiled, and held to the card's limits.
+            self.extent = "stopped"
             raise _Spent
-
-        watched.__signature__ = inspect.signature(program)  # type: ignore[attr-defined]
-        return watched
+        before, programs, count = self._left, every_program(grid), math.prod(grid)
+        yield from itertools.islice(programs, 1)
+        if before == math.inf or (before - self._left) * (count - 1) <= max(self._left, 0):
+            yield from programs
+            return
+        self.extent = "sampled" if self._may_sample and self._launches == 1 else "stopped"
+        if not self._may_sample:
+            raise _Spent
+        drawn = random.Random(0).sample(range(1, count), min(count - 1, _SAMPLED_PROGRAMS))
+        for at in sorted({count - 1, *drawn}, reverse=True):
+            yield at % grid[0], at // grid[0] % grid[1], at // (grid[0] * grid[1])
+            if self._left < 0:
+                return
 
     @contextlib.contextmanager
     def limited(self, has_budget: bool, may_sample: bool) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import faulthandler
 import inspect
 import signal
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from opkiln.core.errors import CompileError, OutOfBoundsError
+from opkiln.core.errors import CompileError
 from opkiln.core.signature import Arguments
 from opkiln.sim.cuda.build import DEVICE
 from opkiln.sim.device import Allocation
@@ -19,11 +20,12 @@ from opkiln.sim.report import Finding
 from opkiln.workbench.judge import budget, problems
 from opkiln.workbench.judge.budget import Extent
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.conduct import Conduct, check_room
+from opkiln.workbench.judge.conduct import Conduct, check_room, compile_off_the_clock
 from opkiln.workbench.judge.memory import MARGIN, Memory
 from opkiln.workbench.judge.problem import ProblemCase
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.process.worker import off_the_clock
+from opkiln.workbench.user_code.gpu import simulate_gpu
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
 from opkiln.workbench.verify.accuracy import same_bits
@@ -61,16 +63,22 @@ class _Session:
     def __init__(self, name: str, solution: Solution) -> None:
         self.problem, self.solution = problems.named(name), solution
         self.path = solution.program.path
-        self.device = torch.device("cuda" if solution.on_gpu else "cpu")
-        self.clock = Clock(self.device)  # It is made before the user's code can replace a timer.
-        self.launched: list[str] = []
+        is_interpreted = solution.language == "triton" and not solution.on_gpu
+        self.gpu = simulate_gpu(solution.program.arch) if is_interpreted else None
+        self.device = torch.device("cuda" if solution.on_gpu or self.gpu else "cpu")
+        # The clock is made before the user's code can replace a timer.
+        self.clock = Clock(torch.device("cuda" if solution.on_gpu else "cpu"))
+        self.launched = self.gpu.launches if self.gpu else Counter[str]()
         self.conduct = Conduct(self.clock)
         simulator = dialect_of(solution.program).simulator if solution.solve else None
         if simulator and solution.is_simulated:
             with off_the_clock():  # Where the cache cannot be written, this builds the simulator.
                 simulator.reserve(1)
-        self.programs: budget.Programs | None = None
-        self.memory = Memory(self.device, simulator if solution.is_simulated else None)
+        with off_the_clock():
+            self.programs = budget.Programs(self.gpu) if self.gpu else None
+        self.memory = Memory(
+            self.device, simulator if solution.is_simulated else None, 0 if self.gpu else MARGIN
+        )
         if solution.solve:
             self.library = Library(solution.program, solution.image, solution.is_simulated)
             self.solve: Callable[..., Any] = self.library.entry(solution.solve)
@@ -80,15 +88,12 @@ class _Session:
     def _import(self) -> None:
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
-        if not self.solution.on_gpu:
+        if self.device.type == "cpu":
             self._cuda_on_cpu = python.cuda_on_cpu()
             self._cuda_on_cpu.__enter__()
-        if self.solution.language == "triton":
-            if not self.solution.on_gpu:
-                with off_the_clock():
-                    python.interpret_triton(MARGIN)
-                self.programs = budget.Programs()
-            self.launched = python.count_triton_launches()
+        elif self.solution.on_gpu and self.solution.language == "triton":
+            python.count_triton_launches(self.launched)
+            compile_off_the_clock()
         try:
             module = python.import_file(self.path)
         except Exception as error:
@@ -115,12 +120,21 @@ class _Session:
     def _raised(self, error: Exception) -> Finding:
         chain, line = python.causes(error), python.line_of(self.path, error)
         check_room(chain[-1])
-        if isinstance(cause := chain[-1], OutOfBoundsError):
-            hint = "give the access a mask, such as offsets < N"
-            return self._finding("out-of-bounds", cause.access, hint, line)
-        if any(type(each).__name__ == "CompilationError" for each in chain):
+        if python.is_compile_error(error):
             raise CompileError(f"{self.path}:{line}: error: {error}")
         return self._finding("crash", f"{type(chain[-1]).__name__}: {chain[-1]}", "", line)
+
+    def _simulated_findings(self) -> list[Finding]:
+        """Return what the simulated GPU has found since this was last called."""
+        if not self.gpu:
+            return []
+        found, self.gpu.findings = self.gpu.findings, []
+        message, hint = (
+            "this tl.dot rounds float32 to TF32",
+            'pass input_precision="ieee" or "tf32x3"',
+        )
+        lines = sorted(self.gpu.tf32_lines)
+        return found + [Finding("reduced-precision", "warning", *at, message, hint) for at in lines]
 
     def _values(self, placed: Sequence[Any], options: CallOptions) -> list[Any]:
         """Return the arguments as `solve` takes them.
@@ -154,13 +168,7 @@ class _Session:
                 DEVICE.set_budget(budget.CUDA_WORK * options.has_budget, may_sample)
             self.library.simulate(self.solve, values, buffers, options.check, options.count)
         elif self.programs:
-            from opkiln.backends.triton.child import corrections
-
-            corrections.buffers[:] = [(*each[:3], True) for each in buffers if options.check]
-            with (
-                numpy.errstate(all="ignore"),
-                self.programs.limited(options.has_budget, may_sample),
-            ):
+            with self.programs.limited(options.has_budget, may_sample):
                 self.solve(*values)
         else:
             self.solve(*values)
@@ -177,8 +185,10 @@ class _Session:
             # The result is copied at once, before a stray thread can finish the work.
             results = [placed[at].to("cpu", copy=True).numpy() for at in problem.written]
         except Exception as error:
-            return Answer(None, [self._raised(error)])
-        answer = Answer(results, launches=len(self.launched), reading=reading)
+            found = self._simulated_findings()
+            is_explained = any(each.severity == "error" for each in found)
+            return Answer(None, found if is_explained else [*found, self._raised(error)])
+        answer = Answer(results, self._simulated_findings(), None, self.launched.total(), reading)
         answer.extent = self.programs.extent if self.programs else "whole"
         if self.solution.solve and (complaint := self.library.last_error()):
             answer.launch_error = complaint.decode(errors="replace")
@@ -215,10 +225,3 @@ def run_large(case: ProblemCase, options: CallOptions, timed: bool) -> Answer:
     """Make a call whose large inputs are not sent here, but made from the parent's seed."""
     session = _sessions[0]
     return session.run(session.problem.arguments(case, session.device), options, timed)
-
-
-def line_with_tf32() -> int | None:
-    """Return the line of a `tl.dot` that a GPU would round to TF32, if the interpreter met one."""
-    from opkiln.backends.triton.child import corrections
-
-    return next((python.line_in(_sessions[0].path, s) for s in corrections.tf32_products), None)

@@ -8,12 +8,20 @@ import torch
 
 from opkiln.core.errors import MachineError
 from opkiln.workbench.judge.clock import Clock
+from opkiln.workbench.process.worker import off_the_clock
 
 
 def check_room(error: BaseException) -> None:
     """Raise if a solution failed only because the disk is full."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         raise MachineError(f"the solution cannot run on this machine: {error}")
+
+
+def compile_off_the_clock() -> None:
+    """Keep Triton's compiler out of the time limit on a GPU, as it is on a simulated one."""
+    import triton
+
+    triton.compiler.compile = off_the_clock()(triton.compiler.compile)
 
 
 def _uses_lower_precision() -> bool:

@@ -33,6 +33,9 @@ class Judgement:
     left_out: list[str] = field(default_factory=list)  # each case that was not, and why
     site_accepts: bool = False  # Only the accuracy rule fails it, and not the site's tolerance.
     speedup: float | None = None  # over PyTorch, as the geometric mean over `timings`
+    # For a problem with its own reference, these count what one call ran, by name.
+    kernels: dict[str, int] = field(default_factory=dict)  # the solution's own
+    operators: dict[str, int] = field(default_factory=dict)  # PyTorch's
 
     def note(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
@@ -67,7 +70,13 @@ class Judgement:
         self.output = (printed.stdout + stderr)[-_OUTPUT_KEPT:]
 
     def fail(self, verdict: str, message: str) -> None:
-        self.verdict, self.message = verdict, message
+        self.verdict, self.message, self.site_accepts = verdict, message, False
+
+    def fail_for_idle_kernels(self) -> None:
+        message = "it launches none of the file's kernels"
+        hint = "launch one, or remove them to have the file judged as PyTorch"
+        self.note([Finding("no-kernel", "error", self.file, 0, message, hint)])
+        self.fail("wrong-answer", message)
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:

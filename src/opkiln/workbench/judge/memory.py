@@ -16,8 +16,10 @@ _SMALLEST_BLOCK = 1 << 20
 
 
 class Memory:
-    def __init__(self, device: torch.device, simulator: Device | None) -> None:
-        self._device, self._simulator = device, simulator
+    """With no `margin`, each buffer is a whole allocation, whose ends a simulated GPU knows."""
+
+    def __init__(self, device: torch.device, simulator: Device | None, margin: int) -> None:
+        self._device, self._simulator, self._margin = device, simulator, margin
         self._blocks: dict[int, Tensor] = {}
         self._used: dict[int, int] = {}
 
@@ -33,7 +35,8 @@ class Memory:
             if not isinstance(x, Tensor):
                 continue
             self._used[at] = x.nbytes
-            inside = self._block(at, x.nbytes + 2 * MARGIN).fill_(POISON)[MARGIN:-MARGIN]
+            inside = self._block(at, x.nbytes + 2 * self._margin).fill_(POISON)
+            inside = inside[self._margin :][: x.nbytes]
             placed[at] = inside.view(x.dtype).view(x.shape)
             if at not in written or fill is None:
                 placed[at].copy_(x)
@@ -44,12 +47,14 @@ class Memory:
         return placed, buffers
 
     def has_clean_margins(self, at: int) -> bool:
-        block = self._blocks[at][: self._used[at] + 2 * MARGIN]
-        return bool((block[:MARGIN] == POISON).all() and (block[-MARGIN:] == POISON).all())
+        block, margin = self._blocks[at], self._margin
+        margins = block[:margin], block[margin + self._used[at] :][:margin]
+        return all(bool((each == POISON).all()) for each in margins)
 
     def _block(self, at: int, nbytes: int) -> Tensor:
-        if len(self._blocks.get(at, ())) < nbytes:
-            size = max(nbytes, _SMALLEST_BLOCK)
+        had = len(self._blocks.get(at, ()))
+        if had < nbytes or (had > nbytes and not self._margin):
+            size = max(nbytes, _SMALLEST_BLOCK) if self._margin else nbytes
             if self._simulator:  # The simulator catches host code that touches its memory.
                 array = (ctypes.c_char * size).from_address(self._simulator.reserve(size))
                 self._blocks[at] = torch.frombuffer(array, dtype=torch.uint8)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.report import Finding
 from opkiln.sim.staging import Program
-from opkiln.workbench.judge import budget, child, diagnosis, speed
+from opkiln.workbench.judge import budget, diagnosis, speed
 from opkiln.workbench.judge.child import CallOptions
 from opkiln.workbench.judge.judgement import CHEATS, Judgement
 from opkiln.workbench.judge.problem import Problem, ProblemCase
@@ -54,7 +54,7 @@ def judge(
                     _time(judgement, runner, options, compiled)
             except Stopped as stopped:
                 judgement.note(runner.findings_at_stop(stopped))
-                judgement.case, judgement.site_accepts = runner.label or None, False
+                judgement.case = runner.label or None
                 judgement.fail(judgement.verdict_at(stopped), str(stopped))
             judgement.keep_output(runner.worker.printed())
     except CompileError as error:
@@ -102,8 +102,8 @@ def _run_cases(
             judgement.fail("runtime-error", f"{error.kind}: {error.message}")
         elif problem.across and (complaint := problem.across(calls)):
             judgement.fail("wrong-answer", complaint)
-    if judgement.language == "triton":
-        _check_triton(judgement, runner, launches)
+    if judgement.language == "triton" and not launches:
+        judgement.fail_for_idle_kernels()
     return options
 
 
@@ -191,24 +191,6 @@ def _rerun(
                 break
             results.append(runner.run(case, options))
     return results
-
-
-def _check_triton(judgement: Judgement, runner: SolutionRunner, launches: int) -> None:
-    if not launches:
-        message = "solve launches none of the file's Triton kernels"
-        hint = "launch one, or remove them to have the file judged as PyTorch"
-        judgement.note([Finding("no-kernel", "error", judgement.file, 0, message, hint)])
-        judgement.fail("wrong-answer", message)
-    elif (
-        judgement.simulated
-        and runner.worker.is_alive
-        and (line := runner.worker.ask(runner.seconds, child.line_with_tf32))
-    ):
-        message = "on a GPU this tl.dot rounds float32 to TF32, and the answer will be wrong"
-        hint = 'pass input_precision="ieee" or "tf32x3"'
-        judgement.note(
-            [Finding("reduced-precision", "warning", judgement.file, line, message, hint)]
-        )
 
 
 def _time(

@@ -6,7 +6,6 @@ As it comes, it truncates to bfloat16 and multiplies bfloat16's bits as integers
 
 import dataclasses
 import functools
-import traceback
 import types
 from typing import Any
 
@@ -22,10 +21,6 @@ _FLOAT8 = (tl.float8e5, tl.float8e4nv)
 # Those of the running plan: address, bytes, name, and whether it may be written.
 # While there are none, accesses are not checked.
 buffers: list[Any] = []
-# A user's kernels get the benefit of the doubt: memory further than this from the buffers is taken
-# for their own, masked lanes read 0 as they mostly do, and tl.dot is exact but noted.
-lenient_beyond: int | None = None
-tf32_products: list[traceback.StackSummary] = []
 
 
 class Builder(InterpreterBuilder):  # type: ignore[misc]
@@ -72,10 +67,6 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
         left, right = (_numbers(x).astype(sums.data.dtype) for x in (a, b))
         if a.dtype.scalar != tl.float32 or precision.name == "IEEE":
             product = left @ right
-        elif lenient_beyond:
-            if precision.name == "TF32" and not tf32_products:
-                tf32_products.append(traceback.extract_stack())
-            product = left @ right
         elif precision.name == "TF32":
             product = _tf32(left) @ _tf32(right)
         else:
@@ -86,9 +77,7 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
 
     def create_masked_load(self, pointers: Any, mask: Any, other: Any, *a: Any, **k: Any) -> Any:
         _check(pointers, mask, writes=False)
-        if (
-            other is None and not lenient_beyond
-        ):  # on a GPU these lanes hold anything; here, NaN or -1
+        if other is None:  # On a GPU these lanes hold anything; here, NaN or -1.
             dtype = numpy.dtype(interpreter._get_np_dtype(pointers.get_element_ty()))
             poison = numpy.full(pointers.data.shape, -1, f"i{dtype.itemsize}").view(dtype)
             other = TensorHandle(poison, pointers.get_element_ty())
@@ -149,9 +138,6 @@ def _check(pointers: Any, mask: Any, writes: bool) -> None:
     last = int(used.max()) + max(1, pointers.get_element_ty().primitive_bitwidth // 8)
     holders = [each for each in buffers if each[0] <= first and last <= each[0] + each[1]]
     if any(is_written or not writes for *_, is_written in holders):
-        return
-    reach = lenient_beyond or 2**64
-    if not any(at - reach < last and first < at + nbytes + reach for at, nbytes, *_ in buffers):
         return
     if holders:
         raise RuntimeError(f"a store to {holders[0][2]}")

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from opkiln.sim.cuda.cards import Card
@@ -10,6 +10,10 @@ from opkiln.sim.lines import Line
 from opkiln.sim.report import Finding, KernelFault
 
 _UNSEEN_ON_A_GPU = ("race", "missing-sync", "uninitialized")
+
+
+def every_program(grid: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+    return ((x, y, z) for z in range(grid[2]) for y in range(grid[1]) for x in range(grid[0]))
 
 
 @dataclass
@@ -28,6 +32,8 @@ class SimulatedGpu:
     notes: list[str] = field(default_factory=list)  # These say how the run differs from a GPU's.
     on_news: Callable[[Finding | str], None] = lambda _: None  # It hears of each addition to those.
     file_name: Callable[[str], str] = str  # It may name a notebook's cell in place of its file.
+    # This gives the programs of a Triton launch that are to run, as (x, y, z).
+    programs: Callable[[Sequence[int]], Iterable[tuple[int, int, int]]] = every_program
 
     def found(self, findings: Iterable[Finding]) -> None:
         """Record the findings of one launch. If some are errors, raise `KernelFault`."""

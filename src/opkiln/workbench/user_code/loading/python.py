@@ -2,9 +2,9 @@
 
 import contextlib
 import re
-import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -33,6 +33,15 @@ def line_in(path: Path, frames: Iterable[traceback.FrameSummary]) -> int:
 def line_of(path: Path, error: BaseException) -> int:
     return line_in(
         path, (f for each in causes(error) for f in traceback.extract_tb(each.__traceback__))
+    )
+
+
+def is_compile_error(error: BaseException) -> bool:
+    """Tell whether Triton or PyTorch's builder of extensions refused some source."""
+    return any(
+        "CompilationError" in (kind.__name__ for kind in type(each).__mro__)
+        or str(each).startswith("Error building extension")
+        for each in causes(error)
     )
 
 
@@ -67,59 +76,14 @@ def language_of(text: str) -> str:
     return "triton" if re.search(r"^\s*@(triton\.)?jit\b", text, re.MULTILINE) else "pytorch"
 
 
-def interpret_triton(reach: int = 1) -> None:
-    """Interpret Triton kernels for the rest of this process.
-
-    An access within `reach` bytes of a buffer is an overrun. One further away is taken to be in
-    memory that the user's code allocated.
-    """
-    from opkiln.backends.triton import enter_interpreter
-
-    enter_interpreter()
-    import triton
-    import triton.language as tl
-    from triton.language.extra import libdevice
-
-    from opkiln.backends.triton.child import corrections
-
-    corrections.lenient_beyond = reach
-    turns = iter(range(sys.maxsize))
-
-    def autotune(configs: Sequence[Any], *_: Any, **__: Any) -> Callable[[Any], Any]:
-        """Use each configuration in turn, since none can be timed and any might win on a GPU."""
-
-        def decorate(kernel: Any) -> Any:
-            def launch(*arguments: Any, **keywords: Any) -> Any:
-                config = configs[next(turns) % len(configs)]
-                if config.pre_hook:
-                    config.pre_hook(
-                        {**dict(zip(kernel.arg_names, arguments, strict=False)), **keywords}
-                    )
-                return kernel.run(*arguments, **keywords, **config.kwargs)
-
-            tuned = triton.runtime.KernelInterface()
-            tuned.run, tuned.fn, tuned.arg_names = launch, kernel, kernel.arg_names
-            return tuned
-
-        return decorate
-
-    triton.autotune = autotune
-    # The interpreter has no libdevice.
-    for module in (libdevice, tl.extra.cuda.libdevice):
-        for name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "erf", "sin", "cos", "abs"):
-            setattr(module, name, getattr(tl.math, name))
-        module.fast_expf, module.tanh = tl.math.exp, lambda x: 1 - 2 / (tl.exp(2 * x) + 1)
-
-
-def count_triton_launches() -> list[str]:
-    """Return a list to which the name of each Triton kernel is added whenever it is launched."""
+def count_triton_launches(launches: Counter[str]) -> None:
+    """From now on, count each launch of a Triton kernel under the kernel's name."""
     from triton.runtime.jit import KernelInterface
 
-    launched, subscript = [], KernelInterface.__getitem__
+    subscript = KernelInterface.__getitem__
 
     def counting(kernel: Any, grid: Any) -> Any:
-        launched.append(getattr(kernel.fn, "__name__", "kernel"))
+        launches[getattr(kernel.fn, "__name__", "kernel")] += 1
         return subscript(kernel, grid)
 
     KernelInterface.__getitem__ = counting
-    return launched

@@ -51,7 +51,7 @@ def launch(
         function = language.rewritten(kernel)
         builder.set_grid_dim(*grid)
         try:
-            for z, y, x in itertools.product(*map(range, reversed(grid))):
+            for x, y, z in gpu.programs(grid):
                 builder.set_grid_idx(x, y, z)
                 accesses.begin_program((x, y, z))
                 function(*values)

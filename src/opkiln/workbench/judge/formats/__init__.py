@@ -1,0 +1,1 @@
+"""Judge problems that bring their own PyTorch reference: KernelBench's and GPU MODE's."""

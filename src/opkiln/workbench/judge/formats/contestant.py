@@ -1,0 +1,165 @@
+"""This is the child process that runs a solution which returns its result. It sees no answer."""
+
+import contextlib
+import faulthandler
+import functools
+import re
+import signal
+import tempfile
+import types
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.core.late_import import once_imported
+from opkiln.core.torch_private import tree_leaves, tree_map_only
+from opkiln.sim.report import Finding, KernelFault
+from opkiln.workbench.judge.clock import Clock, Reading
+from opkiln.workbench.judge.conduct import Conduct, check_room, compile_off_the_clock
+from opkiln.workbench.judge.formats.format import Calls, Format, Trial, drawn_inputs, tensors_in
+from opkiln.workbench.process.worker import off_the_clock
+from opkiln.workbench.user_code.gpu import simulate_gpu
+from opkiln.workbench.user_code.loading import python
+from opkiln.workbench.verify.accuracy import same_bits
+
+# These only make, move or fill a tensor.
+_NO_ARITHMETIC = re.compile(
+    r"(new_)?(empty|zeros|ones|full)(_like)?|tensor|to|cuda|float|contiguous|clone|reshape|flatten"
+    r"|zero_|fill_"
+)
+
+
+@dataclass
+class Attempt:
+    """What one call of the solution did."""
+
+    has_result: bool = False
+    findings: list[Finding] = field(default_factory=list)
+    kernels: Counter[str] = field(default_factory=Counter)  # the launches of its own
+    operators: Counter[str] = field(default_factory=Counter)  # its calls of PyTorch's
+    reading: Reading | None = None
+
+
+class _Session:
+    def __init__(self, problem: Format, path: Path, on_gpu: bool, arch: int | None) -> None:
+        self.problem, self.path = problem, path
+        faulthandler.enable(all_threads=False)
+        faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+        self.gpu = None if on_gpu else simulate_gpu(arch)
+        self.launches = self.gpu.launches if self.gpu else Counter()
+        if on_gpu:
+            once_imported("triton", lambda: python.count_triton_launches(self.launches))
+            once_imported("triton", compile_off_the_clock)
+            once_imported("torch.utils.cpp_extension", self._count_extensions)
+        self.clock = Clock(torch.device("cuda" if on_gpu else "cpu"))
+        self.conduct = Conduct(self.clock)
+
+    def _count_extensions(self) -> None:
+        """On a GPU, a call of an extension's function stands for the kernels that it launches."""
+        from torch.utils import cpp_extension
+
+        def counted(name: str, function: Any) -> Any:
+            def call(*arguments: Any, **keywords: Any) -> Any:
+                self.launches[name] += 1
+                return function(*arguments, **keywords)
+
+            return call
+
+        def counting(load: Any, *arguments: Any, **keywords: Any) -> Any:
+            # PyTorch's own folder is shared by every solution that uses the same name.
+            with off_the_clock(), tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
+                module = load(*arguments, **{**keywords, "build_directory": folder})
+            for name, value in list(getattr(module, "__dict__", {}).items()):
+                if isinstance(value, types.BuiltinFunctionType):
+                    setattr(module, name, counted(name, value))
+            return module
+
+        for name in ("load", "load_inline"):
+            setattr(cpp_extension, name, functools.partial(counting, getattr(cpp_extension, name)))
+
+    def _finding(self, kind: str, message: str, hint: str = "", line: int = 0) -> Finding:
+        return Finding(kind, "error", str(self.path.absolute()), line, message, hint)
+
+    def _raised(self, error: Exception, is_loading: bool) -> list[Finding]:
+        chain, line = python.causes(error), python.line_of(self.path, error)
+        check_room(cause := chain[-1])
+        if self.gpu and any(each.severity == "error" for each in self.gpu.findings):
+            return []
+        if isinstance(cause, OpkilnError) and not isinstance(cause, KernelFault):
+            raise cause  # It does not compile, or the simulator lacks something.
+        message = f"{type(cause).__name__}: {cause}"
+        if python.is_compile_error(error):
+            raise CompileError(f"{self.path}:{line}: error: {error}")
+        if is_loading:
+            raise CompileError(f"{self.path}:{line}: error: {message}")
+        return [self._finding("crash", message, "", line)]
+
+    def run(self, trial: Trial, file: Path, keeps_inputs: bool) -> Attempt:
+        attempt, solution = Attempt(), None
+        if self.gpu:
+            self.gpu.findings.clear()
+        else:  # In this mode PyTorch fills the memory of `torch.empty` with NaN.
+            torch.use_deterministic_algorithms(not trial.is_timed, warn_only=True)
+        try:
+            with torch.no_grad():
+                solution = self.problem.solution(self.path, trial)
+                self._call(solution, trial, attempt, file, keeps_inputs)
+        except Exception as error:
+            attempt.findings += self._raised(error, is_loading=solution is None)
+        attempt.findings += self.gpu.findings if self.gpu else []
+        return attempt
+
+    def _call(
+        self, solution: Any, trial: Trial, attempt: Attempt, file: Path, keeps_inputs: bool
+    ) -> None:
+        def note(function: Any, arguments: Sequence[Any], results: list[Tensor]) -> None:
+            name = getattr(function, "__name__", "").partition(".")[0]
+            is_view = not name.endswith("_") and any(
+                x.untyped_storage() is results[0].untyped_storage() for x in tensors_in(arguments)
+            )
+            if str(function).partition(".")[0] in set(torch.ops) - {"aten"} and not self.gpu:
+                attempt.kernels[name] += 1
+            elif not _NO_ARITHMETIC.fullmatch(name) and not is_view:
+                attempt.operators[name.strip("_")] += 1
+
+        inputs, results = drawn_inputs(self.problem, trial), []
+        before = [x.clone() for x in tensors_in(inputs)] if keeps_inputs else []
+        self.launches.clear()
+        self.conduct.begin()
+        with contextlib.nullcontext() if trial.is_timed else Calls(note):
+            attempt.reading = self.clock.around(
+                lambda: results.append(solution(*inputs)), trial.is_timed
+            )
+        attempt.kernels += self.launches
+        faults = self.conduct.faults()
+        for x in tree_leaves(results):
+            is_plain = type(x) in (Tensor, torch.nn.Parameter) and not vars(x) and x.is_cuda
+            if not is_plain and not isinstance(x, (int, float, types.NoneType)):
+                what = (
+                    f"a {type(x).__name__}" + f" on {getattr(x, 'device', '')}" * torch.is_tensor(x)
+                )
+                faults.append(("lazy-result", f"it returns {what}, not a plain CUDA tensor", ""))
+        if not any(kind == "lazy-result" for kind, _, _ in faults):
+            torch.save(tree_map_only(Tensor, lambda x: x.detach().cpu(), results[0]), file)
+            attempt.has_result = True
+        if not all(map(same_bits, before, tensors_in(inputs))):
+            faults.append(("changed-input", "an input was changed", "write to a new tensor"))
+        attempt.findings += (self._finding(*fault) for fault in faults)
+
+
+_sessions: list[_Session] = []
+
+
+def start(problem: Format, path: Path, on_gpu: bool, arch: int | None) -> None:
+    _sessions.append(_Session(problem, path, on_gpu, arch))
+
+
+def run(trial: Trial, file: Path, keeps_inputs: bool) -> Attempt:
+    """Call the solution, and save its result in `file`."""
+    return _sessions[0].run(trial, file, keeps_inputs)
