@@ -111,6 +111,13 @@ def test_masked_attention_fits_shared_memory(size, dtype, arch, most_shared):
     assert max(compile_kernel(step.source, arch).shared_bytes for step in steps) <= most_shared
 
 
+@pytest.mark.full
+def test_a_long_row_is_not_unrolled_in_every_thread():
+    arguments = (random(2, 40001), None, None, 1e-5)
+    (step,) = launches(plans_of(BY_NAME["layer_norm"], arguments, 90, None, False, "triton"))
+    assert len(compile_kernel(step.source, 90).cubin) < 500_000
+
+
 def test_a_constant_in_a_nested_tuple_survives_a_loop():
     arguments = (random(3, 40, 64), 1)
     (step,) = launches(plans_of(BY_NAME["softmax"], arguments, 90, "online", False, "triton"))

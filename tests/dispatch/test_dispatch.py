@@ -244,6 +244,7 @@ def test_autocast_applies_where_pytorchs_tables_say(key):
 def test_autocast_gives_pytorchs_dtype(device, op, dtype):
     arguments = typical_case(op, device, dtype)
     arguments = oracle.map_tensors(op, arguments, as_leaf)
+    outside = op.reference(*arguments).dtype
     run(op, arguments, None, None)
     with torch.autocast(device.type, torch.bfloat16):
         expected = op.reference(*arguments).dtype
@@ -252,7 +253,7 @@ def test_autocast_gives_pytorchs_dtype(device, op, dtype):
             assert [y.dtype for y in results] == [expected] * 2
         assert torch.is_autocast_enabled(device.type)
     assert torch.autograd.grad(results[0].sum(), arguments[0])[0].dtype == dtype
-    assert run(op, arguments, None, None).dtype == dtype
+    assert run(op, arguments, None, None).dtype == outside
 
 
 def test_the_registry_as_records():

@@ -19,10 +19,11 @@ Values: TypeAlias = tl.tuple
 class Rule:
     """The base of every rule. Each step returns a tuple, and `own` holds the row inputs' values.
 
-    summarize(p, own, column, inputs)     gives a block's summary; past the row's end, inputs are 0
-    merge(a, b)                           gives the summary of two
-    conclude(p, own, summary)             gives the row outputs' values
-    map(p, own, column, inputs, summary)  gives the outputs, and then each column sum's terms
+    summarize(p, own, column, count, inputs)  gives the summary of a block of `count` elements; past
+                                              the row's end, inputs are 0
+    merge(a, b)                               gives the summary of two
+    conclude(p, own, summary)                 gives the row outputs' values
+    map(p, own, column, inputs, summary)      gives the outputs, and then each column sum's terms
     """
 
     @staticmethod
@@ -89,12 +90,15 @@ def _map(
 
 
 @triton.jit
-def _summarize(p: Values, row: tensor, column: tensor, own: Values) -> Values:
+def _summarize(p: Values, row: tensor, first: tensor, columns: tensor, own: Values) -> Values:
     """Return a block's summary, and its inputs."""
+    column = first + columns
     inside = (row < p.count) & (column < p.length)
     inputs = [_read(p, x, row, column, inside) for x in p.inputs]
     if p.SUMMARIZES:
-        return p.SUMMARIZE(p, own, column, inputs), inputs
+        # Triton would unroll a sum over the mask in every thread, and take minutes to compile it.
+        count = tl.zeros((p.ROWS, 1), p.WIDE) + tl.minimum(p.length - first, p.BLOCK)
+        return p.SUMMARIZE(p, own, column, count, inputs), inputs
     else:
         return (), inputs
 
@@ -102,7 +106,7 @@ def _summarize(p: Values, row: tensor, column: tensor, own: Values) -> Values:
 @triton.jit
 def _hold(p: Values, row: tensor, column: tensor) -> Values:
     own = _row_inputs(p, row)
-    summary, inputs = _summarize(p, row, column, own)
+    summary, inputs = _summarize(p, row, 0, column, own)
     _conclude(p, row, own, summary)
     if len(p.outputs) > 0:
         return _map(p, row, column, own, summary, inputs)
@@ -135,10 +139,10 @@ def streamed(p: Values, partials: Values, INDEX: constexpr) -> None:
     for top in range(part * p.ROWS, p.count, tl.num_programs(0) * p.ROWS):
         row = top + tl.arange(0, p.ROWS)[:, None].to(INDEX)
         own = _row_inputs(p, row)
-        summary = _summarize(p, row, columns, own)[0]
+        summary = _summarize(p, row, 0, columns, own)[0]
         if p.SUMMARIZES:
             for first in range(p.BLOCK, p.length, p.BLOCK):
-                summary = p.MERGE(summary, _summarize(p, row, first + columns, own)[0])
+                summary = p.MERGE(summary, _summarize(p, row, first, columns, own)[0])
         _conclude(p, row, own, summary)
         if len(p.outputs) > 0:
             for first in range(0, p.length, p.BLOCK):

@@ -92,8 +92,8 @@ def cases(samples: Samples) -> Iterator[Case]:
         return samples.random(*shape, scale=3.0), target.view(shape[:-1])
 
     for shape, reduction, smoothing in [
-        ((0, 5), "mean", 0.0),
         ((0, 5), "sum", 0.0),
+        ((0, 5), "mean", 0.0),
         ((7,), "none", 0.0),
         ((3, 1), "sum", 0.0),
         ((40, 96), "none", 0.0),

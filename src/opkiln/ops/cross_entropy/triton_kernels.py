@@ -23,15 +23,14 @@ class CrossEntropy(Rule):
 
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         x, inside = inputs[0], column < p.length
         masked = tl.where(inside, x, -float("inf"))
         top = tl.max(masked, 1, keep_dims=True)
         total = row_sum(tl.exp(masked - or_zero(top)))
         picked = row_sum(tl.where(column == own[0], x, 0))
-        count, gaps = tl.zeros_like(top), tl.zeros_like(top)
+        gaps = tl.zeros_like(top)
         if p.SMOOTHS:
-            count += row_sum(inside.to(x.dtype))
             gaps = row_sum(tl.where(inside, or_zero(top) - x, 0))
         return top, total, picked, count, gaps
 
@@ -71,7 +70,7 @@ class CrossEntropyGrad(Rule):
 class TotalLoss(Rule):
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         return row_sum(inputs[0]), row_sum(inputs[1])
 
     @staticmethod

@@ -9,6 +9,15 @@ from opkiln.backends.triton.row_kernels import Rule, Values, row_sum
 
 
 @triton.jit
+def _rounded_quotient(a: tensor, b: tensor) -> tensor:
+    """In float32, a / b is a product, which might be fused with only some of its uses."""
+    if a.dtype == tl.float32:
+        return tl.div_rn(a, b)
+    else:
+        return a / b
+
+
+@triton.jit
 def _about(summary: Values, other: tensor) -> Values:
     """Return a summary's two sums, as they would be about another center."""
     count, center, total, squares = summary
@@ -40,17 +49,16 @@ def _of_x(p: Values, stats: Values, inputs: Values, sums: Values) -> tensor:
 class LayerNorm(Rule):
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         x, inside = inputs[0], column < p.length
-        count = tl.zeros((p.ROWS, 1), x.dtype) + row_sum(inside.to(x.dtype))
-        center = row_sum(x) / count
+        center = _rounded_quotient(row_sum(x), count)
         d = tl.where(inside, x - center, 0)
         return count, center, row_sum(d), row_sum(d * d)
 
     @staticmethod
     @triton.jit
     def merge(a: Values, b: Values) -> Values:
-        center = (a[0] * a[1] + b[0] * b[1]) / (a[0] + b[0])
+        center = _rounded_quotient(a[0] * a[1] + b[0] * b[1], a[0] + b[0])
         of_a, of_b = _about(a, center), _about(b, center)
         return a[0] + b[0], center, of_a[0] + of_b[0], of_a[1] + of_b[1]
 
@@ -69,7 +77,7 @@ class LayerNorm(Rule):
 class LayerNormGrad(Rule):
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         x, w, g = inputs
         return row_sum(g * w), row_sum(tl.where(column < p.length, g * w * _normalized(x, own), 0))
 

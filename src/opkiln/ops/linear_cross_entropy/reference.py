@@ -119,7 +119,8 @@ def cases(samples: Samples) -> Iterator[Case]:
         bias = samples.random(classes) if has_bias else None
         return Case(f"{label}, {options[0]}", (x, weight, target, bias, IGNORED, *options))
 
-    yield case("no rows", samples.random(0, 8), 5, True, "mean", 0.0)
+    for reduction in ("sum", "mean"):
+        yield case("no rows", samples.random(0, 8), 5, True, reduction, 0.0)
     yield case("only the bias", samples.random(9, 0), 5, True, "sum", 0.0)
     yield case("one row", samples.random(24), 40, False, "none", 0.0)
     yield case("a bias", samples.random(3, 16, 32), 96, True, "none", 0.0)

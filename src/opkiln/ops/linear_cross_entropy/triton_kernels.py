@@ -29,7 +29,7 @@ class CompensatedSum(Rule):
 class CountTargets(Rule):
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         return (row_sum(((inputs[0] != p.ignore_index) & (column < p.length)).to(p.WIDE)),)
 
     @staticmethod

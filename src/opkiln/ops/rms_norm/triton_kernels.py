@@ -11,7 +11,7 @@ from opkiln.backends.triton.row_kernels import Rule, Values, row_sum
 class RmsNorm(Rule):
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         return (row_sum(inputs[0] * inputs[0]),)
 
     @staticmethod
@@ -24,7 +24,7 @@ class RmsNorm(Rule):
 class RmsNormGrad(Rule):
     @staticmethod
     @triton.jit
-    def summarize(p: Values, own: Values, column: tensor, inputs: Values) -> Values:
+    def summarize(p: Values, own: Values, column: tensor, count: tensor, inputs: Values) -> Values:
         x, w, g = inputs
         return row_sum(x * x), row_sum(g * w * x)
 
