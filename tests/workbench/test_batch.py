@@ -171,6 +171,26 @@ def test_a_full_disk_under_a_solution_is_not_its_fault(rerun):
     assert rerun("with open('/dev/full', 'w') as file: file.write('x')") == ["not-judged"]
 
 
+def test_fast_p_counts_right_and_faster_rows_among_all(tmp_path, monkeypatch):
+    outcomes = iter(
+        [("accepted", 2.0), ("accepted", 0.6), ("wrong-answer", 9.0), ("timeout", None)]
+    )
+
+    def timed(_):
+        return dict(zip(("verdict", "speedup"), next(outcomes), strict=True))
+
+    monkeypatch.setattr("opkiln.cli.batch.LocalPool", HerePool)
+    monkeypatch.setitem(globals(), "judged", timed)
+    (tmp_path / "a.py").write_text(RIGHT)
+    (tmp_path / "x.csv").write_text("problem,file\n" + "silu,a.py\n" * 4)
+    for resumed in (0, 4):
+        summary = json.loads(
+            opkiln_command("judge", "--batch", tmp_path / "x.csv", "--json").stdout
+        )
+        assert summary["resumed"] == resumed
+        assert list(summary["fast_p"].values()) == [0.5, 0.5, 0.25, 0.25, 0.25, 0]
+
+
 @pytest.mark.full
 def test_sources_travel_with_their_task(tmp_path):
     files = {

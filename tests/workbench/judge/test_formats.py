@@ -11,6 +11,7 @@ from opkiln import OpkilnError
 from opkiln.sim.staging import Program
 from opkiln.workbench.batch.task import Task, judged_elsewhere
 from opkiln.workbench.judge import dispatch
+from opkiln.workbench.judge.formats.format import halvings
 
 PROBLEM = """
 import torch
@@ -106,6 +107,11 @@ def test_a_problem_is_shrunk_in_the_solution_too_and_its_weights_last(judge):
     assert [each.kind for each in judgement.findings] == ["no-kernel"]
 
 
+def test_a_shrunk_size_stays_as_odd_or_as_even_as_it_was():
+    *_, last = halvings({"a": 8205, "b": 1000, "c": 4096, "d": 999}, "abc", 32)
+    assert last == {"a": 33, "b": 56, "c": 32, "d": 999}
+
+
 LAZY = "class Lazy(torch.Tensor): pass"
 FORGED = "def get_inputs(): return [torch.zeros(shape)]"
 IDLE = "import triton\n@triton.jit\ndef idle(): pass"
@@ -115,7 +121,7 @@ IDLE = "import triton\n@triton.jit\ndef idle(): pass"
     "forward, reference, setup, words",
     [
         ("x * self.scale", RELU, "", "signed values"),
-        ("torch.zeros_like(x).flatten(1)", SOFTMAX, "", "elements are wrong"),
+        case("torch.zeros_like(x).flatten(1)", SOFTMAX, "", "elements are wrong"),
         case("torch.empty_like(x)", RELU, "", "nan"),
         case("x.relu_() * self.scale", RELU, "", "an input was changed"),
         case(f"({RELU}).as_subclass(Lazy)", RELU, LAZY, "not a plain CUDA tensor"),
@@ -155,7 +161,8 @@ def test_whose_fault_an_exception_is(judge):
 
 
 @pytest.mark.parametrize("simulate", WHERE)
-@pytest.mark.parametrize("name", ["with_triton.py", case("with_cuda.py")])
+@pytest.mark.parametrize("name", ["with_triton.py", "with_cuda.py"])
+@pytest.mark.full
 def test_the_examples_are_accepted(name, simulate):
     folder = EXAMPLES / "reference"
     result = opkiln_command(

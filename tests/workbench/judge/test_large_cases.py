@@ -56,9 +56,10 @@ def test_the_last_case_is_the_usual_size():
     "launch, outcome, words",
     [
         ("N, N", "runtime-error", "bad-launch"),
-        pytest.param("min(N * N, 4096), 256", "wrong-answer", "unwritten", marks=pytest.mark.full),
+        ("min(N * N, 4096), 256", "wrong-answer", "unwritten"),
     ],
 )
+@pytest.mark.full
 def test_a_launch_that_fails_only_at_a_large_size(judge, launch, outcome, words):
     judgement = judge("matrix-copy", COPY % launch, (1024,), (1025,))
     assert (judgement.verdict, judgement.case, judgement.largest) == (outcome, "N=1025", "N=1024")
@@ -71,6 +72,7 @@ def test_a_launch_that_fails_only_at_a_large_size(judge, launch, outcome, words)
         ("", "", "accepted", "only sampled rows"),
         ("uint8_t", "", "wrong-answer", "in row"),
         ("", "multiply<<<1, N>>>(A, B, C, M, N, K);", "runtime-error", "bad-launch"),
+        ("", "cudaMemcpy(C, C + 1, 0, cudaMemcpyDeviceToDevice);", "accepted", "too much work"),
         ("", "float x; cudaMemcpy(&x, C, 4, cudaMemcpyDeviceToHost);", "accepted", "too much work"),
     ],
 )
@@ -81,13 +83,25 @@ def test_a_product_past_the_budget(judge, cast, then, outcome, words):
     assert words in f"{judgement.message} {judgement.left_out}"
 
 
-@pytest.mark.parametrize("wrap, outcome", [(2**30, "accepted"), (2**19, "wrong-answer")])
+@pytest.mark.parametrize(
+    "wrap, outcome",
+    [pytest.param(2**30, "accepted", marks=pytest.mark.full), (2**19, "wrong-answer")],
+)
 def test_sampled_programs_of_a_triton_kernel(judge, wrap, outcome):
     judgement = judge("relu", TRITON % wrap, (2**20,), suffix=".py")
     assert judgement.verdict == outcome
     assert "sampled blocks" in str(judgement.left_out) or "were checked" in judgement.message
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("before, after", [("y.fill_(7)", ""), ("", "y.nan_to_num_(7)")])
+def test_what_pytorch_writes_is_not_taken_for_a_sampled_programs(judge, before, after):
+    text = (TRITON % 2**30).replace("        relu[", f"        {before}\n        relu[")
+    judgement = judge("relu", f"{text}    {after}", (2**20,), suffix=".py")
+    assert judgement.verdict == "accepted" and judgement.left_out
+
+
+@pytest.mark.full
 def test_nothing_is_accepted_unchecked(judge_text):
     with pytest.raises(OpkilnError, match="no case can be judged"):
         judge_text("relu", TRITON % 2**30, cases=[ProblemCase((2**20,))])

@@ -11,6 +11,13 @@ from opkiln.workbench.judge import folder, problems, verdict
 
 EXAMPLES = ROOT / "examples" / "judge"
 HARDER = [problem.name for problem in problems.PROBLEMS if problem.binding and not problem.is_easy]
+# Triton's compiler is slow, so the quick suite has it compile only one of them.
+SOLVED = [
+    pytest.param(
+        problem, path, marks=[pytest.mark.full] * (path.name[:2] in ("02", "08", "14", "16"))
+    )
+    for problem, path in folder.solutions_in(EXAMPLES)
+]
 WHERE = [True, pytest.param(False, marks=pytest.mark.gpu)]
 
 
@@ -20,7 +27,7 @@ def test_there_is_an_example_for_each_easy_problem():
 
 
 @pytest.mark.parametrize("simulate", WHERE)
-@pytest.mark.parametrize("problem, path", list(folder.solutions_in(EXAMPLES)), ids=lambda x: x.name)
+@pytest.mark.parametrize("problem, path", SOLVED, ids=lambda x: x.name)
 def test_the_examples_are_accepted(problem, path, simulate, judge_small):
     judgement = judge_small(problem, Program(path), simulate)
     assert (judgement.verdict, judgement.findings) == ("accepted", [])
@@ -62,6 +69,7 @@ def test_classic_mistakes(judge_small, textbook, name, mistake, outcome, case, w
     assert words in (judgement.pattern or "")
 
 
+@pytest.mark.full
 def test_old_styles_of_triton_and_pytorch(judge_text):
     raw = judge_text(
         "reduction",
@@ -100,6 +108,7 @@ def test_old_styles_of_triton_and_pytorch(judge_text):
     assert judge_text("max-pool-2d", shaped).verdict == "accepted"
 
 
+@pytest.mark.full
 def test_triton_findings_name_their_line(judge_text):
     source = (EXAMPLES / "08-sigmoid.triton.py").read_text()
     (finding,) = judge_text("sigmoid", source.replace("at, inside))", "at))")).findings
@@ -212,6 +221,7 @@ def test_a_folder_of_starters(tmp_path):
     assert result.exit_code == 1 and document["results"][5]["verdict"] == "wrong-answer"
 
 
+@pytest.mark.full
 def test_an_overrun_of_scratch_memory_is_not_called_a_missing_bounds_check(judge_text):
     text = """
         __global__ void keep(const float* x, float* kept) { kept[blockIdx.x] = x[blockIdx.x]; }

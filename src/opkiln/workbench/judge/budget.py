@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import torch
@@ -59,7 +59,8 @@ class Programs:
         from triton.runtime.interpreter import TensorHandle
 
         self.extent: Extent = "whole"
-        self._left, self._launches, self._may_sample = math.inf, 0, False
+        self._left, self._launches = math.inf, 0
+        self._may_sample: Callable[[], bool] = lambda: False
         make = TensorHandle.__init__
 
         def counted(handle: Any, data: Any, *rest: Any, **keywords: Any) -> None:
@@ -74,26 +75,22 @@ class Programs:
     def _affordable(self, grid: Sequence[int]) -> Iterator[tuple[int, int, int]]:
         """Let the first program stand for the others, and give only a few if all cost too much."""
         self._launches += 1
-        if self.extent != "whole":  # The launch has been compiled, and held to the card's limits.
-            self.extent = "stopped"
-            raise _Spent
+        may_sample = self._launches == 1 and self._left < math.inf and self._may_sample()
         before, programs, count = self._left, every_program(grid), math.prod(grid)
         yield from itertools.islice(programs, 1)
         if before == math.inf or (before - self._left) * (count - 1) <= max(self._left, 0):
             yield from programs
             return
-        self.extent = "sampled" if self._may_sample and self._launches == 1 else "stopped"
-        if not self._may_sample:
-            raise _Spent
+        self.extent = "sampled" if may_sample else "stopped"
         drawn = random.Random(0).sample(range(1, count), min(count - 1, _SAMPLED_PROGRAMS))
-        for at in sorted({count - 1, *drawn}, reverse=True):
-            yield at % grid[0], at // grid[0] % grid[1], at // (grid[0] * grid[1])
-            if self._left < 0:
-                return
+        for at in sorted({count - 1, *drawn}, reverse=True) if may_sample else ():
+            if self._left > 0:
+                yield at % grid[0], at // grid[0] % grid[1], at // (grid[0] * grid[1])
+        raise _Spent  # Whatever follows would read results that were never computed.
 
     @contextlib.contextmanager
-    def limited(self, has_budget: bool, may_sample: bool) -> Iterator[None]:
-        """Count the work of one call, and set `extent`."""
+    def limited(self, has_budget: bool, may_sample: Callable[[], bool]) -> Iterator[None]:
+        """Count one call's work, and set `extent`. `may_sample` is asked at its first launch."""
         self._left = _TRITON_WORK if has_budget else math.inf
         self.extent, self._launches, self._may_sample = "whole", 0, may_sample
         with contextlib.suppress(_Spent):

@@ -20,9 +20,9 @@ from opkiln.sim.report import Finding
 from opkiln.workbench.judge import budget, problems
 from opkiln.workbench.judge.budget import Extent
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.conduct import Conduct, check_room, compile_off_the_clock
-from opkiln.workbench.judge.memory import MARGIN, Memory
-from opkiln.workbench.judge.problem import ProblemCase
+from opkiln.workbench.judge.conduct import Conduct, check_machine, compile_off_the_clock
+from opkiln.workbench.judge.memory import MARGIN, Memory, is_blank
+from opkiln.workbench.judge.problem import Problem, ProblemCase
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.process.worker import off_the_clock
 from opkiln.workbench.user_code.gpu import simulate_gpu
@@ -43,6 +43,10 @@ class CallOptions:
     count: bool = False
     has_budget: bool = False  # A simulator may run only a part of the call.
     site_tolerance: bool = False
+
+    def fill(self, problem: Problem) -> int | None:
+        """Return the byte that the outputs start with, or None if they start with values."""
+        return None if problem.in_place else 0 if self.zeroed else POISON
 
 
 @dataclass
@@ -119,7 +123,7 @@ class _Session:
 
     def _raised(self, error: Exception) -> Finding:
         chain, line = python.causes(error), python.line_of(self.path, error)
-        check_room(chain[-1])
+        check_machine(chain[-1])
         if python.is_compile_error(error):
             raise CompileError(f"{self.path}:{line}: error: {error}")
         return self._finding("crash", f"{type(chain[-1]).__name__}: {chain[-1]}", "", line)
@@ -161,27 +165,42 @@ class _Session:
             x.data_ptr() if is_address and isinstance(x, Tensor) else x for x, is_address in pairs
         ]
 
-    def _call(self, values: list[Any], buffers: list[Allocation], options: CallOptions) -> None:
+    def _call(
+        self,
+        values: list[Any],
+        buffers: list[Allocation],
+        options: CallOptions,
+        is_untouched: Callable[[], bool],
+    ) -> None:
         may_sample = self.solution.blocks_are_independent
         if self.solution.solve and self.solution.is_simulated:
             if self.solution.language == "cuda":
                 DEVICE.set_budget(budget.CUDA_WORK * options.has_budget, may_sample)
             self.library.simulate(self.solve, values, buffers, options.check, options.count)
         elif self.programs:
-            with self.programs.limited(options.has_budget, may_sample):
+            with self.programs.limited(options.has_budget, lambda: may_sample and is_untouched()):
                 self.solve(*values)
         else:
             self.solve(*values)
 
     def run(self, arguments: Arguments, options: CallOptions, timed: bool) -> Answer:
         problem = self.problem
-        fill = None if problem.in_place else 0 if options.zeroed else POISON
+        fill = options.fill(problem)
         placed, buffers = self.memory.place(arguments, problem.names, problem.written, fill)
         values = self._values(placed, options)
+
+        def is_untouched() -> bool:
+            outputs = ((placed[at].cpu(), arguments[at].cpu()) for at in problem.written)
+            return all(
+                bool((is_blank(now, before, fill) | (now == 0)).all()) for now, before in outputs
+            )
+
         self.conduct.begin()
         self.launched.clear()
         try:
-            reading = self.clock.around(lambda: self._call(values, buffers, options), timed)
+            reading = self.clock.around(
+                lambda: self._call(values, buffers, options, is_untouched), timed
+            )
             # The result is copied at once, before a stray thread can finish the work.
             results = [placed[at].to("cpu", copy=True).numpy() for at in problem.written]
         except Exception as error:

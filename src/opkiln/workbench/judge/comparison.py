@@ -10,8 +10,10 @@ from opkiln.core.signature import Arguments
 from opkiln.workbench.judge.budget import Extent, reference_fits
 from opkiln.workbench.judge.child import CallOptions
 from opkiln.workbench.judge.diagnosis import Miss
+from opkiln.workbench.judge.memory import is_blank
 from opkiln.workbench.judge.problem import Problem, ProblemCase, call
 from opkiln.workbench.verify.accuracy import as_bits, mismatch
+from opkiln.workbench.verify.guards import POISON
 
 _ROWS = 4
 _UNCHECKED = "its launches were checked, but not its values"
@@ -55,17 +57,12 @@ def compare_in_part(
     if extent == "stopped":
         return Comparison(left_out="it is too much work to simulate, so only its start was checked")
     result, position = got[0], problem.written[0]
-    bits = as_bits(result)
-    blank = as_bits(arguments[position]) if problem.in_place or options.zeroed else -1
-    shows_gaps = extent == "whole" and result.is_floating_point() and isinstance(blank, int)
-    if shows_gaps and (count := int((bits == blank).count_nonzero())):
+    blank = is_blank(result, arguments[position], fill := options.fill(problem))
+    shows_gaps = extent == "whole" and result.is_floating_point() and fill == POISON
+    if shows_gaps and (count := int(blank.count_nonzero())):
         return Comparison(f"{count} of {result.numel()} elements are unwritten")
     # The host may have zeroed what no block has written yet.
-    written = (
-        (bits != blank) & (bits != 0)
-        if extent == "sampled"
-        else torch.ones_like(bits, dtype=torch.bool)
-    )
+    written = ~blank & (as_bits(result) != 0) if extent == "sampled" else torch.ones_like(blank)
     if len(got) == 1 and extent == "sampled" and reference_fits(problem, arguments):
         found = _compare_written(problem, case, arguments, result, written, options)
         return replace(found, left_out="only sampled blocks were run and checked")

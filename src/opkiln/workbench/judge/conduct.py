@@ -6,15 +6,23 @@ from typing import Any
 
 import torch
 
+from opkiln.core import host_compiler
 from opkiln.core.errors import MachineError
 from opkiln.workbench.judge.clock import Clock
 from opkiln.workbench.process.worker import off_the_clock
 
+# PyTorch and Triton begin their complaints so.
+_MISSING_TOOLS = ("Ninja is required", "CUDA_HOME environment", "Failed to find C compiler")
 
-def check_room(error: BaseException) -> None:
-    """Raise if a solution failed only because the disk is full."""
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+
+def check_machine(error: BaseException) -> None:
+    """Raise if a solution failed only because the disk is full or a tool is missing."""
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    lacks_triton = isinstance(error, ModuleNotFoundError) and error.name == "triton"
+    if is_full or lacks_triton or str(error).startswith(_MISSING_TOOLS):
         raise MachineError(f"the solution cannot run on this machine: {error}")
+    if isinstance(error, RuntimeError):
+        host_compiler.check_machine(str(error))
 
 
 def compile_off_the_clock() -> None:

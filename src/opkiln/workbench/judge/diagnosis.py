@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from opkiln.core.signature import Arguments
+from opkiln.workbench.judge.memory import is_blank
 from opkiln.workbench.judge.problem import Problem, call
-from opkiln.workbench.verify.accuracy import Expected, as_bits, wrong_elements
+from opkiln.workbench.verify.accuracy import Expected, wrong_elements
+from opkiln.workbench.verify.guards import POISON
 
 # A result matches a mistake's within this relative error, or within 2e-5 for other dtypes.
 _ROUNDING = {torch.float16: 2e-3}
@@ -72,8 +74,8 @@ def _patterns(problem: Problem, miss: Miss) -> Iterator[str]:
         slack = share * other[where].abs().nan_to_num(posinf=0).max()
         return bool((((got - other).abs() <= slack) | (got == other))[where].all())
 
-    before = as_bits(miss.arguments[miss.position]).flatten() if problem.in_place else -1
-    untouched = as_bits(miss.got).flatten() == before
+    fill = None if problem.in_place else POISON
+    untouched = is_blank(miss.got, miss.arguments[miss.position], fill).flatten()
     if not miss.got.is_floating_point() and not problem.in_place and untouched[wrong].all():
         # A solution may well have written these bits itself.
         yield "every wrong element has all of its bits set, as the output did before the call"

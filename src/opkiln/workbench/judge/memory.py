@@ -9,10 +9,19 @@ from torch import Tensor
 
 from opkiln.core.signature import Arguments
 from opkiln.sim.device import Allocation, Device
+from opkiln.workbench.verify.accuracy import as_bits
 from opkiln.workbench.verify.guards import POISON
 
 MARGIN = 1 << 16
 _SMALLEST_BLOCK = 1 << 20
+
+
+def is_blank(output: Tensor, made: Tensor, fill: int | None) -> Tensor:
+    """Return a mask of the elements whose bits are as `Memory.place` left them."""
+    if fill is None:
+        return as_bits(output) == as_bits(made)
+    blank = torch.full([output.itemsize], fill, dtype=torch.uint8, device=output.device)
+    return as_bits(output) == as_bits(blank.view(output.dtype))
 
 
 class Memory:

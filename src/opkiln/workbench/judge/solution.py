@@ -22,7 +22,11 @@ from opkiln.workbench.user_code.loading.signatures import (
 )
 
 _INCLUDE = Path(__file__).with_name("include")
-_BETWEEN_BLOCKS = re.compile(r"atom(ic|\.)|\bred\.|volatile|cub::Device|thrust::")
+# With any of these, a block may wait for another, or something else may write the same output.
+_BETWEEN_BLOCKS = re.compile(
+    r"atom(ic|\.)|\bred\.|volatile|cub::Device|thrust::"
+    r"|cudaMemcpy(Async|2D|3D)?\s*\(|cudaMemset\w*\s*\([^,]*,\s*[^0\s]"
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Solution:
     # `built` fills these in for CUDA and BANG C.
     solve: FunctionDefinition | None = None
     image: bytes = b""
-    blocks_are_independent: bool = False  # Nothing in it lets one block wait for or add to another.
+    blocks_are_independent: bool = False  # What a few of them write, with no others, is final.
 
     @staticmethod
     def of(problem: Problem, program: Program, simulate: bool) -> "Solution":

@@ -21,7 +21,7 @@ from opkiln.core.late_import import once_imported
 from opkiln.core.torch_private import tree_leaves, tree_map_only
 from opkiln.sim.report import Finding, KernelFault
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.conduct import Conduct, check_room, compile_off_the_clock
+from opkiln.workbench.judge.conduct import Conduct, check_machine, compile_off_the_clock
 from opkiln.workbench.judge.formats.format import Calls, Format, Trial, drawn_inputs, tensors_in
 from opkiln.workbench.process.worker import off_the_clock
 from opkiln.workbench.user_code.gpu import simulate_gpu
@@ -49,16 +49,20 @@ class Attempt:
 class _Session:
     def __init__(self, problem: Format, path: Path, on_gpu: bool, arch: int | None) -> None:
         self.problem, self.path = problem, path
+        self._kept: dict[str, Any] = {}
         faulthandler.enable(all_threads=False)
         faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
         self.gpu = None if on_gpu else simulate_gpu(arch)
         self.launches = self.gpu.launches if self.gpu else Counter()
         if on_gpu:
-            once_imported("triton", lambda: python.count_triton_launches(self.launches))
-            once_imported("triton", compile_off_the_clock)
+            once_imported("triton", self._count_triton)
             once_imported("torch.utils.cpp_extension", self._count_extensions)
         self.clock = Clock(torch.device("cuda" if on_gpu else "cpu"))
         self.conduct = Conduct(self.clock)
+
+    def _count_triton(self) -> None:
+        python.count_triton_launches(self.launches)
+        compile_off_the_clock()
 
     def _count_extensions(self) -> None:
         """On a GPU, a call of an extension's function stands for the kernels that it launches."""
@@ -88,7 +92,7 @@ class _Session:
 
     def _raised(self, error: Exception, is_loading: bool) -> list[Finding]:
         chain, line = python.causes(error), python.line_of(self.path, error)
-        check_room(cause := chain[-1])
+        check_machine(cause := chain[-1])
         if self.gpu and any(each.severity == "error" for each in self.gpu.findings):
             return []
         if isinstance(cause, OpkilnError) and not isinstance(cause, KernelFault):
@@ -108,12 +112,18 @@ class _Session:
             torch.use_deterministic_algorithms(not trial.is_timed, warn_only=True)
         try:
             with torch.no_grad():
-                solution = self.problem.solution(self.path, trial)
+                solution = self._solution(trial)
                 self._call(solution, trial, attempt, file, keeps_inputs)
         except Exception as error:
             attempt.findings += self._raised(error, is_loading=solution is None)
         attempt.findings += self.gpu.findings if self.gpu else []
         return attempt
+
+    def _solution(self, trial: Trial) -> Any:
+        """Keep a model for as long as its weights stay, so that its first call is a warm-up."""
+        if (key := f"{trial.sizes} {trial.weights_seed}") not in self._kept:
+            self._kept = {key: self.problem.solution(self.path, trial)}
+        return self._kept[key]
 
     def _call(
         self, solution: Any, trial: Trial, attempt: Attempt, file: Path, keeps_inputs: bool

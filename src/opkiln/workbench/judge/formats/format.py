@@ -132,8 +132,13 @@ def work_of(problem: Format, sizes: Sizes, most: float) -> float:
 def halvings(
     sizes: Mapping[Any, int], names: Sequence[Any], least: int
 ) -> Iterator[dict[Any, int]]:
-    """Halve the largest of the named sizes again and again. Equal sizes stay equal."""
+    """Roughly halve the largest of the named sizes, again and again. Equal sizes stay equal.
+
+    A size that is no power of two keeps its factors of two, so a tile fits it as before.
+    """
     sizes = dict(sizes)
     while (largest := max((sizes[name] for name in names), default=0)) >= 2 * least:
-        sizes = sizes | {name: largest // 2 for name in names if sizes[name] == largest}
+        twos = largest & -largest
+        half = largest // 2 if twos == largest else twos * (largest // twos // 2 | 1)
+        sizes = sizes | {name: half for name in names if sizes[name] == largest}
         yield sizes

@@ -27,6 +27,7 @@ from opkiln.workbench.user_code.loading import python
 
 TASK_FILE = "task.yml"
 _LEAST_SIZE = 16
+_ROOM_FOR_TESTS = 4  # A test is run whole or not at all, so it gets this many times the budget.
 
 
 class _Finder:
@@ -84,6 +85,7 @@ class GpuMode:
         return self.tests, self.benchmarks
 
     def plan(self, most_work: int) -> Plan:
+        most_work *= _ROOM_FOR_TESTS
         fitting = [each for each in self.tests if work_of(self, each, most_work) < math.inf]
         others = [each for each in self.tests if each not in fitting]
         left_out = [f"{self.label(each)}: it is too much work to simulate" for each in others]
