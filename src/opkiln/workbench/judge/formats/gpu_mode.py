@@ -10,8 +10,6 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.staging import read_source
 from opkiln.workbench.judge.formats.format import (
@@ -57,6 +55,8 @@ class GpuMode:
     @staticmethod
     def at(folder: Path) -> "GpuMode":
         """Read the task without running any of it."""
+        import yaml  # Only this format needs it.
+
         file = folder / TASK_FILE
         try:
             task = yaml.safe_load(read_source(file))
