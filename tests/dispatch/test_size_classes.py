@@ -79,6 +79,8 @@ class Families:
         with planning.recording() as planned:
             plans.plans_of(op, arguments, self.gpu.target, None, backward)
         for each in planned:
+            if op.base == "linear_cross_entropy" and not each.op.base.startswith(op.base):
+                continue  # A nested call is a part of the outer one's plan.
             call, inputs = each.call, each.call.inputs
             sizes = tuple(n for x in inputs if x for n in (*x.shape, *x.strides))
             request = (len(inputs), call.scalars, call.options, None, False)
