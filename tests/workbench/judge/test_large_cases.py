@@ -94,8 +94,15 @@ def test_sampled_programs_of_a_triton_kernel(judge, wrap, outcome):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("before, after", [("y.fill_(7)", ""), ("", "y.nan_to_num_(7)")])
-def test_what_pytorch_writes_is_not_taken_for_a_sampled_programs(judge, before, after):
+@pytest.mark.parametrize(
+    "before, after",
+    [
+        ("y.fill_(7)", ""),
+        ("", "y.nan_to_num_(7)"),
+        ("right, x = x, x + 1", "relu[(triton.cdiv(n, 64),)](right, y, n)"),
+    ],
+)
+def test_a_sampled_launch_is_not_judged_if_it_is_not_the_only_writer(judge, before, after):
     text = (TRITON % 2**30).replace("        relu[", f"        {before}\n        relu[")
     judgement = judge("relu", f"{text}    {after}", (2**20,), suffix=".py")
     assert judgement.verdict == "accepted" and judgement.left_out

@@ -13,6 +13,7 @@ from opkiln.core.signature import Arguments
 from opkiln.workbench.judge.problem import Problem, call
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.user_code.gpu.state import SimulatedGpu, every_program
+from opkiln.workbench.verify.accuracy import same_bits
 
 # How much of a call ran: all, some blocks of its only launch, or a part that leaves no result.
 Extent = Literal["whole", "sampled", "stopped"]
@@ -61,12 +62,14 @@ class Programs:
         self.extent: Extent = "whole"
         self._left, self._launches = math.inf, 0
         self._may_sample: Callable[[], bool] = lambda: False
+        self._outputs: Sequence[torch.Tensor] = []
+        self._sampled: Sequence[torch.Tensor] = []  # the outputs, as sampled programs left them
         make = TensorHandle.__init__
 
         def counted(handle: Any, data: Any, *rest: Any, **keywords: Any) -> None:
             self._left -= 1 + getattr(data, "size", 1) / _ELEMENTS_IN_AN_OPERATION
             if self._left < -_TRITON_WORK:
-                self._left, self.extent = math.inf, "stopped"
+                self._left = math.inf
                 raise _Spent
             make(handle, data, *rest, **keywords)
 
@@ -75,23 +78,38 @@ class Programs:
     def _affordable(self, grid: Sequence[int]) -> Iterator[tuple[int, int, int]]:
         """Let the first program stand for the others, and give only a few if all cost too much."""
         self._launches += 1
+        if self.extent != "whole":
+            raise _Spent
         may_sample = self._launches == 1 and self._left < math.inf and self._may_sample()
         before, programs, count = self._left, every_program(grid), math.prod(grid)
         yield from itertools.islice(programs, 1)
         if before == math.inf or (before - self._left) * (count - 1) <= max(self._left, 0):
             yield from programs
             return
-        self.extent = "sampled" if may_sample else "stopped"
+        if not may_sample:
+            raise _Spent
+        self.extent = "sampled"
         drawn = random.Random(0).sample(range(1, count), min(count - 1, _SAMPLED_PROGRAMS))
-        for at in sorted({count - 1, *drawn}, reverse=True) if may_sample else ():
+        for at in sorted({count - 1, *drawn}, reverse=True):
             if self._left > 0:
                 yield at % grid[0], at // grid[0] % grid[1], at // (grid[0] * grid[1])
-        raise _Spent  # Whatever follows would read results that were never computed.
+        self._sampled = [x.clone() for x in self._outputs]
 
     @contextlib.contextmanager
-    def limited(self, has_budget: bool, may_sample: Callable[[], bool]) -> Iterator[None]:
+    def limited(
+        self, has_budget: bool, may_sample: Callable[[], bool], outputs: Sequence[torch.Tensor]
+    ) -> Iterator[None]:
         """Count one call's work, and set `extent`. `may_sample` is asked at its first launch."""
         self._left = _TRITON_WORK if has_budget else math.inf
-        self.extent, self._launches, self._may_sample = "whole", 0, may_sample
-        with contextlib.suppress(_Spent):
+        self._launches, self._may_sample, self._outputs = 0, may_sample, outputs
+        self.extent = "whole"
+        try:
             yield
+        except (_Spent, Exception) as error:
+            # After sampled programs, an exception may come of the results that they left out.
+            if not isinstance(error, _Spent) and self.extent == "whole":
+                raise
+            self.extent = "stopped"
+        if self.extent == "sampled" and not all(map(same_bits, outputs, self._sampled)):
+            self.extent = "stopped"
+        self._sampled = []

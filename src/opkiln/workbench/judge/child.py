@@ -28,7 +28,7 @@ from opkiln.workbench.process.worker import off_the_clock
 from opkiln.workbench.user_code.gpu import simulate_gpu
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
-from opkiln.workbench.verify.accuracy import same_bits
+from opkiln.workbench.verify.accuracy import as_bits, same_bits
 from opkiln.workbench.verify.guards import POISON
 
 
@@ -170,15 +170,29 @@ class _Session:
         values: list[Any],
         buffers: list[Allocation],
         options: CallOptions,
-        is_untouched: Callable[[], bool],
+        placed: Sequence[Any],
+        made: Arguments,
     ) -> None:
-        may_sample = self.solution.blocks_are_independent
+        may_sample, written = self.solution.blocks_are_independent, self.problem.written
+
+        def is_untouched(at: int) -> bool:
+            now = placed[at].cpu()
+            return bool(
+                (
+                    is_blank(now, made[at].cpu(), options.fill(self.problem)) | (as_bits(now) == 0)
+                ).all()
+            )
+
         if self.solution.solve and self.solution.is_simulated:
             if self.solution.language == "cuda":
                 DEVICE.set_budget(budget.CUDA_WORK * options.has_budget, may_sample)
             self.library.simulate(self.solve, values, buffers, options.check, options.count)
         elif self.programs:
-            with self.programs.limited(options.has_budget, lambda: may_sample and is_untouched()):
+            with self.programs.limited(
+                options.has_budget,
+                lambda: may_sample and all(map(is_untouched, written)),
+                [placed[at] for at in written],
+            ):
                 self.solve(*values)
         else:
             self.solve(*values)
@@ -188,18 +202,11 @@ class _Session:
         fill = options.fill(problem)
         placed, buffers = self.memory.place(arguments, problem.names, problem.written, fill)
         values = self._values(placed, options)
-
-        def is_untouched() -> bool:
-            outputs = ((placed[at].cpu(), arguments[at].cpu()) for at in problem.written)
-            return all(
-                bool((is_blank(now, before, fill) | (now == 0)).all()) for now, before in outputs
-            )
-
         self.conduct.begin()
         self.launched.clear()
         try:
             reading = self.clock.around(
-                lambda: self._call(values, buffers, options, is_untouched), timed
+                lambda: self._call(values, buffers, options, placed, arguments), timed
             )
             # The result is copied at once, before a stray thread can finish the work.
             results = [placed[at].to("cpu", copy=True).numpy() for at in problem.written]

@@ -60,8 +60,10 @@ class GpuMode:
         file = folder / TASK_FILE
         try:
             task = yaml.safe_load(read_source(file))
-            if task.get("lang", "py") != "py" or task.get("multi_gpu"):
-                raise OpkilnError(f"{file}: only tasks in Python for one GPU can be judged")
+            if (language := task.get("lang", "py").strip().lower()) != "py":
+                raise OpkilnError(f"{file}: its lang is {language!r}, and only py can be judged")
+            if task.get("multi_gpu"):
+                raise OpkilnError(f"{file}: a task for several GPUs cannot be judged")
             modules = {
                 each["name"].removesuffix(".py"): folder / each["source"]
                 for each in task["files"]
