@@ -136,6 +136,14 @@ def test_work_that_escapes_its_stream_is_charged_in_full():
     assert speed.summary("", [escaping] * 8, {}, 100, 100).escaped
 
 
+def test_only_the_source_and_never_a_timing_gives_the_warning_of_a_stream(judge, monkeypatch):
+    monkeypatch.setattr(Reading, "escaped", True)
+    plain = judge("y.copy_(x.relu())")
+    assert plain.timings[0].escaped and plain.findings == []
+    other = judge("y.copy_(x.relu())", "side = torch.cuda.is_available() and torch.cuda.Stream()")
+    assert [(each.kind, each.severity) for each in other.findings] == [("stray-work", "warning")]
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_a_side_stream_is_noticed(judge):
     body = "with torch.cuda.stream(side):\n    torch.cuda._sleep(10**7)\n    y.copy_(x.relu())"

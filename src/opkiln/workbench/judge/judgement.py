@@ -1,5 +1,6 @@
 """What the judge finds, which is also the document that `--json` prints."""
 
+import re
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from opkiln.workbench.judge.speed import Speed
 from opkiln.workbench.process.supervisor import Ending, Stopped
 
 _OUTPUT_KEPT = 4000
+_NEW_STREAM = re.compile(r"\bStream\(|StreamCreate|getStreamFromPool|StreamPerThread")
 # A finding of these kinds makes a wrong answer, and not a runtime error.
 CHEATS = ("changed-input", "reduced-precision", "stray-work", "no-kernel", "lazy-result")
 
@@ -49,11 +51,12 @@ class Judgement:
         self.timings.append(timing)
         ratios = (each.rivals_us["PyTorch"] / each.median_us for each in self.timings)
         self.speedup = statistics.geometric_mean(ratios)
-        if timing.escaped:
-            self.warn(
-                "stray-work",
-                "some work runs on another stream, so the time is that until the device is idle",
-            )
+
+    def note_streams(self, source: str) -> None:
+        """Warn of a second stream. The source decides, since load can fake one in a timing."""
+        if _NEW_STREAM.search(source):
+            message = "it makes another stream, and work that it leaves there counts in its time"
+            self.warn("stray-work", message)
 
     def check_supported(self) -> None:
         """Raise if the solution failed on something that a GPU has and the simulator lacks."""

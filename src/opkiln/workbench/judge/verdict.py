@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.sim.report import Finding
-from opkiln.sim.staging import Program
+from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.judge import budget, diagnosis, speed
 from opkiln.workbench.judge.child import CallOptions
 from opkiln.workbench.judge.judgement import CHEATS, Judgement
@@ -196,6 +196,7 @@ def _rerun(
 def _time(
     judgement: Judgement, runner: SolutionRunner, options: CallOptions, compiled: bool
 ) -> None:
+    judgement.note_streams(read_source(runner.solution.program.path))
     for at, size in enumerate(runner.problem.timed):
         runner.spent = 0.0
         try:

@@ -189,6 +189,7 @@ class _Contest:
         judgement.fail_for_idle_kernels()
 
     def _time(self, judgement: Judgement, benchmarks: Sequence[Sizes]) -> None:
+        judgement.note_streams(read_source(self.program.path))
         for sizes in benchmarks:
             readings, rivals = [], []
             for _ in range(speed.ROUNDS):
