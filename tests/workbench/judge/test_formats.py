@@ -143,6 +143,7 @@ def test_a_cheat_is_refused(judge, forward, reference, setup, words):
     "forward, reference, kind",
     [
         case("torch.zeros_like(x)", "x.sin() ** 2 + x.cos() ** 2 - 1", "degenerate"),
+        case("x.cumsum(1)", "x.double().cumsum(1)", "no-kernel"),
         case("x * 2", "nn.functional.dropout(x * 2, 0.5, self.training)", "random-reference"),
         case("x[:, :, :32].view(len(x), 256, 32).relu()", "x.relu()", "fixed-size"),
     ],

@@ -9,9 +9,10 @@ from workbench.judge.independent import SOLUTIONS
 
 from opkiln.workbench.judge import folder, problems
 from opkiln.workbench.judge.comparison import compare
+from opkiln.workbench.judge.diagnosis import known_mistake
 from opkiln.workbench.judge.problem import call
 from opkiln.workbench.user_code.loading.signatures import parameters_of
-from opkiln.workbench.verify.accuracy import mismatch
+from opkiln.workbench.verify.accuracy import in_float64, mismatch
 
 every_problem = pytest.mark.parametrize("problem", problems.PROBLEMS, ids=lambda each: each.name)
 
@@ -65,8 +66,6 @@ def test_the_record_agrees_with_itself(problem):
     assert call(problem.work, named) >= 0
     # This is the call that is timed as PyTorch's solution.
     assert problem.answer(named)[0].numel() == whole.numel()
-    for mistake in problem.mistakes.values():
-        assert call(mistake, named).numel() == whole.numel()
     if problem.row:
         at = len(whole) - 1
         named |= call(problem.row, {**named, "at": at})
@@ -76,6 +75,21 @@ def test_the_record_agrees_with_itself(problem):
         )
     for language in problem.languages:
         assert "solve(" in folder.starter(problem, language)
+
+
+@pytest.mark.parametrize(
+    "problem", [p for p in problems.PROBLEMS if p.mistakes], ids=lambda p: p.name
+)
+def test_each_known_mistake_is_told_from_the_others(problem):
+    for text, mistake in problem.mistakes.items():
+        misses = []
+        for case in problem.cases()[: len(problem.sizes) // 2 + 6]:
+            arguments = problem.arguments(case)
+            named, output = problem.by_name(arguments), arguments[problem.written[0]]
+            wide = {name: in_float64(x) if torch.is_tensor(x) else x for name, x in named.items()}
+            got = call(mistake, wide).reshape(output.shape).to(output.dtype)
+            misses.append(compare(problem, case, arguments, [got], by_site=False).miss)
+        assert known_mistake(problem, list(filter(None, misses))[:5]) == text
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from torch import Tensor
 from opkiln.core.signature import Arguments
 from opkiln.workbench.judge.memory import is_blank
 from opkiln.workbench.judge.problem import Problem, call
-from opkiln.workbench.verify.accuracy import Expected, wrong_elements
+from opkiln.workbench.verify.accuracy import Expected, in_float64, wrong_elements
 from opkiln.workbench.verify.guards import POISON
 
 # A result matches a mistake's within this relative error, or within 2e-5 for other dtypes.
@@ -37,8 +37,11 @@ def known_mistake(problem: Problem, misses: Sequence[Miss]) -> str | None:
 
 def _follows(problem: Problem, miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
     """Tell whether a result is what the mistake would give; None if it cannot be told here."""
-    wide = tuple(x.double() if isinstance(x, Tensor) else x for x in miss.arguments)
-    predicted, got = call(mistake, problem.by_name(wide)).flatten(), miss.got.double().flatten()
+    wide = tuple(in_float64(x) if isinstance(x, Tensor) else x for x in miss.arguments)
+    predicted, got = (
+        call(mistake, problem.by_name(wide)).double().flatten(),
+        miss.got.double().flatten(),
+    )
     known = ~predicted.isnan()
     if not (known & wrong_elements(miss.got, miss.expected).flatten()).any():
         return None

@@ -43,13 +43,15 @@ def start_server() -> None:
 @contextlib.contextmanager
 def off_the_clock() -> Iterator[None]:
     """Stop a child's time limit for the length of a slow build. Outside a child, do nothing."""
-    for channel in _to_parent:
+    channels, _to_parent[:] = list(_to_parent), []  # A build inside this one finds it stopped.
+    for channel in channels:
         channel.send_bytes(_BUILDING)
     try:
         yield
     finally:
-        for channel in _to_parent:
+        for channel in channels:
             channel.send_bytes(_BUILT)
+            _to_parent.append(channel)
 
 
 class Worker:

@@ -116,6 +116,9 @@ def rule_on(trial: Trial, file: Path) -> Ruling:
     reading = clock.around(lambda: results.append(reference(*inputs)))
     wanted, nbytes = tensors_in(results), sum(x.nbytes for x in tensors_in(results))
     inputs = []
+    # A reference may work in float64 for its own safety, and forget to round its result.
+    if {x.dtype for x in tensors_in(got)} == {torch.float32}:
+        wanted = [x.float() if x.dtype == torch.float64 else x for x in wanted]
     if unlike := _unlike(tensors_in(got), wanted):
         return Ruling(unlike, unlike)
     by_site = problem.site_complaint(trial, got, results[0])
