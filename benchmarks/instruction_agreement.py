@@ -96,7 +96,7 @@ def results_on(device: torch.device, groups: Sequence[Group]) -> Arrays:
     with scratch_folder() as folder, simulating(90):
         launches = [launch_of(group, folder) for group in groups]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-            build = runtime.compile if is_real else lambda x: runtime.build(x.source, True)
+            build = runtime.compile if is_real else lambda x: runtime.build(x.source, True, False)
             list(pool.map(build, launches))
         for group, launch in zip(groups, launches, strict=True):
             tensors = [

@@ -200,9 +200,6 @@ def test_bench_from_python():
 
 
 def test_explain_splits_a_textbook_adds_loss():
-    findings = results("explain", "add", "--with", JOINED)["findings"]
-    assert [(each["kind"], each["line"]) for each in findings] == [
-        ("narrow-access", 6),
-        ("host-sync", 14),
-        ("occupancy", 12),
-    ]
+    document = results("explain", "add", "--with", JOINED)
+    assert [(each["kind"], each["line"]) for each in document["findings"]] == [("host-sync", 14)]
+    assert 0 < document["causes"]["narrow-access"] < document["causes"]["the rest"]

@@ -12,7 +12,7 @@ from opkiln.sim.report import Report
 class Checks:
     """How to check, and the report of each launch so far."""
 
-    count: bool
+    count: int  # a `Counting`, or True for every block
     seed: int
     reports: list[Report] = field(default_factory=list)
 
@@ -29,7 +29,7 @@ def current_checks() -> Checks | None:
 
 
 @contextlib.contextmanager
-def checking(count: bool = False, seed: int = 0) -> Iterator[list[Report]]:
+def checking(count: int = False, seed: int = 0) -> Iterator[list[Report]]:
     """Check the simulated calls that this thread makes. An error raises `KernelFault`."""
     previous, checks = _this_thread.checks, Checks(count, seed)
     _this_thread.checks = checks

@@ -24,9 +24,9 @@ class SimulatedRuntime:
     target: Target
 
     def __init__(self) -> None:
-        self._kernels: dict[tuple[Source, bool, int], tuple[bytes, ctypes.CDLL]] = {}
+        self._kernels: dict[tuple[Source, bool, bool, int], tuple[bytes, ctypes.CDLL]] = {}
 
-    def build(self, source: Source, checked: bool) -> bytes:
+    def build(self, source: Source, checked: bool, counted: bool) -> bytes:
         raise NotImplementedError
 
     def operands(self, step: Launch, addresses: list[int]) -> list[Any]:
@@ -37,7 +37,7 @@ class SimulatedRuntime:
         return allocate_on(torch.device("cpu"))
 
     def compile(self, step: Launch) -> object:
-        return self._kernel(step.source, False)
+        return self._kernel(step.source, None)
 
     def prepare_plan(self, plan: Plan, inputs: Sequence[TensorInfo | None]) -> Run:
         slots = slots_of(plan, inputs)
@@ -48,9 +48,10 @@ class SimulatedRuntime:
 
         return run
 
-    def _kernel(self, source: Source, checked: bool) -> tuple[bytes, ctypes.CDLL]:
-        if (key := (source, checked, self.target.arch)) not in self._kernels:
-            image = self.build(source, checked)
+    def _kernel(self, source: Source, checks: Checks | None) -> tuple[bytes, ctypes.CDLL]:
+        checked, counted = bool(checks), bool(checks and checks.count)
+        if (key := (source, checked, counted, self.target.arch)) not in self._kernels:
+            image = self.build(source, checked, counted)
             self._kernels[key] = image, self.device.load(image)
         return self._kernels[key]
 
@@ -64,7 +65,7 @@ class SimulatedRuntime:
     ) -> None:
         # Compile first: other threads can use the device meanwhile.
         launches = (step for step in steps if isinstance(step, Launch))
-        kernels = {step.source: self._kernel(step.source, bool(checks)) for step in launches}
+        kernels = {step.source: self._kernel(step.source, checks) for step in launches}
         options = (True, checks.count, checks.seed) if checks else (False, False, 0)
         with self.device.session(memory, *options):
             for step in steps:

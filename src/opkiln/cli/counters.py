@@ -1,8 +1,10 @@
 """Print tables of what the simulators counted."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from opkiln.cli.common import console, table
+from opkiln.sim.cuda.cost import KernelEstimate
 from opkiln.sim.report import Report, Traffic
 
 ESTIMATE = "Times are estimates from a model with assumed constants, not measurements."
@@ -12,13 +14,25 @@ def place(file: str, line: int) -> str:
     return f"{Path(file).name}:{line}"
 
 
-def print_counters(report: Report) -> None:
+def print_counters(report: Report, estimates: Sequence[KernelEstimate]) -> None:
     if report.kernels:
         _print_kernels(report)
         _print_lines(report)
         console().print(ESTIMATE)
     else:
         _print_traffic(report.traffic)
+        if estimates:
+            print_estimates(estimates)
+            console().print("Times are estimates from a cost model, not measurements.")
+
+
+def print_estimates(estimates: Sequence[KernelEstimate]) -> None:
+    numbers = ("launches", "blocks", "threads", "estimated us each")
+    listing = table("kernel", *numbers, "limited by", numeric=numbers)
+    for k in estimates:
+        counts = (f"{number:,}" for number in (k.launches, k.blocks, k.threads))
+        listing.add_row(k.kernel, *counts, f"{k.estimated_us / k.launches:,.1f}", k.limited_by)
+    console().print(listing)
 
 
 def _print_traffic(traffic: tuple[Traffic, ...]) -> None:

@@ -1,8 +1,9 @@
 """`opkiln explain`."""
 
+import math
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,9 +22,10 @@ from opkiln.cli.common import (
     program_of,
     table,
 )
-from opkiln.cli.counters import place
+from opkiln.cli.counters import place, print_estimates
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.report import Report
+from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.bench import runner
 from opkiln.workbench.explain import page, subjects
@@ -58,6 +60,9 @@ def explain(
     dtype: Annotated[
         str | None, typer.Option(metavar="NAME", help="A dtype, such as float32 or bf16.")
     ] = None,
+    kernel: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Explain only the kernel of this name.")
+    ] = None,
     guests: Guests = None,
     defines: Defines = None,
     include_dirs: IncludeDirs = None,
@@ -68,8 +73,22 @@ def explain(
     as_json: Json = False,
 ) -> None:
     program = None
+    if guests and len(guests) > 1:
+        if len(guests) > 2:
+            raise OpkilnError(f"explain compares two versions, got {len(guests)} with --with")
+        if kernel or html:
+            raise OpkilnError("--kernel and --html are for one version; pass one --with")
+        a, b = (_explain_guest(name, each, shape, timeout, card_named(arch)) for each in guests)
+        raise typer.Exit(_compare(a, b, as_json))
     if guests:
-        explanation = _explain_guest(name, guests, shape, timeout, card_named(arch))
+        explanation = _explain_guest(name, guests[0], shape, timeout, card_named(arch))
+    elif Path(name).suffix.lower() == ".py":
+        if defines or include_dirs:
+            raise OpkilnError("-D and -I are for CUDA and BANG C; a script's options go after --")
+        program = Program(Path(name), arch=card_named(arch))
+        explanation = subjects.explain_script(
+            Path(name), program.arch, Settings(rest or (), timeout)
+        )
     elif Path(name).suffix:
         program = program_of(Path(name), defines, include_dirs, arch)
         explanation = subjects.explain_program(program, Settings(rest or (), timeout))
@@ -81,26 +100,60 @@ def explain(
     else:
         with simulating(card_named(arch)):
             explanation = _explain_operator(name, backend, variant, shape, dtype, sim or bool(arch))
+    if kernel and not explanation.problem:
+        explanation = explanation.only(kernel)
     if html:
         page.write(html, explanation, program.path if program else None)
     if as_json:
-        record, report = asdict(replace(explanation, report=Report())), explanation.report
-        del record["report"]
-        counters = [*map(asdict, report.traffic), *map(asdict, report.lines)]
-        print_json(ok=not explanation.problem, **record, counters=counters)
+        print_json(**_record(explanation))
     else:
         _print(explanation, is_ours=not (program or guests))
     raise typer.Exit(int(bool(explanation.problem)))
 
 
+def _record(explanation: Explanation) -> dict[str, Any]:
+    record, report = asdict(replace(explanation, report=Report())), explanation.report
+    del record["report"]
+    counters = [*map(asdict, report.traffic), *map(asdict, report.lines)]
+    return {"ok": not explanation.problem, **record, "counters": counters}
+
+
+def _compare(a: Explanation, b: Explanation, as_json: bool) -> int:
+    """Print why one version is slower than the other, and return the exit status."""
+    failed = [side for side in (a, b) if side.problem]
+    if idle := [side.subject for side in (a, b) if not side.kernels and not failed]:
+        raise OpkilnError(f"only CUDA and Triton kernels can be compared; {idle[0]} launches none")
+    causes = [] if failed else [*dict.fromkeys([*a.causes, *b.causes])]
+    losses = {cause: a.causes.get(cause, 0) - b.causes.get(cause, 0) for cause in causes}
+    if as_json:
+        print_json(ok=not failed, sides=[_record(a), _record(b)], loss_us=losses)
+        return int(bool(failed))
+    for side in (a, b):
+        _print(replace(side, notes=[], loops=[]), is_ours=False)
+        console().print()
+    if failed:
+        return 1
+    sign = math.copysign(1, sum(losses.values()))
+    names = (a.subject, b.subject, "difference")
+    listing = table("estimated us", *names, numeric=names)
+    rows = [(c, a.causes.get(c, 0), b.causes.get(c, 0)) for c in causes]
+    rows.sort(key=lambda row: -sign * losses[row[0]])
+    ours, theirs = (sum(side.causes.values()) for side in (a, b))
+    for cause, own, other in (*rows, ("in all", ours, theirs)):
+        if max(own, other) >= 0.05:
+            listing.add_row(cause, f"{own:,.1f}", f"{other:,.1f}", f"{own - other:+,.1f}")
+    verdict = f"{a.subject} takes {ours / theirs:.2f} times as long as {b.subject} at this size."
+    console().print(listing)
+    console().print(verdict, *dict.fromkeys([*a.notes, *b.notes]), sep="\n", soft_wrap=True)
+    return 0
+
+
 def _explain_guest(
-    name: str, guests: list[str], shape: str | None, seconds: float, arch: int | None
+    name: str, guest: str, shape: str | None, seconds: float, arch: int | None
 ) -> Explanation:
-    if len(guests) > 1:
-        raise OpkilnError("explain takes one --with")
     shapes = [selection.shape_named(shape)] if shape else []
     with scratch_folder() as folder, Worker({"OPKILN_SIM_JOURNAL": str(folder / "log")}) as worker:
-        return worker.ask(seconds, explain_guest, name, guests[0], shapes, folder / "log", arch)
+        return worker.ask(seconds, explain_guest, name, guest, shapes, folder / "log", arch)
 
 
 def _explain_operator(
@@ -131,17 +184,23 @@ def _print(explanation: Explanation, is_ours: bool) -> None:
     for finding in explanation.findings:
         lines.append(f"\n{finding}")
         if isinstance(finding, Advice):
-            lines.append(f"  likely cost: {finding.likely_cost:.0%} of the time, by estimate")
+            lines.append(f"  likely cost: {finding.cost_in_words}")
             lines.append(f"  shows the fix: opkiln explain {finding.example}")
     report = explanation.report
-    if not explanation.findings and not explanation.problem and (report.traffic or report.lines):
+    was_counted = explanation.kernels or report.lines
+    if not explanation.findings and not explanation.problem and was_counted:
         lines.append("No findings: the simulator's counts show nothing that is worth changing.")
     if is_ours and (files := [site.path[0].file for site in report.sites]):
         lines.append(f"\nIts source: {', '.join(dict.fromkeys(files))}")
-    out.print(*lines, *explanation.notes, sep="\n", soft_wrap=True)
+    out.print(*lines, sep="\n", soft_wrap=True)
+    if explanation.kernels:
+        out.print()
+        print_estimates(explanation.kernels)
     if explanation.loops:
         listing = table("kernel", "loop", "estimated share", numeric=["estimated share"])
         for loop in explanation.loops:
             where = f"{'  ' * loop.depth}{place(loop.file, loop.line)}-{loop.last_line}"
             listing.add_row(loop.kernel, where, f"{loop.share:.0%}")
         out.print(listing)
+    for note in explanation.notes:
+        out.print(note, soft_wrap=True)

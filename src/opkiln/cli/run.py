@@ -151,7 +151,7 @@ def _print(outcome: Outcome, simulated: bool, counters: bool, as_json: bool) -> 
         print_json(simulated=simulated, **_record(outcome))
     else:
         if counters and outcome.status is not None:
-            print_counters(outcome.report)
+            print_counters(outcome.report, outcome.estimates)
         for finding in outcome.report.findings:
             print(finding, file=sys.stderr)
         for note in outcome.notes:
@@ -172,7 +172,10 @@ def _record(outcome: Outcome) -> dict[str, Any]:
         "stderr": outcome.stderr,
         "findings": list(map(asdict, report.findings)),
         "counters": [*map(asdict, report.traffic), *map(asdict, report.lines)],
-        "kernels": [{**asdict(k), "task_type": k.task_type} for k in report.kernels],
+        "kernels": [
+            *({**asdict(k), "task_type": k.task_type} for k in report.kernels),
+            *map(asdict, outcome.estimates),
+        ],
         "samples": list(map(asdict, report.samples)),
         "notes": outcome.notes,
     }
@@ -195,7 +198,7 @@ def _spelled(defines: dict[str, str]) -> str:
 
 
 def _print_sweep(program: Program, rows: list[tuple[dict[str, str], Outcome]]) -> None:
-    numbers = ["global bytes", "sectors", "bank conflicts"]
+    numbers = ["global bytes", "sectors", "bank conflicts", "estimated us"]
     if program.is_bang:
         numbers = ["tasks", "NRAM", "GDRAM bytes", "estimated us"]
     listing = table(*rows[0][0], "exit", "findings", *numbers, numeric=numbers)
@@ -230,7 +233,8 @@ def _figures(outcome: Outcome) -> list[str]:
     in_global = [row for row in traffic if row.space == "global"]
     conflicts = sum(row.bank_conflicts for row in traffic)
     totals = sum(row.bytes for row in in_global), sum(row.sectors for row in in_global), conflicts
-    return [f"{total:,}" for total in totals] if traffic else []
+    us = sum(k.estimated_us for k in outcome.estimates)
+    return [*(f"{total:,}" for total in totals), f"{us:,.1f}"] if traffic else []
 
 
 def install_cncc(

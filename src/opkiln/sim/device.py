@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import load_library
-from opkiln.sim.report import Report, read_report
+from opkiln.sim.report import Counting, Report, read_report
 from opkiln.sim.toolchain import RuntimeLibrary
 
 
@@ -56,7 +56,7 @@ class Device:
         self,
         allocations: Sequence[Allocation] = (),
         check: bool = False,
-        count: bool = False,
+        count: int = Counting.NONE,
         seed: int = 0,
     ) -> Iterator[None]:
         """Hold the device for some launches. When checking, they may touch only `allocations`."""
@@ -84,7 +84,7 @@ class Device:
     def native(self) -> ctypes.CDLL:
         native = load_library(self._runtime.image())
         size, flag = ctypes.c_size_t, ctypes.c_bool
-        native.oksim_set_options.argtypes = (flag, flag, ctypes.c_uint64)
+        native.oksim_set_options.argtypes = (flag, ctypes.c_int, ctypes.c_uint64)
         native.oksim_lend.argtypes = (size, size, ctypes.c_char_p, flag)
         native.oksim_reserve.argtypes, native.oksim_reserve.restype = (size,), size
         native.oksim_take_back.argtypes = (size,)

@@ -4,13 +4,25 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from opkiln.core.errors import OpkilnError
+from opkiln.sim.cuda.effort import Effort, Geometry, Series, Spot, WarpAccess
 from opkiln.sim.lines import Line, inlined_lines
 
 _NOWHERE = Line("", 0)
+
+
+class Counting(IntEnum):
+    """How much the CUDA simulator counts. `Counting` in cuda/native/state.h describes each."""
+
+    NONE = 0
+    EVERY_BLOCK = 1
+    CHECKED_BLOCKS = 2
+    FOR_EVENTS = 3
+    SURVEY = 4
 
 
 @dataclass(frozen=True)
@@ -121,6 +133,8 @@ class Report:
     samples: tuple[Sample, ...] = ()
     image: bytes = field(default=b"", repr=False, compare=False)  # what ran, if its lines were read
     measured_us: float | None = None  # CNRT's notifiers give this, where a plan ran through CNRT.
+    series: tuple[Series, ...] = ()  # Only CUDA has these.
+    reads_events: bool = False  # The program asked for the time between two events.
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -162,6 +176,35 @@ def read_report(text: str, image: bytes) -> Report:
         ),
         _samples([record for record in records if record.get("record") == "sample"]),
         image,
+        series=_series(records, paths),
+        reads_events=any(record.get("record") == "timer" for record in records),
+    )
+
+
+def _series(
+    records: list[dict[str, Any]], paths: dict[int, tuple[Line, ...]]
+) -> tuple[Series, ...]:
+    """Each series is followed by its spots."""
+    groups: list[tuple[dict[str, Any], list[Spot]]] = []
+    for r in records:
+        if r.get("record") == "series":
+            groups.append((r, []))
+        elif r.get("record") == "spot":
+            warp = None
+            if "lanes" in r:
+                kind = r["space"], r["access"], r["width"]
+                warp = WarpAccess(*kind, r["variable"], tuple(r["lanes"]))
+            groups[-1][1].append(
+                Spot(paths.get(r["frames"][0], (_NOWHERE,)), Effort(*r["effort"]), warp)
+            )
+    return tuple(
+        Series(
+            **{name: r[name] for name in ("kernel", "at", "launches", "threads", "shared_bytes")},
+            geometry=Geometry(*r["geometry"]),
+            effort=Effort(*r["effort"]),
+            spots=tuple(spots),
+        )
+        for r, spots in groups
     )
 
 

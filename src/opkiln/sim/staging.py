@@ -37,6 +37,7 @@ class Program:
     libraries: Sequence[str] = ()  # as -l names them
     is_extension: bool = False  # It is one file of a PyTorch extension, built as PyTorch would.
     has_pytorch: bool = False  # It gets PyTorch's own headers and libraries, not the small header.
+    is_counted: bool = False  # The CUDA simulator's build counts instructions, for the cost model.
 
     @property
     def is_bang(self) -> bool:

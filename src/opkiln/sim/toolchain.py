@@ -150,6 +150,13 @@ def compile_unit(preprocessed: str, traced: bool, more_flags: Sequence[str]) -> 
         return (folder / "out").read_bytes()
 
 
+def assemble(assembly: str) -> bytes:
+    with scratch_folder() as folder:
+        (source := folder / "unit.s").write_text(assembly, "latin-1")
+        _run(["-c", "-gdwarf-4", str(source), "-o", str(folder / "out")])
+        return (folder / "out").read_bytes()
+
+
 def compile_file(source: Path, runtime: RuntimeLibrary, more_flags: Sequence[str]) -> bytes:
     """Compile a C or C++ file that needs no rewriting and no tracing to an object file."""
     flags = [*f"{_LANGUAGE} {_CODE}".split(), *runtime.header_flags(), *more_flags]

@@ -26,14 +26,10 @@ def source_of(file, line):
 @pytest.mark.parametrize(
     "name, defines, causes",
     [
-        (
-            "vector-add",
-            {},
-            {"narrow-access": "A[i]", "host-sync": "cudaDeviceSynchronize", "occupancy": "1024>>>"},
-        ),
-        ("transpose", {}, {"uncoalesced": "y[c * rows + r]", "occupancy": "<<<"}),
+        ("vector-add", {}, {"host-sync": "cudaDeviceSynchronize"}),
+        ("transpose", {}, {"uncoalesced": "y[c * rows + r]"}),
         ("transpose", {"TRANSPOSE": 2}, {"bank-conflict": "tile[j][i]"}),
-        ("geglu", {}, {"double-math": "0.5 * b", "narrow-access": "input["}),
+        ("geglu", {}, {"double-math": "0.5 * b"}),
         ("matmul", {}, {"redundant-traffic": "sum +="}),
         ("dot-product", {}, {"occupancy": "<<<1, 256>>>", "narrow-access": "sum +="}),
     ],
@@ -88,6 +84,7 @@ def test_a_whole_cuda_program():
     "arguments, kind",
     [
         ("transpose --variant naive", "uncoalesced"),
+        ("silu --variant naive", "narrow-access"),
         ("softmax --variant naive", "redundant-traffic"),
         ("softmax --backend bang --variant three_pass", "redundant-traffic"),
     ],

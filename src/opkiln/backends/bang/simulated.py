@@ -11,5 +11,5 @@ class SimulatedBang(SimulatedRuntime):
     target = Target("bang", ARCH, CORES)
     device = DEVICE
 
-    def build(self, source: Source, checked: bool) -> bytes:
+    def build(self, source: Source, checked: bool, counted: bool) -> bytes:
         return build_library(library_text(source))

@@ -23,9 +23,9 @@ class SimulatedCuda(SimulatedRuntime):
     target = target_of(DEFAULT_ARCH)
     device = DEVICE
 
-    def build(self, source: Source, checked: bool) -> bytes:
+    def build(self, source: Source, checked: bool, counted: bool) -> bytes:
         text = joined(source.files, INCLUDE_DIRS) + "using namespace ok;\n"
-        return build_kernel(text, f"ok::{source.entry}", checked, self.target.arch)
+        return build_kernel(text, f"ok::{source.entry}", checked, self.target.arch, counted)
 
     def operands(self, step: Launch, addresses: list[int]) -> list[Any]:
         maps = lay_out(step.arguments).maps

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from opkiln.core.cache import cached
 from opkiln.core.errors import CompileError
 from opkiln.sim import toolchain
-from opkiln.sim.cuda import libraries, linking, messages, nvcc, pytorch, toolkit
+from opkiln.sim.cuda import instructions, libraries, linking, messages, nvcc, pytorch, toolkit
 from opkiln.sim.cuda.cards import CARDS, DEFAULT_ARCH
 from opkiln.sim.cuda.device import CudaDevice
 from opkiln.sim.cuda.rewrite import Side, read_code, rewrite, spins_on_volatile, variables_in
@@ -138,6 +138,7 @@ def _is_cuda(unit: Program) -> bool:
 
 def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) -> _Object:
     text = preprocessed(unit, entries, side, flags)
+    counted = unit.is_counted and side == Side.CHECKED
 
     def build() -> bytes:
         code = read_code(text)
@@ -154,15 +155,17 @@ def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) 
         own += _PYTORCH_HOST * (unit.is_extension and side == Side.HOST)
         own += ["-fvisibility-inlines-hidden"] * unit.has_pytorch
         rewritten = rewrite(code, side, unit.arch or DEFAULT_ARCH, is_users=True)
-        return (
-            variables
-            + b"\n"
-            + toolchain.compile_unit(rewritten, traced, [*_SECTIONS, *flags, *own])
-        )
+        return variables + b"\n" + _compile(rewritten, traced, counted, [*_SECTIONS, *flags, *own])
 
-    key = [text, side.name, *flags, *toolchain.identity(RUNTIME)]
+    key = [text, side.name, str(counted), *flags, *toolchain.identity(RUNTIME)]
     variables, _, content = cached("sim", key, build).partition(b"\n")
     return _Object(content, frozenset(variables.decode().split()))
+
+
+def _compile(text: str, traced: bool, counted: bool, flags: list[str]) -> bytes:
+    if counted:
+        return instructions.compile_counted(text, [flag for flag in flags if flag != "-c"])
+    return toolchain.compile_unit(text, traced, flags)
 
 
 def _plain_object(unit: Program, flags: Sequence[str]) -> _Object:
@@ -227,7 +230,7 @@ def promotions_to_double(program: Program) -> list[tuple[str, int]]:
     return toolchain.warnings(text, "double-promotion")
 
 
-def build_kernel(text: str, entry: str, checked: bool, arch: int) -> bytes:
+def build_kernel(text: str, entry: str, checked: bool, arch: int, counted: bool = False) -> bytes:
     """Build a library that launches the kernel `entry`. `text` has its own headers expanded."""
     side = Side.CHECKED if checked else Side.UNCHECKED
 
@@ -239,9 +242,11 @@ def build_kernel(text: str, entry: str, checked: bool, arch: int) -> bytes:
             flags = [*_macros(arch, side, False), "-nostdinc++", "-include", "opkiln_sim/packed.h"]
             code = read_code(toolchain.preprocess(folder / "kernel.cu", RUNTIME, flags))
         traced = checked or spins_on_volatile(code)
-        return toolchain.build(rewrite(code, side, arch), RUNTIME, traced=traced, library=True)
+        unit = _compile(rewrite(code, side, arch), traced, counted, ["-c"])
+        return toolchain.link({"unit.o": unit}, RUNTIME, "library")
 
-    return cached("sim", [text, entry, side.name, str(arch), *toolchain.identity(RUNTIME)], build)
+    key = [text, entry, side.name, str(arch), str(counted), *toolchain.identity(RUNTIME)]
+    return cached("sim", key, build)
 
 
 def _unless_missing(header: str) -> str | None:

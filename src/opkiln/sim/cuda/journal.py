@@ -8,7 +8,7 @@ from opkiln.sim.lines import Line, source_lines
 
 @dataclass(frozen=True)
 class Event:
-    event: str  # "launch", "wait", "allocation" or "download"
+    event: str  # "launch", "wait", "allocation", "download" or "timer"
     at: Line
     # The other fields apply only to a launch.
     kernel: str = ""

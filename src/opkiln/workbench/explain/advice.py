@@ -1,10 +1,13 @@
 """These are the records that make up an explanation."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from opkiln.core.errors import unknown_name
+from opkiln.sim.cuda.cost import KernelEstimate
+from opkiln.sim.cuda.effort import WarpAccess
 from opkiln.sim.report import Finding, Report
 
-# A finding that likely costs less than this share of the time is not worth telling.
+# A finding that likely costs less than this share of its kernel's time is not worth telling.
 WORTH_TELLING = 0.05
 
 
@@ -14,6 +17,16 @@ class Advice(Finding):
 
     likely_cost: float = 0.0  # an estimate, as a share of the time
     example: str = ""  # a variant of ours that shows the fix
+    kernel: str = ""  # This is empty for host code.
+    kernel_cost: float = 0.0  # the share of that kernel's own time, for CUDA and Triton
+    warp: WarpAccess | None = None
+
+    @property
+    def cost_in_words(self) -> str:
+        words = f"{self.likely_cost:.0%} of the time"
+        if self.kernel_cost > self.likely_cost + 0.05:
+            words += f" and {self.kernel_cost:.0%} of this kernel's"
+        return f"{words}, by estimate"
 
 
 @dataclass(frozen=True)
@@ -35,12 +48,24 @@ class Explanation:
     loops: list[LoopShare] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     share_of_limit: float | None = None  # measured on a GPU
+    kernels: list[KernelEstimate] = field(default_factory=list)  # for CUDA and Triton
+    causes: dict[str, float] = field(default_factory=dict)  # They add up to a call's microseconds.
     report: Report = Report()  # noqa: RUF009 (it is frozen)
 
-
-def ranked(advice: list[Advice]) -> list[Advice]:
-    """Return the advice that is worth telling, the most costly first."""
-    return sorted(
-        (each for each in advice if each.likely_cost >= WORTH_TELLING),
-        key=lambda each: -each.likely_cost,
-    )
+    def only(self, kernel: str) -> "Explanation":
+        """Leave out the advice and the counts of all other kernels, and of the host."""
+        report = self.report
+        names = dict.fromkeys([k.kernel for k in self.kernels] + [k.kernel for k in report.kernels])
+        if kernel not in names:
+            raise unknown_name("kernel", kernel, names or ["(none ran)"], self.subject)
+        return replace(
+            self,
+            findings=[f for f in self.findings if not isinstance(f, Advice) or f.kernel == kernel],
+            loops=[loop for loop in self.loops if loop.kernel == kernel],
+            kernels=[each for each in self.kernels if each.kernel == kernel],
+            report=replace(
+                report,
+                traffic=tuple(row for row in report.traffic if row.kernel == kernel),
+                lines=tuple(row for row in report.lines if row.kernel == kernel),
+            ),
+        )

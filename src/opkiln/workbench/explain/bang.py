@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from opkiln.sim.lines import Line
 from opkiln.sim.report import LineCost, Report
-from opkiln.workbench.explain.advice import Advice
+from opkiln.workbench.explain.advice import WORTH_TELLING, Advice
 
 # A copy is slow below this many bytes a nanosecond, a fifth of what a core reaches in long copies.
 _SLOW_COPY = 12
@@ -30,8 +30,9 @@ def advise(report: Report, least_bytes: int | None) -> list[Advice]:
             message += f"only {k.balance:.0%} of the time"
             hint = "launch a task for each core, and give all of them equal shares"
             cost = (1 - k.balance) * k.estimated_us / total
-            found.append(Advice("occupancy", "warning", k.file, k.line, message, hint, cost))
-    return found
+            at = k.file, k.line
+            found.append(Advice("occupancy", "warning", *at, message, hint, cost, kernel=k.kernel))
+    return [each for each in found if each.likely_cost >= WORTH_TELLING]
 
 
 def _of_line(at: Line, rows: list[LineCost], report: Report, least: int | None) -> Iterator[Advice]:
@@ -39,7 +40,8 @@ def _of_line(at: Line, rows: list[LineCost], report: Report, least: int | None) 
         return sum(getattr(row, name) for row in rows)
 
     def advice(kind: str, message: str, hint: str, cost: float) -> Advice:
-        return Advice(kind, "warning", *at, f"{rows[0].kernel}: {message}", hint, cost)
+        kernel = rows[0].kernel
+        return Advice(kind, "warning", *at, f"{kernel}: {message}", hint, cost, kernel=kernel)
 
     moved = sum(kernel.gdram_bytes for kernel in report.kernels)
     least = least or sum(kernel.least_gdram_bytes for kernel in report.kernels)

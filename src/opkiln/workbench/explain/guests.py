@@ -11,13 +11,15 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
 from opkiln.core.tensors import Shape
+from opkiln.sim.cuda.effort import Series
 from opkiln.sim.cuda.journal import read_journal
-from opkiln.sim.report import KernelFault, joined
+from opkiln.sim.report import KernelFault, Report, joined
 from opkiln.workbench.explain.advice import Explanation
-from opkiln.workbench.explain.subjects import explain_source
+from opkiln.workbench.explain.subjects import explain_source, explain_triton
 from opkiln.workbench.measure import limits
 from opkiln.workbench.support.cards import simulating
 from opkiln.workbench.support.workloads import cut_to_fit, label_of
+from opkiln.workbench.user_code.gpu import simulated_gpu
 from opkiln.workbench.user_code.guests import attach
 from opkiln.workbench.user_code.guests.setup import operator_for, workloads_for
 from opkiln.workbench.verify import oracle
@@ -29,10 +31,13 @@ def explain_guest(
 ) -> Explanation:
     """Explain a guest. `journal` is the file to which the environment sends the simulator's log."""
     op = operator_for(name, [what])
-    with simulating(arch):
+    with simulating(arch), checking(count=True):
         guest = attach.attach(op, what, torch.device("cpu"))
-    if guest.program is None:
-        raise OpkilnError("explain reads the simulators' counts, which only CUDA and BANG C have")
+    gpu = simulated_gpu() if guest.language == "triton" else None
+    if guest.program is None and gpu is None:
+        raise OpkilnError(
+            f"explain counts the kernels of a .cu, .mlu or Triton file, and {what} is none of those"
+        )
     usual = max(
         workloads_for(op, [replace(guest, simulated=False)], "cuda", shapes, (), False),
         key=lambda w: w.shape != (16,),
@@ -43,8 +48,12 @@ def explain_guest(
         Explanation(guest.name, label_of(workload)),
         oracle.expected_outputs(op, arguments),
     )
+    launched: list[Series] = []
     with checking(count=True) as reports:
         try:
+            if gpu:
+                guest.function(*arguments)  # The first call may try many configurations.
+                gpu.on_series = launched.append
             explanation.problem = first_mismatch(as_tuple(guest.function(*arguments)), expected)
         except KernelFault as fault:
             explanation.problem = str(fault)
@@ -52,7 +61,10 @@ def explain_guest(
     if explanation.problem:
         return explanation
     explanation.findings += report.findings
-    events = read_journal(journal.read_text("utf-8") if journal.exists() else "", report.image)
     least = limits.cost(op, arguments, expected, backward=False)
-    call_bytes = least[0] * torch.Size(usual.shape).numel() / torch.Size(workload.shape).numel()
-    return explain_source(explanation, guest.program, events, op, least, call_bytes)
+    if guest.program is None:
+        explanation.report = Report(series=tuple(launched))
+        return explain_triton(explanation, arch, op, least)
+    events = read_journal(journal.read_text("utf-8") if journal.exists() else "", report.image)
+    growth = torch.Size(usual.shape).numel() / torch.Size(workload.shape).numel()
+    return explain_source(explanation, guest.program, events, op, least, growth)

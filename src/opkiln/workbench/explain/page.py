@@ -9,6 +9,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.sim.report import Finding, LineCost, Traffic
 from opkiln.sim.staging import read_source
 from opkiln.workbench.explain.advice import Explanation
+from opkiln.workbench.explain.drawing import draw
 from opkiln.workbench.support import pages
 
 
@@ -37,7 +38,7 @@ def write(path: Path, explanation: Explanation, subject: Path | None) -> None:
             lines = enumerate(read_source(file).rstrip("\n").split("\n"), start=1)
             annotated = [Annotated(text, counters[file, n], findings[file, n]) for n, text in lines]
             files.append((file.name, annotated))
-    pages.write(path, "explain/page.html", explanation=explanation, files=files)
+    pages.write(path, "explain/page.html", explanation=explanation, files=files, draw=draw)
 
 
 def _of_traffic(row: Traffic) -> str:

@@ -1,6 +1,7 @@
 """Gather evidence from a program's source and from the compilers."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,17 +9,28 @@ from typing import Any
 
 from opkiln.core.errors import CompileError
 from opkiln.sim.cuda.build import promotions_to_double
+from opkiln.sim.cuda.effort import Resources
 from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.lines import Line
 from opkiln.sim.report import Site
-from opkiln.sim.staging import Program, read_source
+from opkiln.sim.staging import Program, read_source, staged_text
 from opkiln.workbench.explain.advice import LoopShare
-from opkiln.workbench.explain.cuda import Resources
+from opkiln.workbench.explain.banks import Array
 from opkiln.workbench.user_code.loading import nvcc
 from opkiln.workbench.user_code.loading.library import plain_name
 from opkiln.workbench.user_code.loading.signatures import PreprocessedSource, functions_of, loops_of
 
-ARCH = 90
+_HOST_CLOCK = re.compile(r"\b(chrono|gettimeofday|clock_gettime|omp_get_wtime|\w*Timer|clock\s*\()")
+_SHARED = re.compile(r"__shared__\b([^;]*);")
+_ARRAY = re.compile(r"(\w+)\s*((?:\[[^\]]*\]\s*)+)")
+_CONSTANT = re.compile(r"\bconst(?:expr)?\b[\w\s]*?\b(\w+)\s*=\s*([^;,]+)")
+_ELEMENTS = {
+    8: r"double|long|size_t|u?int64_t|(float|u?int)2",
+    16: r"(float|u?int)4|double2",
+    1: r"char|bool|u?int8_t",
+    2: r"_*half|\w*bfloat16|short|u?int16_t",
+    4: r"float|int|unsigned|u?int32_t|\w*(half|bfloat16)2",
+}
 _ENTRY = re.compile(
     r"Compiling entry function '(\w+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores"
     r".*?Used (\d+) registers",
@@ -35,10 +47,51 @@ def resources_in(assembler_report: str) -> dict[str, Resources]:
     }
 
 
-def resources_of(program: Program) -> dict[str, Resources] | None:
+def resources_of(program: Program, arch: int) -> dict[str, Resources] | None:
     """Return each kernel's registers and spills, or None if nvcc is absent or refuses the file."""
     with contextlib.suppress(CompileError):
-        return resources_in(nvcc.assembler_report(program, ARCH)) if find_nvcc() else None
+        return resources_in(nvcc.assembler_report(program, arch)) if find_nvcc() else None
+    return None
+
+
+def has_host_clock(program: Program) -> bool:
+    return bool(_HOST_CLOCK.search(staged_text(program)))
+
+
+def shared_arrays(program: Program) -> dict[str, dict[str, Array]]:
+    """Return the arrays that each function declares in shared memory."""
+    source = PreprocessedSource.of(program)
+    places = [(source.place(at), word) for at, word in enumerate(source.words)]
+    values: dict[str, set[str]] = {}
+    for name, value in _CONSTANT.findall(" ".join(source.words)):
+        values.setdefault(name, set()).add(value)
+    found: dict[str, dict[str, Array]] = {}
+    for function in functions_of(source):
+        text = " ".join(word for place, word in places if function.holds(*place))
+        for declaration in _SHARED.findall(text):
+            sizes = (n for n, kind in _ELEMENTS.items() if re.search(rf"\b({kind})\b", declaration))
+            element = next(sizes, None)
+            for name, brackets in _ARRAY.findall(declaration):
+                lengths = re.findall(r"\[([^\]]*)\]", brackets)
+                array = Array(len(lengths), element, _value_of(lengths[-1], values))
+                found.setdefault(function.name, {})[name] = array
+    return found
+
+
+def _value_of(expression: str, constants: dict[str, set[str]], depth: int = 0) -> int | None:
+    """Evaluate a sum of products of numbers and of constants that have one definition."""
+
+    def factor(word: str) -> int:
+        if word.isdecimal():
+            return int(word)
+        (definition,) = constants.get(word, set()) if depth < 8 else set()
+        if (value := _value_of(definition, constants, depth + 1)) is None:
+            raise ValueError(definition)
+        return value
+
+    text = re.sub(r"^\(([^()]*)\)$", r"\1", expression.replace(" ", ""))
+    with contextlib.suppress(ValueError):
+        return sum(math.prod(map(factor, term.split("*"))) for term in text.split("+"))
     return None
 
 
@@ -53,6 +106,12 @@ def doubles_in(program: Program) -> list[Line]:
         if any(function.holds(file, line) for function in on_device)
         and not _is_harmless(read_source(Path(file)).split("\n")[line - 1])
     ]
+
+
+def is_near(line: Line, reached: Sequence[Line]) -> bool:
+    """Tell whether a line lies among those that a kernel reached in its file."""
+    numbers = [at.number for at in reached if at.file == line.file]
+    return bool(numbers) and min(numbers) <= line.number <= max(numbers)
 
 
 def _is_harmless(line: str) -> bool:

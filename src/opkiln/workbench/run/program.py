@@ -11,9 +11,10 @@ from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
 from opkiln.sim.cuda import nvcc
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
+from opkiln.sim.cuda.cost import CostModel, KernelEstimate
 from opkiln.sim.cuda.journal import Event, read_journal
-from opkiln.sim.report import Report, read_report
-from opkiln.sim.staging import Program, stage
+from opkiln.sim.report import Counting, Report, read_report
+from opkiln.sim.staging import Program, stage, staged_text
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process import supervisor
 from opkiln.workbench.run.progress import showing_progress
@@ -27,7 +28,7 @@ class Settings:
     echo: bool = False
     # The other fields apply only to a simulator.
     check: bool = True
-    count: bool = False
+    count: int = Counting.NONE  # True counts every block.
     seed: int = 0
     journal: bool = False
 
@@ -41,6 +42,7 @@ class Outcome:
     report: Report = Report()  # noqa: RUF009 (it is frozen)
     events: Sequence[Event] = ()
     notes: Sequence[str] = ()  # These say what was not checked.
+    estimates: Sequence[KernelEstimate] = ()  # A CUDA program has these if it was counted.
 
     @property
     def ok(self) -> bool:
@@ -48,8 +50,14 @@ class Outcome:
 
 
 def run_simulated(program: Program, settings: Settings) -> Outcome:
-    check = settings.check or settings.count
+    check = settings.check or bool(settings.count)
     builder = bang_build if program.is_bang else cuda_build
+    count, rates = Counting(settings.count), {}
+    if check and not program.is_bang and _reads_events(program):
+        count = count or Counting.FOR_EVENTS
+        numbers_of_card = CostModel(program.arch or DEFAULT_ARCH).rates
+        rates["OPKILN_SIM_RATES"] = " ".join(map(str, numbers_of_card))
+    program = replace(program, is_counted=bool(count))
     try:
         image = builder.build_program(program, check)
     except CompileError as error:
@@ -62,10 +70,11 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
         journal = folder / "journal"
         report.touch()
         journal.touch()
-        numbers = (int(check), int(settings.count), settings.seed % 2**64, supervisor.most_memory())
+        numbers = (int(check), int(count), settings.seed % 2**64, supervisor.most_memory())
         environment = {
             "OPKILN_SIM_SETTINGS": " ".join(map(str, numbers)),
             "OPKILN_SIM_REPORT": str(report),
+            **rates,
             **({"OPKILN_SIM_JOURNAL": str(journal)} if settings.journal else {}),
         }
         if settings.echo and not program.is_bang:
@@ -82,7 +91,13 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
         events = read_journal(journal.read_text("utf-8", "replace"), image)
     if ending.status:  # A program that gives up need not free its memory.
         found = replace(found, findings=tuple(f for f in found.findings if f.kind != "leak"))
-    return replace(outcome_of(ending, settings, found), events=events, notes=_notes(program, found))
+    estimates = [CostModel(program.arch or DEFAULT_ARCH).estimate(each) for each in found.series]
+    outcome = outcome_of(ending, settings, found)
+    return replace(outcome, events=events, notes=_notes(program, found), estimates=estimates)
+
+
+def _reads_events(program: Program) -> bool:
+    return any("cudaEventElapsedTime" in staged_text(unit) for unit in program.units())
 
 
 def _notes(program: Program, report: Report) -> list[str]:
@@ -92,6 +107,13 @@ def _notes(program: Program, report: Report) -> list[str]:
             "those are the first blocks, the last, and a sample that --seed picks; reads of "
             "unwritten memory were not looked for from there on. --counters checks every block"
         )
+    if report.reads_events and program.is_counted:
+        notes.append(
+            f"the times between events are estimates for sm_{program.arch or DEFAULT_ARCH} from a "
+            "cost model, and leave out the host's own work; the host's clocks time the simulation"
+        )
+    elif report.reads_events:
+        notes.append("events timed the simulation; without --no-check they estimate a GPU's times")
     if not program.is_bang and (reason := nvcc.why_not_asked(program)):
         notes.append(f"whether nvcc accepts this program was not checked: {reason}")
     return notes

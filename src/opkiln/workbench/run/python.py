@@ -1,6 +1,7 @@
 """Run a Python script, module or notebook in a child process, with a real or a simulated GPU."""
 
 import json
+import pickle
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +34,7 @@ def run_python(
             "arguments": list(settings.arguments),
             "device": [arch, settings.check, settings.seed % 2**64] if simulated else None,
             "news": str(news),
+            "series": str(folder / "series") if settings.count else None,
         }
         # With -P, a file of the user's cannot shadow a module that the child needs to start.
         command = [
@@ -45,6 +47,8 @@ def run_python(
         ]
         ending = supervisor.run_child(command, {}, settings.seconds, settings.echo)
         rows = [json.loads(row) for row in news.read_text("utf-8").split("\n")[:-1]]
-    report = Report(tuple(Finding(**row) for row in rows if isinstance(row, dict)))
+        counted = folder / "series"
+        series = pickle.loads(counted.read_bytes()) if counted.exists() else ()
+    report = Report(tuple(Finding(**row) for row in rows if isinstance(row, dict)), series=series)
     notes = [row for row in rows if isinstance(row, str)]
     return replace(outcome_of(ending, settings, report), notes=notes)

@@ -1,8 +1,10 @@
 """The child process of python.py: it sets up the GPU, and then does what `python` would."""
 
+import atexit
 import faulthandler
 import importlib.util
 import json
+import pickle
 import runpy
 import signal
 import sys
@@ -10,7 +12,9 @@ import traceback
 from dataclasses import asdict
 from pathlib import Path
 
+from opkiln.core.cache import write_atomically
 from opkiln.core.errors import OpkilnError
+from opkiln.sim.cuda.effort import Series
 from opkiln.sim.report import Finding
 from opkiln.workbench.run import notebook
 from opkiln.workbench.user_code.gpu import simulate_gpu_on_import
@@ -40,8 +44,14 @@ def main(text: str) -> None:
         with Path(request["news"]).open("a", encoding="utf-8") as file:
             print(json.dumps(news if isinstance(news, str) else asdict(news)), file=file)
 
+    series: list[Series] = []
+    if counted := request["series"]:
+        atexit.register(lambda: write_atomically(Path(counted), pickle.dumps(tuple(series))))
     if request["device"]:
-        simulate_gpu_on_import(tell, *request["device"])
+        arch, check, seed = request["device"]
+        simulate_gpu_on_import(
+            tell, arch, check, seed, on_series=series.append if counted else None
+        )
     try:
         _run(request["target"], request["is_module"])
     except Exception as error:

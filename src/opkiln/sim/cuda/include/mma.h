@@ -62,6 +62,12 @@ struct fragment {
     oksim::require_aligned(matrix + stride, sizeof(element_type) == 1 ? 8 : 16);
   }
 
+  OKSIM_INLINE static void begin(const element_type* matrix, unsigned stride, layout_t layout,
+                                 bool writes) {
+    const size_t lines = layout == mem_row_major ? rows : columns, each = sizeof(element_type);
+    oksim::begin_tile(matrix, stride * each, rows * columns / lines * each, lines, writes);
+  }
+
   OKSIM_INLINE void widen(double* wide) const {
     for (int i = 0; i < num_elements; ++i)
       wide[i] = detail::kSame<Element, precision::tf32> ? detail::as_tf32(x[i]) : double(x[i]);
@@ -82,7 +88,9 @@ OKSIM_INLINE void load_matrix_sync(Fragment& tile, const typename Fragment::elem
                                    unsigned stride, layout_t layout) {
   tile.require_aligned(from, stride);
   __syncwarp();
+  tile.begin(from, stride, layout, false);
   for (int i = 0; i < tile.num_elements; ++i) tile.x[i] = from[tile.offset(i, stride, layout)];
+  oksim::end_tile();
   __syncwarp();
 }
 
@@ -101,7 +109,9 @@ OKSIM_INLINE void store_matrix_sync(typename Fragment::element_type* to, const F
                                     unsigned stride, layout_t layout) {
   tile.require_aligned(to, stride);
   __syncwarp();
+  tile.begin(to, stride, layout, true);
   for (int i = 0; i < tile.num_elements; ++i) to[tile.offset(i, stride, layout)] = tile.x[i];
+  oksim::end_tile();
   __syncwarp();
 }
 

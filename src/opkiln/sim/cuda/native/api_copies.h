@@ -49,6 +49,12 @@ inline cudaError_t copy_now(const Span& to, const Span& from, cudaMemcpyKind kin
   Region *target, *source;
   if (cudaError_t error = use_span(to, true, to_device, site, target)) return error;
   if (cudaError_t error = use_span(from, false, from_device, site, source)) return error;
+  const double bytes = to.width * to.rows;
+  if (target && source && !target->is_pinned() && !source->is_pinned()) {
+    timeline.add_traffic(2 * bytes);
+  } else {
+    timeline.add_transfer(bytes, target && source);
+  }
   for (size_t row = 0; row < to.rows; ++row) {
     const uintptr_t into = to.start + row * to.pitch, out_of = from.start + row * from.pitch;
     memmove(reinterpret_cast<void*>(into), reinterpret_cast<void*>(out_of), to.width);
@@ -118,6 +124,7 @@ inline cudaError_t fill(const Span& to, u32 value, size_t element_bytes, cudaStr
     Region* region;
     if (!to.bytes()) return cudaSuccess;
     if (cudaError_t error = use_span(to, true, true, site, region)) return error;
+    timeline.add_traffic(to.width * to.rows);
     for (size_t row = 0; row < to.rows; ++row) {
       char* start = reinterpret_cast<char*>(to.start + row * to.pitch);
       if (element_bytes == 1) memset(start, value, to.width);

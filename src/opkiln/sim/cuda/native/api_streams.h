@@ -1,12 +1,14 @@
-// The runtime API for streams, events and host functions. An event's time is the host's clock.
+// The runtime API for streams, events and host functions. An event's time is an estimate,
+// or the host's clock where nothing is counted.
 #pragma once
 #include <chrono>
 
 #include "operations.h"
+#include "timeline.h"
 
 struct CUevent_st {
   unsigned flags;
-  std::optional<std::chrono::steady_clock::time_point> time;
+  std::optional<double> time;  // in microseconds
   oksim::Clock after;
   oksim::Capture capture;  // if it was last recorded during one
 };
@@ -14,7 +16,9 @@ struct CUevent_st {
 namespace oksim {
 
 inline cudaError_t record_now(cudaEvent_t event, const Clock& after) {
-  *event = {event->flags, std::chrono::steady_clock::now(), after};
+  const std::chrono::duration<double, std::micro> now =
+      std::chrono::steady_clock::now().time_since_epoch();
+  *event = {event->flags, timeline.is_started() ? timeline.read_us() : now.count(), after};
   return cudaSuccess;
 }
 
@@ -146,6 +150,9 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
     return event && event->time && !(event->flags & cudaEventDisableTiming);
   };
   if (!is_timed(start) || !is_timed(end)) return oksim::status(cudaErrorInvalidResourceHandle);
-  *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
+  *milliseconds = (*end->time - *start->time) / 1e3;
+  oksim::note("timer");
+  if (static bool is_told = false; !std::exchange(is_told, true) && oksim::report.path)
+    oksim::report.write(R"({"record": "timer", "frames": [0]})");
   return oksim::status();
 }

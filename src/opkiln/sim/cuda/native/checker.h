@@ -175,13 +175,16 @@ OKSIM_INLINE void check_inline(uintptr_t address, size_t size, bool writes, Acce
   Region& region = *sites.slots[number].region;
   if (region.space == Space::kUnchecked) return;
   if (region.has_transfers) check_against_transfers(address, size, sites.slots[number]);
-  check_words(address, size, races.record(0, number, writes, access != Access::kPlain));
+  if (options.count != Counting::kSurvey)
+    check_words(address, size, races.record(0, number, writes, access != Access::kPlain));
 
   block->stamp_used = true;
   if (writes) running->history.wrote = true;
   if (access == Access::kPlain) worker->idle_polls = 0, block->has_news |= writes;
-  if (options.count && counted && region.space != Space::kVariable)
-    counters.add(number, region, address, size);
+  // A variable may be __constant__, which has a cache of its own, so only atomics count there.
+  if (counting && counted && !running->history.is_in_tile &&
+      (region.space != Space::kVariable || access >= Access::kAtomic))
+    counters.add(sites.slots[number], address, size);
 }
 
 __attribute__((noinline)) inline void check(uintptr_t address, size_t size, bool writes,
@@ -208,7 +211,7 @@ inline void make_room_to_count() {
 // The commonest access by far: a known site reads a whole word that is set, and races with nothing.
 OKSIM_INLINE bool read_quickly(uintptr_t address, size_t size, uintptr_t caller) {
   u32 number = Sites::first_slot(caller, false);
-  if (size != 4 || !sites.is_at(number, caller, false) || options.count) return false;
+  if (size != 4 || !sites.is_at(number, caller, false) || counting) return false;
   Region& region = *sites.slots[number].region;
   size_t offset = address - region.start, word = offset / 4;
   if (offset % 4 || word >= region.size / 4 || !region.cells || region.is_remote ||
@@ -267,6 +270,21 @@ OKSIM_INLINE void on_access(uintptr_t address, size_t size, bool writes, uintptr
 void require_aligned(const void* address, size_t alignment) {
   if (uintptr_t(address) % alignment) fail_misaligned(uintptr_t(address), alignment, OKSIM_CALLER);
 }
+
+// A warp moves a wmma tile in pieces of 16 bytes, and goes down its lines first, as ldmatrix does.
+void begin_tile(const void* start, size_t pitch, size_t line_bytes, size_t lines, bool writes) {
+  if (!counting) return;
+  const uintptr_t site = OKSIM_CALLER;
+  running->history.is_in_tile = true;
+  for (size_t piece = running->lane(); piece < lines * line_bytes / 16; piece += 32) {
+    const uintptr_t address = uintptr_t(start) + piece % lines * pitch + piece / lines * 16;
+    if (on_running_stack(address)) return;
+    const Site& own = sites.slots[visit_site(address, 16, writes, Access::kPlain, site)];
+    if (own.region->space != Space::kUnchecked) counters.add(own, address, 16);
+  }
+}
+
+void end_tile() { running->history.is_in_tile = false; }
 
 // -fsanitize=alignment and -fsanitize=bounds call these, with what only the compiler knows.
 struct SourceLocation {

@@ -15,7 +15,7 @@ inline bool is_in_tensor(uintptr_t address) {
 
 OKSIM_EXPORT void oksim_listen(Listener to, bool check, u64 seed, size_t capacity) {
   listener = to, memory.capacity = capacity;
-  options = {check, false, seed};
+  options = {check, Counting::kNone, seed};
   options.samples = check;
   framework_options = options;
   // Some findings end the process, and the listener has not heard of those.

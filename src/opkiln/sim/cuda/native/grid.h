@@ -12,7 +12,10 @@ class Grid {
  public:
   // `is_first` says that this is the launching thread, which alone runs checked blocks.
   Grid(Dealer& dealer, size_t most_resident, bool is_first)
-      : dealer_(dealer), most_resident_(most_resident), is_first_(is_first), random_{options.seed} {}
+      : dealer_(dealer),
+        most_resident_(most_resident),
+        is_first_(is_first),
+        random_{options.seed} {}
 
   void run() {
     prepare_worker();
@@ -69,6 +72,7 @@ class Grid {
   }
 
   bool admit() {
+    if (counters.has_seen_enough()) return false;
     std::optional<Dealer::Hand> hand = dealer_.deal(is_first_);
     if (!hand) return false;
     if (spare_.empty()) spare_.push_back(std::make_unique<Cluster>(launch.cluster_size()));
@@ -92,6 +96,8 @@ class Grid {
       b.id = b.index.x + grid.x * (b.index.y + grid.y * b.index.z);
       b.rank = rank;
       b.cluster = &cluster;
+      b.is_counted = cluster.is_checked && options.count && counters.takes(b.id);
+      b.misses = 0;
       reset(b);
     }
     return true;
@@ -126,6 +132,7 @@ class Grid {
     if (loaded_ != &b) swap_shared_memory(std::exchange(loaded_, &b), b);
     block = &b;
     checking = b.cluster->is_checked;
+    counting = b.is_counted;
     builtin::blockIdx = b.index;
     b.spins = false;
     b.ready.assign(b.later.rbegin(), b.later.rend());
@@ -133,8 +140,8 @@ class Grid {
     pass_on(worker->scheduler);
     running = nullptr;
     running_stack = 0;
-    if (checking && options.count) counters.end_turn();
-    checking = false;
+    if (counting) counters.end_turn();
+    checking = counting = false;
   }
 
   // No thread of the cluster can run. Those in a try_wait may still give up and do something else.

@@ -171,7 +171,10 @@ inline void run_request(const Request& request, int depth = 0) {
   streams.current.name = last_kernel = call.name;
   describe_launch(c, kernel, call);
   report.outer_frames = ", " + request.frames;
+  if (options.count)
+    counters.begin_launch(request.code, request.frames, resident_blocks(c, kernel));
   run_grid(kernel, resident_blocks(c, kernel));
+  if (options.count) counters.end_launch();
   report.outer_frames.clear();
 
   std::vector<Request> own = std::exchange(children, {});

@@ -1,6 +1,7 @@
 // How an API call becomes an operation: it runs now, or a graph captures it.
 #pragma once
 #include "overlap.h"
+#include "timeline.h"
 
 struct CUgraphNode_st {
   cudaGraphNodeType type;
@@ -146,6 +147,7 @@ cudaError_t library_call(const char* name, cudaStream_t stream, bool waits, void
   std::shared_ptr<void> kept(closure, destroy);
   auto work = [=] {
     streams.current.name = name;
+    timeline.add_traffic(0);
     try {
       run(kept.get());
     } catch (cudaError_t error) {
@@ -156,8 +158,11 @@ cudaError_t library_call(const char* name, cudaStream_t stream, bool waits, void
   return submit(stream, cudaGraphNodeTypeKernel, work, waits);
 }
 
+void library_multiplies(double products, int bits) { timeline.add_product(products, bits); }
+
 void library_uses(const Span& span, bool reads, bool writes, const void* caller) {
   if (!span.bytes()) return;
+  timeline.add_library_bytes(double(span.width) * span.rows * (reads + writes));
   const uintptr_t site = uintptr_t(caller);
   Region* region;
   // Only the checker is told of memory that Python lends.

@@ -16,7 +16,9 @@ const bool is_program = [] {
   if (!settings ||
       sscanf(settings, "%d %d %llu %zu", &check, &count, &options.seed, &memory.capacity) != 4)
     return false;
-  options.check = check, options.count = count, options.samples = check && !count;
+  options.check = check, options.count = Counting(count);
+  options.samples = check && count != Counting::kEveryBlock;
+  if (const char* rates = getenv("OPKILN_SIM_RATES")) timeline.start(rates);
   options.finds_leaks = check;
   is_in_session = true;
   report.path = getenv("OPKILN_SIM_REPORT");
@@ -35,7 +37,7 @@ const bool is_program = [] {
   return true;
 }();
 
-OKSIM_EXPORT void oksim_set_options(bool check, bool count, u64 seed) {
+OKSIM_EXPORT void oksim_set_options(bool check, Counting count, u64 seed) {
   host_guard.open();
   options = {check, count, seed};
   is_in_session = true;

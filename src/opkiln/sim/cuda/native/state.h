@@ -25,8 +25,17 @@ constexpr u32 kMostThreads = 1024, kWholeWarp = ~0u, kNamedBarriers = 16;
 constexpr size_t kDefaultShared = 48 << 10, kReservedShared = 1024;
 constexpr dim3 kLargestBlock(1024, 1024, 64), kLargestGrid(0x7fffffff, 65535, 65535);
 
+enum Counting : int {
+  kNone,
+  kEveryBlock,
+  kCheckedBlocks,  // A long launch is still checked only in part.
+  kForEvents,      // a few blocks of each launch, with no report
+  kSurvey          // Only the first blocks run at all, and nothing is checked for races.
+};
+
 struct Options {
-  bool check = false, count = false;
+  bool check = false;
+  Counting count = kNone;
   u64 seed = 0;
   bool samples = false;  // A long launch is checked only in part.
   bool finds_leaks = false;
@@ -72,6 +81,7 @@ struct Thread : Fiber {
     u32 cluster_arrivals;
     bool wrote, reached_end;  // `wrote`: since its last barrier
     bool carry, was_woken;
+    bool is_in_tile;     // Its accesses are those of a wmma tile that has been counted as a whole.
     bool has_leftovers;  // in the containers below
     uintptr_t polled;
   } history;
@@ -120,6 +130,8 @@ struct Block {
   u32 votes, last_votes;
   int barrier_line;
   bool spins;
+  bool is_counted;
+  u32 misses;  // in its L1, if it is counted
   struct {
     int thread;
     bool wrote;

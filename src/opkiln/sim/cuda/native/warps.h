@@ -1,5 +1,6 @@
 // What a warp computes together: shuffles, votes, reductions and wmma's products.
 #pragma once
+#include "counters.h"
 #include "threads.h"
 
 namespace oksim {
@@ -64,12 +65,18 @@ unsigned match(unsigned mask, u64 value) {
 
 inline long long fold(long long a, long long b, Reduction how) {
   switch (how) {
-    case Reduction::kAdd: return a + b;
-    case Reduction::kMin: return std::min(a, b);
-    case Reduction::kMax: return std::max(a, b);
-    case Reduction::kAnd: return a & b;
-    case Reduction::kOr: return a | b;
-    default: return a ^ b;
+    case Reduction::kAdd:
+      return a + b;
+    case Reduction::kMin:
+      return std::min(a, b);
+    case Reduction::kMax:
+      return std::max(a, b);
+    case Reduction::kAnd:
+      return a & b;
+    case Reduction::kOr:
+      return a | b;
+    default:
+      return a ^ b;
   }
 }
 
@@ -156,6 +163,8 @@ struct Slices {
 };
 
 void multiply(int m, int n, int k, const double* a, const double* b, double* c) {
+  if (counting)
+    counters.add_product(OKSIM_CALLER, m * n * 16, 16);  // A wider type has a shorter k.
   Slices mine{m, n, k, a, b, c};
   with_whole_warp<Slices, Slices::multiply>(mine, OKSIM_CALLER);
 }

@@ -115,6 +115,7 @@ struct Matrix {
 // Returns alpha a b + beta c. If beta is 0, c is not read.
 inline Numbers product(double alpha, const Matrix& a, const Matrix& b, double beta, const Matrix& c,
                        const void* caller) {
+  library_multiplies(double(a.rows) * a.columns * b.columns, 8 * a.element_bytes());
   const Numbers left = a.read(caller), right = b.read(caller);
   Numbers result = beta ? c.read(caller) : Numbers(c.rows * c.columns);
   const long rows = c.rows, depth = a.columns;

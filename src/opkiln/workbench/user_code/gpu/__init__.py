@@ -11,6 +11,7 @@ from collections.abc import Callable
 from opkiln.core.errors import OpkilnError
 from opkiln.core.late_import import once_imported
 from opkiln.sim.cuda.cards import CARDS, DEFAULT_ARCH
+from opkiln.sim.cuda.effort import Series
 from opkiln.sim.report import Finding
 from opkiln.workbench.user_code.gpu.state import SimulatedGpu
 
@@ -60,12 +61,14 @@ def simulate_gpu_on_import(
     check: bool = True,
     seed: int = 0,
     file_name: Callable[[str], str] = str,
+    on_series: Callable[[Series], None] | None = None,
 ) -> None:
     """Simulate a GPU from the moment that the user's code imports PyTorch or Triton, if it does."""
 
     def simulate() -> None:
         gpu = simulate_gpu(arch, check, seed)
         gpu.on_news, gpu.file_name, gpu.goes_on = on_news, file_name, True
+        gpu.on_series = on_series
 
     once_imported("torch", simulate)
     once_imported("triton", lambda: importlib.import_module("torch"))

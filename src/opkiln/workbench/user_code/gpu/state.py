@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from opkiln.sim.cuda.cards import Card
+from opkiln.sim.cuda.effort import Series
 from opkiln.sim.lines import Line
 from opkiln.sim.report import Finding, KernelFault
 
@@ -31,6 +32,7 @@ class SimulatedGpu:
     findings: list[Finding] = field(default_factory=list)  # one for each kind and line
     notes: list[str] = field(default_factory=list)  # These say how the run differs from a GPU's.
     on_news: Callable[[Finding | str], None] = lambda _: None  # It hears of each addition to those.
+    on_series: Callable[[Series], None] | None = None  # With it, Triton's launches are counted.
     file_name: Callable[[str], str] = str  # It may name a notebook's cell in place of its file.
     # This gives the programs of a Triton launch that are to run, as (x, y, z).
     programs: Callable[[Sequence[int]], Iterable[tuple[int, int, int]]] = every_program

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from opkiln.backends.checking import current_checks
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.sim.staging import Program, definitions, read_source
 from opkiln.workbench.support.cards import chosen_arch
@@ -76,7 +77,8 @@ def load(
     macros = definitions([f"{name}={value}" for name, value in (defines or {}).items()])
     program = Program(files[0], macros, list(map(Path, include_dirs)), companions=tuple(files[1:]))
     if not program.is_bang:
-        program = replace(program, arch=chosen_arch())
+        checks = current_checks()
+        program = replace(program, arch=chosen_arch(), is_counted=bool(checks and checks.count))
     if any(map(_EXTENSION.search, texts)):
         return Module(program, extension.functions_in(program), {})
     return Module(program, *functions.functions_in(program))

@@ -88,7 +88,8 @@ def build(program: Program, functions: Sequence[FunctionDefinition], arch: int |
     if arch is not None:
         return nvcc.build_library(program, entries, arch)
     # The simulator's own cache is keyed on preprocessed text, which takes a compiler run to get.
-    key = [staged_text(program), entries, str(program.arch), *toolchain.identity(dialect.runtime)]
+    key = [staged_text(program), entries, str(program.arch), str(program.is_counted)]
+    key += toolchain.identity(dialect.runtime)
     return cached("load", key, lambda: dialect.build(program, True, entries))
 
 

@@ -71,6 +71,10 @@ unsigned active_lanes();
 // c += a b for one wmma tile. Each lane holds an equal run of each row-major matrix.
 void multiply(int m, int n, int k, const double* a, const double* b, double* c);
 
+// These surround a lane's accesses to a wmma tile in memory, so that the counters see one piece.
+void begin_tile(const void* start, size_t pitch, size_t line_bytes, size_t lines, bool writes);
+void end_tile();
+
 // An atomic operation is a load and then a store, with no other thread in between.
 enum class Atomic {
   kUpdate,
@@ -101,6 +105,7 @@ struct Span {
 cudaError_t library_call(const char* name, cudaStream_t stream, bool waits, void (*run)(void*),
                          void* closure, void (*destroy)(void*));
 void library_uses(const Span& span, bool reads, bool writes, const void* caller);
+void library_multiplies(double products, int bits);  // for the estimate of its time
 
 }  // namespace oksim
 #pragma GCC visibility pop

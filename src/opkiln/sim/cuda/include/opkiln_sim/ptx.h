@@ -55,7 +55,7 @@ Register compare(Mnemonic, Register a, Register b, Register predicate = 0);
 Register select(Mnemonic, Register a, Register b, Register condition);
 Register cvt(Mnemonic, Register a, Register b = 0);
 
-// Memory. A cache policy changes nothing, since there is no cache.
+// Memory. A cache policy changes nothing.
 void load(Mnemonic, Vector to, Register address, Register policy = 0);
 void store(Mnemonic, Register address, Vector values, Register policy = 0);
 void atom(Mnemonic, Vector old, Register address, Vector values, Register swapped = 0,

@@ -145,6 +145,7 @@ void bulk_load(Mnemonic mnemonic, Register to, Register from, Register bytes, Re
   if (!f.has("global"_w)) from = shared_place(from, bytes, false, site).address();
   require_aligned(from, 16, site);
   if (checking && bytes) check(from, bytes, false, Access::kPlain, site, false);
+  if (counting && bytes && f.has("global"_w)) counters.add_bulk(site, from, bytes, false);
   deliver(f, to, bytes, barrier, blocks, site, [&](Delivery& delivery, const SharedPlace& place) {
     require_aligned(place.address(), 16, site);
     delivery.write(place.address(), reinterpret_cast<void*>(from), bytes);
@@ -157,6 +158,7 @@ inline void store_run(const Form& f, const Type& type, uintptr_t to, uintptr_t f
   const bool reduces = f.has("reduce"_w);
   start_read(running->bulk_reads, running->history.bulk_groups, from, bytes, site);
   if (checking) check(to, bytes, true, reduces ? Access::kAtomic : Access::kPlain, site, false);
+  if (counting) counters.add_bulk(site, to, bytes, true);
   char *target = reinterpret_cast<char*>(to), *source = reinterpret_cast<char*>(from);
   if (!reduces) return void(memcpy(target, source, bytes));
   for (size_t at = 0, each = type.bytes(); at < bytes; at += each) {

@@ -153,6 +153,7 @@ void mma(Mnemonic mnemonic, Vector d, Vector a, Vector b, Vector c) {
   require_fragment(f, a, f.types[1], f.m * f.k, OKSIM_CALLER);
   require_fragment(f, b, f.types[2], f.k * f.n, OKSIM_CALLER);
   require_fragment(f, c, f.types[3], f.m * f.n, OKSIM_CALLER);
+  if (counting) counters.add_product(OKSIM_CALLER, f.m * f.n * f.k, f.types[1].bits);
   Mma mine{f, d, a, b, c};
   with_whole_warp<Mma, Mma::combine>(mine, OKSIM_CALLER);
 }
@@ -294,6 +295,7 @@ void wgmma(Mnemonic mnemonic, Vector accumulators, Vector a, Register b, Registe
   // Only an operand in shared memory can be transposed, so with a in registers, the flag is b's.
   const bool is_a_shared = a.count == 1;
   if (!is_a_shared) require_fragment(f, a, f.types[1], 16 * f.k, site);
+  if (counting) counters.add_product(site, 16 * f.n * f.k, f.types[1].bits);
   Wgmma mine{f,
              accumulators,
              a,

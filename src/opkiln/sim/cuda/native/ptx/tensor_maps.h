@@ -123,6 +123,7 @@ void tensor_load(Mnemonic mnemonic, Register to, Register map, Vector corner, Re
       unsigned short chunk[8];
       std::fill_n(chunk, 8, copy.map.fills_with_nan ? 0x7ff7 : 0);
       if (checking && inside) check(global, inside, false, Access::kPlain, site, false);
+      if (counting && inside) counters.add_bulk(site, global, inside, false);
       memcpy(chunk, reinterpret_cast<void*>(global), inside);
       delivery.write(shared, chunk, 16);
     });

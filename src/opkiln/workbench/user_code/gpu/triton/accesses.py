@@ -6,7 +6,7 @@ import types
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy
 import torch
@@ -18,6 +18,9 @@ from opkiln.workbench.user_code.gpu import torch_device
 from opkiln.workbench.user_code.gpu.state import SimulatedGpu
 from opkiln.workbench.user_code.gpu.triton.races import Access, Order, Shadow
 
+if TYPE_CHECKING:
+    from opkiln.workbench.user_code.gpu.triton.counts import Counts
+
 HELPERS = "_opkiln"  # Every interpreted function has a variable of this name.
 _TRITON = f"{Path(triton.__file__).parent}/"
 _MOST_POLLS = 10_000
@@ -28,13 +31,17 @@ class Stop(BaseException):
     """A fault ends the launch."""
 
 
+def is_users(code: types.CodeType) -> bool:
+    """Tell whether this is interpreted code, and not of Triton's own library."""
+    return HELPERS in code.co_freevars and not code.co_filename.startswith(_TRITON)
+
+
 def kernel_line() -> Line:
     """Return the line of the user's kernel that is running."""
     frame: types.FrameType | None = sys._getframe()
     while frame:
-        code = frame.f_code
-        if HELPERS in code.co_freevars and not code.co_filename.startswith(_TRITON):
-            return Line(code.co_filename, frame.f_lineno)
+        if is_users(frame.f_code):
+            return Line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return Line("", 0)
 
@@ -61,12 +68,15 @@ class Accesses:
         for name, x in arguments.items():
             start, size = x.untyped_storage().data_ptr(), x.untyped_storage().nbytes()
             self._tensors.setdefault(start, _Tensor(start, size, f"`{name}`"))
+        self.counts: Counts | None = None
         self._order = Order()
         self._findings: dict[object, Finding] = {}
         self._polls: Counter[tuple[int, bytes]] = Counter()
 
     def begin_program(self, program: tuple[int, int, int]) -> None:
         self._order.begin_program(program)
+        if self.counts:
+            self.counts.begin_program()
         self._polls.clear()
 
     def load(self, addresses: Any, itemsize: int, is_volatile: bool) -> None:
@@ -129,6 +139,8 @@ class Accesses:
                 begin, end = tensor.written
                 end = max(end, int(offsets.max()) + itemsize)
                 tensor.written = min(begin, first - tensor.start), end
+            if self.counts:
+                self.counts.access(kind, tensor.name, tensor.start, offsets, itemsize)
             yield tensor, offsets
 
     def _tensor_near(self, address: int) -> _Tensor | None:

@@ -52,6 +52,8 @@ class CheckedBuilder(corrections.Builder):
 
     def create_dot(self, a: Any, b: Any, sums: Any, precision: Any, imprecise: Any) -> Any:
         gpu = self.accesses.gpu
+        if counts := self.accesses.counts:
+            counts.product(a.data.size * b.data.shape[-1], a.dtype.scalar.primitive_bitwidth)
         rounds = a.dtype.scalar == tl.float32 and precision.name == "TF32" and gpu.card.arch >= 80
         if rounds:
             gpu.tf32_lines.add(kernel_line())

@@ -1,5 +1,6 @@
 """Interpret one launch of a kernel that Triton has compiled."""
 
+import contextlib
 import itertools
 import math
 import threading
@@ -17,6 +18,7 @@ from opkiln.workbench.user_code.gpu import torch_device
 from opkiln.workbench.user_code.gpu.state import SimulatedGpu
 from opkiln.workbench.user_code.gpu.triton import language
 from opkiln.workbench.user_code.gpu.triton.accesses import Accesses, Stop
+from opkiln.workbench.user_code.gpu.triton.counts import Counts
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _one_at_a_time = threading.RLock()  # The interpreter's state is global.
@@ -50,14 +52,17 @@ def launch(
         values = [_value(source.signature[name], value) for name, value in named]
         function = language.rewritten(kernel)
         builder.set_grid_dim(*grid)
-        try:
+        if gpu.on_series and math.prod(grid):
+            accesses.counts = Counts(gpu.card, source, metadata, grid)
+        tracing = accesses.counts.tracing() if accesses.counts else contextlib.nullcontext()
+        with contextlib.suppress(Stop), tracing:
             for x, y, z in gpu.programs(grid):
                 builder.set_grid_idx(x, y, z)
                 accesses.begin_program((x, y, z))
                 function(*values)
-        except Stop:
-            pass
     gpu.found(accesses.finish())
+    if gpu.on_series and accesses.counts:
+        gpu.on_series(accesses.counts.series())
 
 
 def _tensors_in(value: Any) -> Iterator[torch.Tensor]:
