@@ -50,7 +50,7 @@ def test_each_snippet_of_the_tutorial_is_in_the_file_that_its_section_names_firs
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("page", ["docs/simulators.md", "docs/bang.md"])
+@pytest.mark.parametrize("page", ["docs/simulators.md", "docs/bang.md", "docs/python.md"])
 def test_the_output_that_a_simulators_page_quotes(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     found = transcripts((ROOT / page).read_text("utf-8"))

@@ -3,6 +3,7 @@
 import functools
 import time
 import types
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -160,6 +161,11 @@ def install(gpu: SimulatedGpu) -> None:
     def of_device(answer: Callable[[], Any]) -> Callable[..., Any]:
         return lambda device=None: (_index(device), answer())[1]
 
+    def memory_stats() -> dict[str, int]:
+        now = {"current": native.opkiln_allocated_bytes(), "peak": native.opkiln_peak_bytes()}
+        kinds = ("allocated", "reserved", "active", "requested")
+        return Counter({f"{kind}_bytes.all.{key}": now[key] for kind in kinds for key in now})
+
     names = {
         "is_available": lambda: True,
         "device_count": lambda: 1,
@@ -181,10 +187,7 @@ def install(gpu: SimulatedGpu) -> None:
         "mem_get_info": of_device(
             lambda: (most_memory() - native.opkiln_allocated_bytes(), most_memory())
         ),
-        "memory_allocated": of_device(native.opkiln_allocated_bytes),
-        "memory_reserved": of_device(native.opkiln_allocated_bytes),
-        "max_memory_allocated": of_device(native.opkiln_peak_bytes),
-        "max_memory_reserved": of_device(native.opkiln_peak_bytes),
+        "memory_stats": of_device(memory_stats),
         "reset_peak_memory_stats": of_device(native.opkiln_reset_peak),
         "reset_max_memory_allocated": of_device(native.opkiln_reset_peak),
         "reset_accumulated_memory_stats": nothing,
@@ -208,4 +211,5 @@ def install(gpu: SimulatedGpu) -> None:
     _profile_only_the_host(gpu)
     _allocate_storages()
     torch.backends.cudnn.enabled = False
+    torch.backends.cudnn.version = nothing
     torch.compile = _without_inductor(gpu, torch.compile)  # type: ignore[assignment]
