@@ -23,11 +23,22 @@
 namespace c10::cuda {
 
 // PyTorch's streams are all the simulator's default stream.
-struct CUDAStream : Stream {
-  explicit CUDAStream(Stream stream) : Stream(stream) {}
+class CUDAStream {
+ public:
+  explicit CUDAStream(Stream stream) : stream_(stream) {}
   cudaStream_t stream() const { return nullptr; }
   operator cudaStream_t() const { return nullptr; }
-  Stream unwrap() const { return *this; }
+  Stream unwrap() const { return stream_; }
+  operator Stream() const { return stream_; }
+  StreamId id() const { return stream_.id(); }
+  Device device() const { return stream_.device(); }
+  DeviceIndex device_index() const { return stream_.device_index(); }
+  bool query() const { return true; }
+  void synchronize() const { C10_CUDA_CHECK(cudaStreamSynchronize(nullptr)); }
+  bool operator==(const CUDAStream& other) const { return stream_ == other.stream_; }
+
+ private:
+  Stream stream_;
 };
 inline CUDAStream getCurrentCUDAStream(DeviceIndex = -1) {
   return CUDAStream(impl::VirtualGuardImpl(kCUDA).getStream({kCUDA, 0}));
