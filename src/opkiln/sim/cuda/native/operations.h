@@ -60,9 +60,10 @@ class Body {
 inline const char* last_kernel = "";  // The listener has not yet heard of this launch.
 
 // A framework's caller gets an exception where a program would get an error code.
-inline void throw_findings() {
-  if (const char* error = tell_listener(std::exchange(last_kernel, ""))) {
-    last_error = sticky_error = cudaSuccess;
+inline void throw_findings(std::unique_lock<std::recursive_mutex> held) {
+  if (!is_in_session) sticky_error = cudaSuccess;
+  if (const char* error = tell_listener(std::exchange(last_kernel, ""), std::move(held))) {
+    last_error = cudaSuccess;
     throw std::runtime_error(error);
   }
 }
@@ -71,14 +72,14 @@ inline void throw_findings() {
 __attribute__((noinline)) inline cudaError_t api_call(Body body, bool uses_memory = true) {
   if (in_kernel())
     fail_unsupported(0, "a call of the runtime API that the simulator has only for the host");
-  std::lock_guard lock(device_lock);
+  std::unique_lock lock(device_lock);
   static int depth = 0;
   if (uses_memory && depth++ == 0) host_guard.open();
   if (sticky_error) wait_for(nullptr);  // A fault ends all work.
   cudaError_t error = sticky_error ? sticky_error : body();
   if (uses_memory && --depth == 0 && (is_in_session || listener)) {
     host_guard.close();
-    throw_findings();
+    throw_findings(std::move(lock));
   }
   return error ? last_error = error : error;
 }

@@ -217,9 +217,14 @@ inline std::recursive_mutex device_lock;
 using Listener = const char* (*)(const char* kernel, const char* module, const char* report);
 inline Listener listener;
 
-inline const char* tell_listener(const char* kernel) {
+// The listener takes Python's lock, whose holder may be waiting for the device's. So `held` is let
+// go.
+inline const char* tell_listener(const char* kernel,
+                                 std::unique_lock<std::recursive_mutex> held = {}) {
   if (!listener || is_in_session || (!*kernel && report.lines.empty())) return nullptr;
-  return listener(kernel, report.module ? report.module->path.c_str() : "", report.take().c_str());
+  const std::string module = report.module ? report.module->path : "", text = report.take();
+  if (held) held.unlock();
+  return listener(kernel, module.c_str(), text.c_str());
 }
 
 inline Launch launch;

@@ -36,7 +36,9 @@ def load_whole(name: str, image: bytes, is_python_module: bool) -> Any:
             file.flush()
             torch_device.images[file.name] = image
             if is_python_module:
-                spec = importlib.util.spec_from_file_location(name, file.name)
+                # pybind11 remembers modules by name, and a notebook builds many under one name.
+                unique = f"opkiln_{len(_loaded)}.{name}"
+                spec = importlib.util.spec_from_file_location(unique, file.name)
                 assert spec and spec.loader
                 spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
             else:

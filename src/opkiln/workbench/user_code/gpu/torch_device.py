@@ -12,6 +12,8 @@ import torch
 
 from opkiln.core import torch_private
 from opkiln.core.cache import cached
+from opkiln.core.errors import OpkilnError
+from opkiln.core.host_compiler import find_compiler
 from opkiln.sim import toolchain
 from opkiln.sim.cuda import pytorch
 from opkiln.sim.cuda.build import DEVICE, RUNTIME
@@ -68,6 +70,11 @@ def runtime() -> ctypes.CDLL:
 
 
 def _image() -> bytes:
+    if Path(find_compiler().command[0]).name == "zig":
+        raise OpkilnError(
+            "the simulated GPU must use PyTorch's C++ library, and zig has another; install g++"
+        )
+
     def build() -> bytes:
         flags = [*pytorch.header_flags(), "-std=c++20", "-g0"]
         code = toolchain.compile_file(_NATIVE / "install.cpp", RUNTIME, flags)

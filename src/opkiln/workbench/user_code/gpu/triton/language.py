@@ -34,7 +34,7 @@ class _Helpers:
 
     @staticmethod
     def assigned(value: Any) -> Any:
-        return _semantic.to_tensor(value, False)
+        return _semantic.to_tensor(value.value if isinstance(value, tl.constexpr) else value, False)
 
     @staticmethod
     def callee(function: Any) -> Any:
