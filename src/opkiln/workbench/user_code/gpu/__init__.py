@@ -6,6 +6,7 @@ kernels are compiled for the card and then interpreted.
 """
 
 import importlib
+import os
 from collections.abc import Callable
 
 from opkiln.core.errors import OpkilnError
@@ -64,6 +65,7 @@ def simulate_gpu_on_import(
     on_series: Callable[[Series], None] | None = None,
 ) -> None:
     """Simulate a GPU from the moment that the user's code imports PyTorch or Triton, if it does."""
+    os.environ.pop("PYTEST_CURRENT_TEST", None)  # A test of the parent process is none of this one.
 
     def simulate() -> None:
         gpu = simulate_gpu(arch, check, seed)

@@ -131,7 +131,9 @@ def install(gpu: SimulatedGpu) -> None:
         for key in given.keys() & {"cpp_sources", "cuda_sources"}:
             texts: Sequence[str] = [given[key]] if isinstance(given[key], str) else given[key] or []
             language = "C++" if key == "cpp_sources" else "CUDA"
-            given[key] = [with_script_lines(t, f"{given['name']}'s {language}") for t in texts if t]
+            given[key] = [
+                with_script_lines(t, f"<{language} of {given['name']}>") for t in texts if t
+            ]
         # PyTorch writes the sources to this folder, and its own is shared by name between scripts.
         with tempfile.TemporaryDirectory(prefix="opkiln-") as folder:
             return real_inline(**given | {"build_directory": folder, "use_pch": False})

@@ -1,6 +1,7 @@
 """The simulated GPU's settings, and what has happened on it."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,7 +46,8 @@ class SimulatedGpu:
         )
         errors = []
         for each in findings:
-            finding = replace(each, file=self.file_name(each.file))
+            # Debug information puts a folder before any name, even one such as <string>.
+            finding = replace(each, file=self.file_name(re.sub(r".*/(?=<.*>$)", "", each.file)))
             errors += [str(finding)] * (finding.severity == "error" and finding.kind not in passes)
             if _place(finding) not in map(_place, self.findings):
                 self.findings.append(finding)
