@@ -45,7 +45,8 @@ def run_python(
             f"{__package__}.python_child",
             json.dumps(request),
         ]
-        ending = supervisor.run_child(command, {}, settings.seconds, settings.echo)
+        environment = {"PYTHONIOENCODING": "utf-8"}  # Its output is read as such.
+        ending = supervisor.run_child(command, environment, settings.seconds, settings.echo)
         rows = [json.loads(row) for row in news.read_text("utf-8").split("\n")[:-1]]
         counted = folder / "series"
         series = pickle.loads(counted.read_bytes()) if counted.exists() else ()
