@@ -34,8 +34,8 @@ def test_tensors_extensions_and_triton():
 
 
 @pytest.mark.full
-def test_the_tuner_and_the_limits_of_triton():
-    assert not run_suite("triton_tuning")
+def test_the_tuner_the_limits_of_triton_and_torch_compile():
+    assert not run_suite("compilers")
 
 
 @pytest.mark.full

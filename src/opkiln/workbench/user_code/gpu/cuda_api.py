@@ -169,7 +169,7 @@ def install(gpu: SimulatedGpu) -> None:
     names = {
         "is_available": lambda: True,
         "device_count": lambda: 1,
-        "current_device": _index,
+        "current_device": lambda: 0,
         "set_device": of_device(nothing),
         "get_device_properties": of_device(lambda: properties),
         "get_arch_list": lambda: [f"sm_{gpu.card.arch}"],
@@ -203,10 +203,11 @@ def install(gpu: SimulatedGpu) -> None:
     for name in ("start", "stop"):
         setattr(torch.cuda.profiler, name, nothing)
     torch_private.replace("cuda_sleep", nothing)
-    torch_private.replace("cuda_device", _index)
+    torch_private.replace("cuda_device", lambda: 0)
     torch_private.replace("cuda_stream", lambda _: 0)
+    # Dynamo tells these two apart by identity, so each needs a function of its own.
     for name in ("cuda_exchange_device", "cuda_maybe_exchange_device"):
-        torch_private.replace(name, _index)
+        torch_private.replace(name, lambda index: _index(index))
     Event.gpu = gpu
     _profile_only_the_host(gpu)
     _allocate_storages()

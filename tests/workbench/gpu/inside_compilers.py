@@ -1,4 +1,4 @@
-"""The card's limits, the autotuner and `do_bench`. These kernels are slow to compile."""
+"""What is slow to compile: the card's limits, the autotuner, `do_bench` and `torch.compile`."""
 
 import pytest
 import torch
@@ -60,3 +60,9 @@ def test_a_scan_whose_function_branches():
     x = torch.tensor([1, 0, 0, 4, 0, 6, 0, 0], device="cuda")
     fill_forward[(1,)](x)
     assert x.tolist() == [1, 1, 1, 4, 4, 6, 6, 6]
+
+
+def test_torch_compile_traces_a_whole_graph():
+    model, x = torch.nn.Linear(4, 2).cuda(), torch.ones(3, 4, device="cuda")
+    compiled = torch.compile(lambda x: model(x).relu(), mode="reduce-overhead", fullgraph=True)
+    torch.testing.assert_close(compiled(x), model(x).relu())
