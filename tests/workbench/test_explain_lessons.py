@@ -128,6 +128,12 @@ def test_a_multiplication_and_an_addition_weigh_one_instruction():
     assert text.count(hook) == 1 and ".long 1\n" in text
 
 
+@pytest.mark.parametrize("call", ["call *expf@GOTPCREL(%rip)", "movq expf@GOTPCREL(%rip), %rax"])
+def test_a_function_is_weighed_as_either_compiler_calls_it(call):
+    rows = [" call __sanitizer_cov_trace_pc@PLT", " jmp .L2", ".L2:  # in a loop", f" {call}"]
+    assert ".long 8\n" in instructions.weighted("\n".join(rows))
+
+
 @pytest.mark.full
 def test_two_versions_side_by_side():
     own = EXAMPLES / "own"

@@ -14,6 +14,7 @@ from opkiln.sim import toolchain
 _HOOK = "__sanitizer_cov_trace_pc"
 _FILE = re.compile(r'\s*\.file\s+(\d+)\s.*"([^"]*)"')
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)")
+_LABEL = re.compile(r"([\w.]+):")
 _INSTRUCTION = re.compile(r"\s+([a-z]\w*)\s*\*?([\w.$]*)")
 # The code of these headers stands for single instructions, so only its calls of models count.
 _BUILT_IN = re.compile(r"/opkiln_sim/|/cuda_(fp|bf)\d+\.h")
@@ -61,8 +62,8 @@ def weighted(assembly: str) -> str:
             files[match[1]] = match[2]
         elif match := _INSTRUCTION.match(line):
             code.append(_Instruction(number, match[1], match[2], file, line))
-        elif line.endswith(":"):
-            labels[line[:-1]] = len(code)
+        elif match := _LABEL.match(line):
+            labels[match[1]] = len(code)
     for start, (number, _, operand, *_) in enumerate(code):
         if operand == _HOOK:
             c = _block_after(start, code, labels)
@@ -96,7 +97,8 @@ def _block_after(start: int, code: list[_Instruction], labels: dict[str, int]) -
 
 
 def _cost(mnemonic: str, operand: str, is_built_in: bool) -> dict[str, int]:
-    if mnemonic.startswith("call"):
+    # clang loads a function's address before it calls it.
+    if mnemonic.startswith("call") or (mnemonic == "movq" and operand[:1] not in ("", "$")):
         if function := _MATH.fullmatch(operand):
             length = _FUNCTIONS.get(function[1], _OTHER_FUNCTION)
             # A built-in that calls the C library is a fast intrinsic, or a float overload.
