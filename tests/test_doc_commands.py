@@ -23,7 +23,8 @@ def is_quoted(quote, text):
 
 def assert_prints(command, quote):
     result = opkiln_command(*shlex.split(command))
-    assert is_quoted(quote, result.output), (result.output, result.exception)
+    printed = re.sub(r"(?m)^\[\d+/\d+\] .*", "", result.output)  # A slow machine shows progress.
+    assert is_quoted(quote, printed), (result.output, result.exception)
     assert result.exit_code == int(": error: " in quote)
 
 

@@ -246,17 +246,18 @@ struct RoundingEpilogue {
 
   // Here, rows and columns are those of the Box, and of c as the caller sees it.
   OK_INLINE void store(Box<T, 64>& box, int j) const {
-    Index first = column + first_column(j);
+    Index first = column + first_column(j), overlap = 64 * j - first_column(j);
     Index top = P::kTransposed ? first : row, left = P::kTransposed ? row : first;
     if constexpr (kByTma) {
       if (threadIdx.x % kWarpgroup == 0) out.map.store(&box, left, top, out.matrix_at(matrix));
     } else if constexpr (P::kTransposed) {
       T* corner = p.c + matrix + (i64(top) * p.c_column + i64(left) * p.c_row);
       Index rows = smaller<Index>(p.n - top, kColumns);
-      store_by_elements<64>(box, corner, p.c_column, p.c_row, rows, p.m - left);
+      store_by_elements<64>(box, corner, p.c_column, p.c_row, rows, p.m - left, overlap, 0);
     } else {
       T* corner = p.c + matrix + (i64(top) * p.c_row + i64(left) * p.c_column);
-      store_by_elements<kColumns>(box, corner, p.c_row, p.c_column, p.m - top, p.n - left);
+      store_by_elements<kColumns>(box, corner, p.c_row, p.c_column, p.m - top, p.n - left, 0,
+                                  overlap);
     }
   }
 

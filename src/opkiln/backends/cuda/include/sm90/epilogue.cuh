@@ -62,18 +62,20 @@ OK_INLINE void store_by_vectors(const RegisterTile<T, kColumns>& results, Box<T,
 
 // For an output with any strides, a warp stores its 16 staged rows one element at a time. `corner`
 // is where the Box's first element goes, and `rows` x `columns` of the output lie beyond it.
+// Rows before `first_row`, a multiple of 16, and columns before `first_column` are left alone.
 template <int kColumns, class T, class Index>
 OK_INLINE void store_by_elements(Box<T, 64>& box, T* corner, Index row_step, Index column_step,
-                                 Index rows, Index columns) {
+                                 Index rows, Index columns, int first_row, int first_column) {
   int first = threadIdx.x / kWarp % 4 * 16;
-  if (first >= rows) return;
+  if (first < first_row || first >= rows) return;
 #pragma unroll
   for (int half = 0; half < kColumns; half += kWarp) {
     int column = half + threadIdx.x % kWarp;
     T elements[16];
 #pragma unroll
-    for (int i = 0; i < 16; ++i) elements[i] = *box.at(first + i, column);
-    Index own_rows = column < kColumns && column < columns ? rows - first : 0;
+    for (int i = 0; i < 16; ++i) elements[i] = *box.at(first + i, smaller(column, kColumns - 1));
+    bool is_wanted = column >= first_column && column < kColumns && column < columns;
+    Index own_rows = is_wanted ? rows - first : 0;
     T* to = corner + (i64(first) * row_step + i64(column) * column_step);
 #pragma unroll
     for (int i = 0; i < 16; ++i, to += row_step) {
