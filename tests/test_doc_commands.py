@@ -12,7 +12,7 @@ TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
 
 def transcripts(page):
     """Return the command and the output of each block that shows one command with its output."""
-    return re.findall(r"```console\n\$ opkiln ([^\n]*)\n([^$`]+)```", page)
+    return re.findall(r"```console\n\$ opkiln ([^\n]*)\n((?:[^$`]|`(?!``))+)```", page)
 
 
 def is_quoted(quote, text):
