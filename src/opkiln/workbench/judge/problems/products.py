@@ -207,7 +207,7 @@ PROBLEMS = (
     Problem(
         name="int4-matmul",
         aliases="int4-weight-only-quantized-matmul",
-        declaration="const __half* x, const uint8_t* w_q, const __half* scales, __half* y, int M, "
+        declaration="const half* x, const uint8_t* w_q, const half* scales, half* y, int M, "
         "int N, int K, int group_size",
         outputs="y",
         statement="x is M x K and y is M x N. Each row of w_q packs K nibbles into K / 2 bytes, "
