@@ -110,6 +110,6 @@ class Programs:
             if not isinstance(error, _Spent) and self.extent == "whole":
                 raise
             self.extent = "stopped"
-        if self.extent == "sampled" and not all(map(same_bits, outputs, self._sampled)):
+        if self._sampled and not all(map(same_bits, outputs, self._sampled)):
             self.extent = "stopped"
         self._sampled = []
