@@ -144,7 +144,15 @@ def test_two_versions_side_by_side():
     assert max(document["loss_us"], key=document["loss_us"].get) == "host-sync"
     assert theirs["findings"] == [] and theirs["kernels"][0]["limited_by"] == "DRAM"
     assert sum(theirs["causes"].values()) == pytest.approx(theirs["kernels"][0]["estimated_us"])
-    assert mine["kernels"][0]["estimated_us"] > theirs["kernels"][0]["estimated_us"]
+    # Both kernels move the same bytes, though one is counted in C++ and the other from its PTX.
+    ours, others = (side["kernels"][0]["estimated_us"] for side in (mine, theirs))
+    assert ours == pytest.approx(others, rel=0.1)
+
+
+def test_cached_ptx_of_a_copy_is_read_as_this_files():
+    ptx = pytest.importorskip("opkiln.workbench.user_code.gpu.triton.ptx")
+    text = '.loc 1 7 2\n@%p1 ld.global.v4.b32 {%r1}, [%rd1];\n.file 1 "/old/copy.py"'
+    assert ptx.code_by_line(text, "/new/own.py")["/new/own.py", 7].widths == {"load": 16}
 
 
 TRITON = """
@@ -181,4 +189,5 @@ def test_a_triton_script(tmp_path):
 def test_a_triton_solution():
     solution = EXAMPLES / "judge" / "08-sigmoid.triton.py"
     document = json.loads(opkiln_command("explain", "sigmoid", solution, "--sim", "--json").stdout)
-    assert document["ok"] and [k["limited_by"] for k in document["kernels"]] == ["DRAM"]
+    assert document["ok"] and document["findings"] == []
+    assert [(k["kernel"], k["threads"]) for k in document["kernels"]] == [("kernel", 128)]

@@ -8,11 +8,8 @@ from typing import NamedTuple
 from opkiln.sim.cuda.cost import CostModel
 from opkiln.sim.cuda.effort import Effort, Series
 from opkiln.sim.report import Site
-from opkiln.workbench.explain.advice import WORTH_TELLING, Advice
+from opkiln.workbench.explain.advice import Advice
 from opkiln.workbench.explain.fixes import Facts, Fix, as_compiled, fixes_for, moved_bytes
-
-# The smooth maximum overstates what wider accesses save once a kernel nearly fills the bus.
-_LEAST = {"narrow-access": 0.2}
 
 
 class Priced(NamedTuple):
@@ -82,9 +79,7 @@ def advise(priced: Sequence[Priced], host_us: float) -> list[Advice]:
             alike = [
                 p for p in own if any((f.kind, f.at) == (fix.kind, fix.at) for f, _ in p.savings)
             ]
-            if (share := us / sum(each.us for each in alike)) >= _LEAST.get(
-                fix.kind, WORTH_TELLING
-            ):
+            if (share := us / sum(each.us for each in alike)) >= fix.least_share:
                 text = f"{kernel}: {fix.message}", fix.hint
                 plain = Advice(fix.kind, "warning", *fix.at, *text, us / total)
                 advice.append(replace(plain, kernel=kernel, kernel_cost=share, warp=fix.warp))

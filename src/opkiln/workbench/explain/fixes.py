@@ -9,11 +9,14 @@ from opkiln.sim.cuda.cards import Card
 from opkiln.sim.cuda.effort import Effort, Geometry, Resources, Series, Spot, WarpAccess
 from opkiln.sim.lines import Line
 from opkiln.workbench.explain import banks
+from opkiln.workbench.explain.advice import WORTH_TELLING
 
 Change = Callable[[Effort, Geometry], tuple[Effort, Geometry]]
 
 # The caches can supply this many bytes for each flop without slowing the arithmetic.
 _BYTES_PER_FLOP = 0.15
+# The smooth maximum overstates what a fix saves if the same bytes must still come from DRAM.
+_LEAST_FOR_THE_SAME_BYTES = 0.2
 _REGISTERS = 65536  # of an SM
 _ACCESSES = ("requests", "lines", "sectors", "needed_sectors", "l2_reads", "l2_writes")
 _WAITS = ("l2_waits", "dram_waits", "round_trips")
@@ -40,6 +43,7 @@ class Fix:
     hint: str
     change: Change
     warp: WarpAccess | None = None
+    least_share: float = WORTH_TELLING  # It is told if it saves this much of its kernel's time.
 
 
 def fixes_for(series: Series, facts: Facts) -> list[Fix]:
@@ -105,11 +109,13 @@ def _uncoalesced(series: Series, facts: Facts) -> Iterator[Fix]:
         hint += "different ways, turn a tile round in shared memory"
         if series.is_triton:
             hint = "give the block of pointers a dimension of stride 1, as a 2-D tile has"
+        least = _LEAST_FOR_THE_SAME_BYTES if warp.access == "load" else WORTH_TELLING
         if used < 0.75 * e.dram_sectors:
+            least = WORTH_TELLING
             message += f"; only {used / e.dram_sectors:.0%} of what it moves in DRAM is used"
             hint = "store the elements that are used next to each other, as a struct of arrays "
             hint += "does, or use the rest of each sector while it is in the cache"
-        yield Fix("uncoalesced", at, message, hint, _saving(saved), warp)
+        yield Fix("uncoalesced", at, message, hint, _saving(saved), warp, least)
 
 
 def _conflicts(series: Series, facts: Facts) -> Iterator[Fix]:
@@ -252,7 +258,7 @@ def _narrow(series: Series, facts: Facts) -> Iterator[Fix]:
     if series.is_triton:
         hint = "give each thread 16 bytes: use a larger block or fewer warps, and keep sizes and "
         hint += "strides multiples of 16, so that the compiler can widen the accesses"
-    yield Fix("narrow-access", at, message, hint, change, warp)
+    yield Fix("narrow-access", at, message, hint, change, warp, _LEAST_FOR_THE_SAME_BYTES)
 
 
 def _occupancy(series: Series, facts: Facts) -> Iterator[Fix]:

@@ -139,6 +139,8 @@ def explain_kernels(
     # A wait does not grow with the input, so it is weighed against a call of the usual size.
     host_us = sum(stall.us for stall in stalls) / growth
     advice, total = cuda.advise(priced, host_us), sum(each.us for each in priced) + host_us
+    if least:  # The kernels of one call are judged together, and those of a program each by itself.
+        advice = [each for each in advice if each.likely_cost >= WORTH_TELLING]
     for at, message, hint, us in stalls:
         if us >= WORTH_TELLING * total:
             advice.append(Advice("host-sync", "warning", *at, message, hint, us / growth / total))

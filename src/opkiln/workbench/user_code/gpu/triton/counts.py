@@ -30,18 +30,20 @@ _L2, _DRAM = 1, 2  # levels in caches.h
 
 
 @functools.cache
-def _compiled(key: str, name: str) -> tuple[dict[Line, LineCode], Resources]:
+def _compiled(key: str, name: str, path: str) -> tuple[dict[Line, LineCode], Resources]:
     files = (get_cache_manager(key).get_file(f"{name[:150]}.{kind}") for kind in ("ptx", "cubin"))
     ptx, cubin = (Path(file).read_bytes() for file in files)
     _, _, registers, spills, _ = triton.runtime.driver.active.utils.load_binary(name, cubin)
-    return code_by_line(ptx.decode(errors="replace")), Resources(registers, 4 * spills, 4 * spills)
+    return code_by_line(ptx.decode(errors="replace"), path), Resources(
+        registers, 4 * spills, 4 * spills
+    )
 
 
 class Counts:
     def __init__(self, card: Card, source: Any, metadata: Any, grid: Sequence[int]) -> None:
         self._metadata = metadata
         self._at = Line(source.fn.fn.__code__.co_filename, source.fn.fn.__code__.co_firstlineno)
-        self._code, self._resources = _compiled(metadata.hash, source.name)
+        self._code, self._resources = _compiled(metadata.hash, source.name, self._at.file)
         resident = min(
             card.blocks_per_processor,
             card.threads_per_processor // (32 * metadata.num_warps),

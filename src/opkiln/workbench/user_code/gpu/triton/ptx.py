@@ -24,9 +24,15 @@ class LineCode:
     widths: dict[str, int] = field(default_factory=dict)  # the widest access of each kind
 
 
-def code_by_line(ptx: str) -> dict[Line, LineCode]:
+def code_by_line(ptx: str, file: str) -> dict[Line, LineCode]:
     """Code from Triton's own library, such as `tl.sum`, goes to the user's line before it."""
     files = {number: name for number, name in _FILE.findall(ptx) if not name.startswith(_TRITON)}
+    # Triton's cache may hold the code of a copy that lay elsewhere. File 1 is the kernel's own.
+    old, new = Path(files.get("1", file)).parent, Path(file).parent
+    for number, name in files.items():
+        if Path(name).is_relative_to(old):
+            files[number] = str(new / Path(name).relative_to(old))
+    files["1"] = file
     lines: dict[Line, LineCode] = defaultdict(LineCode)
     at = Line("", 0)
     for row in ptx.split("\n"):
