@@ -101,7 +101,7 @@ def test_sheets(mutants, tmp_path):
     def read(text):
         (tmp_path / "a.csv").write_text(text, "utf-8")
         sheet = Sheet(tmp_path / "a.csv")
-        assert all(isinstance(sheet.path_of(line), Path) for line in sheet)
+        assert all(isinstance(sheet.path_of(line.file, "file"), Path) for line in sheet)
 
     text = 'Week 1\nname,Problem,file\n"A, ""B""",relu,a\\b.cu\n\n,softmax,"c\nd.py"\n'
     assert_both_outcomes(read, mutants(text, ["\0", "\r", ";", "\t", "\ufeff", "x" * 200_000]))

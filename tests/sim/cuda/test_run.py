@@ -114,7 +114,7 @@ def test_a_bad_end_is_told_and_earlier_output_is_kept(
     [
         (["absent.cu"], "no such file"),
         (["."], "not a regular file"),
-        (["a.py"], "ends in .cu"),
+        (["a.txt"], "ends in .cu"),
         (["binary.cu"], "is not text"),
         (["huge.cu"], "larger than 4 MiB"),
         (["a.cu", "-D", "1X"], "NAME=VALUE"),
@@ -126,7 +126,7 @@ def test_a_bad_end_is_told_and_earlier_output_is_kept(
 )
 def test_bad_usage(tmp_path, monkeypatch, arguments, words):
     monkeypatch.chdir(tmp_path)
-    for name, data in {"a.cu": b"", "a.py": b"", "binary.cu": b"\x7fELF\2\1\1\0" * 9}.items():
+    for name, data in {"a.cu": b"", "a.txt": b"", "binary.cu": b"\x7fELF\2\1\1\0" * 9}.items():
         (tmp_path / name).write_bytes(data)
     (tmp_path / "huge.cu").write_bytes(b" " * (MOST_BYTES + 1))
     error = opkiln("run", *arguments).exception
