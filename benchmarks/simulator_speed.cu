@@ -1,4 +1,5 @@
 // The workloads of simulator_speed.py. Given a name and a size, prints seconds and peak bytes.
+#include <chrono>
 #include <cstdio>
 #include <fstream>
 #include <map>
@@ -67,15 +68,11 @@ int main(int, char** arguments) {
                                                    {"tiled_matmul", tiled_matmul}};
   auto kernel = kernels.at(arguments[1]);
   int n = std::stoi(arguments[2]);
-  float *buffers[3], milliseconds;
+  float* buffers[3];
   for (float*& buffer : buffers) cudaMalloc(&buffer, 4 * n), cudaMemset(buffer, 0, 4 * n);
-  cudaEvent_t start, end;
-  cudaEventCreate(&start);
-  cudaEventCreate(&end);
-  cudaEventRecord(start);
+  auto start = std::chrono::steady_clock::now();  // Events would give the estimate for a GPU.
   kernel<<<n / kThreads, kThreads>>>(buffers[0], buffers[1], buffers[2], n);
-  cudaEventRecord(end);
-  cudaEventSynchronize(end);
-  cudaEventElapsedTime(&milliseconds, start, end);
-  printf("%g %ld\n", milliseconds / 1000, peak_bytes());
+  cudaDeviceSynchronize();
+  std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  printf("%g %ld\n", seconds.count(), peak_bytes());
 }
