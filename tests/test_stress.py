@@ -25,7 +25,7 @@ def test_sixteen_processes_start_on_one_empty_cache(tmp_path):
     with ThreadPoolExecutor(16) as pool:
         runs = list(pool.map(lambda _: script(FIRST_CALL, OPKILN_CACHE_DIR=tmp_path), range(16)))
     assert not any("opkiln" in run.stderr for run in runs)
-    assert len(list((tmp_path / "host").iterdir())) == 1
+    assert len(list((tmp_path / "host").iterdir())) == 2  # the kernel, and the native executor
 
 
 @pytest.mark.full

@@ -82,7 +82,7 @@ def test_a_second_process_compiles_nothing(folder, tmp_path):
     code = "for n in (3, 500, 70): assert ok.relu(torch.ones(n)).sum() == n"
     script(code, CXX=compiler)
     script(code, CXX=compiler)
-    assert log.read_text() == "ran\n"
+    assert log.read_text() == "ran\n" * 2  # the kernel, and the native executor
 
 
 def test_flags_and_the_processor_are_in_the_key(folder, monkeypatch):
