@@ -247,7 +247,9 @@ def test_autocast_gives_pytorchs_dtype(device, op, dtype):
     outside = op.reference(*arguments).dtype
     run(op, arguments, None, None)
     with torch.autocast(device.type, torch.bfloat16):
-        expected = op.reference(*arguments).dtype
+        # The reference of trace is a sum, but its rule is that of torch.trace.
+        theirs = torch.eye(2, dtype=dtype, device=device).trace
+        expected = (theirs() if op.name == "trace" else op.reference(*arguments)).dtype
         for _ in range(2):
             results = run(op, arguments, None, None), torch_op(op)(*arguments)
             assert [y.dtype for y in results] == [expected] * 2

@@ -26,7 +26,11 @@ class Counter(TorchDispatchMode):
 @pytest.mark.parametrize("batched", ["first", pytest.param("last", marks=FULL)])
 def test_vmap_is_a_loop_of_calls(device, op, batched):
     tensors, scalars, options = op.signature.split(typical_case(op, device))
-    at = 0 if batched == "first" else max(i for i, x in enumerate(tensors) if x is not None)
+    at = (
+        0
+        if batched == "first"
+        else max(i for i, x in enumerate(tensors) if x is not None and x.dim())
+    )
 
     def function(x):
         arguments = op.signature.join((*tensors[:at], x, *tensors[at + 1 :]), scalars, options)
