@@ -9,7 +9,6 @@ The `extended` overloads also take key lengths, dropout and a window.
 """
 
 import math
-import numbers
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -23,11 +22,10 @@ from opkiln.core.dtypes import FLOATS
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import call, declare, foreign
-from opkiln.dispatch.subclasses import has_own_meaning
 from opkiln.ops.attention import reference, samples, shapes
 from opkiln.ops.attention.shapes import NO_WINDOW, Arguments
-from opkiln.ops.common.arguments import integers
-from opkiln.ops.common.gradients import sum_to_shape
+from opkiln.ops.common.arguments import integers, real_number
+from opkiln.ops.common.gradients import is_for_training, only_first_gradient, sum_to_shape
 from opkiln.ops.copy import RESHAPE
 
 
@@ -68,11 +66,11 @@ def attention(
     PyTorch's `causal_upper_left` or `causal_lower_right`.
     """
     if scale is not None and type(scale) is not float:
-        scale = _number("scale", scale)
+        scale = real_number("attention", "scale", scale)
     if attn_mask is not None and type(attn_mask) is not Tensor and _is_causal_bias(attn_mask):
         attn_mask, is_causal, window = _from_causal_bias(attn_mask, q, k, is_causal, window)
     if type(dropout_p) is not float:
-        dropout_p = _number("dropout_p", dropout_p)
+        dropout_p = real_number("attention", "dropout_p", dropout_p)
     if not dropout_p and window is None and key_lengths is None:
         options = (is_causal, scale, enable_gqa)
         return _attend(PLAIN, (q, k, v, attn_mask), options, backend, variant, out)
@@ -110,19 +108,9 @@ def _attend(
     variant: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    if out is None and torch.is_grad_enabled():
-        for tensor in tensors:
-            if isinstance(tensor, Tensor) and tensor.requires_grad:
-                if any(map(has_own_meaning, tensors)):
-                    break
-                return call(ops.with_stats, tensors, (), options, backend, variant)[0]
+    if is_for_training(tensors, out):
+        return call(ops.with_stats, tensors, (), options, backend, variant)[0]
     return call(ops.forward, tensors, (), options, backend, variant, out)
-
-
-def _number(name: str, value: Any) -> float:
-    if not isinstance(value, (numbers.Real, torch.SymFloat)):
-        raise OpkilnError(f"attention: {name} must be a number, got {type(value).__name__}")
-    return float(value)
 
 
 def _is_causal_bias(mask: Any) -> bool:
@@ -150,9 +138,7 @@ def _from_causal_bias(bias: Any, q: Any, k: Any, is_causal: bool, window: Any) -
 def _from_stats(
     family: Callable[[], Overloads], b: Backward, *saved: Tensor
 ) -> list[Tensor | None]:
-    grad, *of_stats = b.grads
-    if any(each is not None for each in of_stats):
-        raise OpkilnError("attention: the statistics have no gradient")
+    grad = only_first_gradient(b, "attention")
     if grad.stride(-1) != 1 or grad.stride(-2) == 0:  # as from a sum; the fast kernels need rows
         grad = b.run(RESHAPE, grad, tuple(grad.shape))
     arguments = (*(saved or b.saved), grad, *b.attributes)

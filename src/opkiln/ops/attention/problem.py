@@ -139,6 +139,11 @@ class Problem:
         )
 
     @property
+    def sees_all_keys(self) -> bool:
+        """Tell whether every query's band holds every key. A mask may still hide some."""
+        return self.band == (self.queries, self.keys)
+
+    @property
     def keys_seen(self) -> int:
         """One past the last key that any query sees."""
         return min(self.keys, self.queries + self.band[1])

@@ -1,5 +1,6 @@
 """Argument checks that several contracts share. Dispatch adds the operator's name to an error."""
 
+import numbers
 from typing import Any
 
 import torch
@@ -18,6 +19,12 @@ def checked_dim(dim: int, x: TensorInfo) -> int:
             f"dim {dim} is out of range for shape {x.shape}; it must be from {-rank} to {rank - 1}"
         )
     return dim % rank
+
+
+def real_number(op: str, name: str, value: Any) -> float:
+    if not isinstance(value, (float, numbers.Real, torch.SymFloat)):
+        raise OpkilnError(f"{op}: {name} must be a number, got {type(value).__name__}")
+    return float(value)
 
 
 def at_least_1d(x: TensorInfo) -> TensorInfo:

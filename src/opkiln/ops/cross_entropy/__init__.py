@@ -7,7 +7,6 @@ The overload `stats` also gives what the gradient needs: each row's largest logi
 of e^(x - largest)), and the count of targets that are not ignored.
 """
 
-import numbers
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from opkiln.core.dtypes import widened
 from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_given
+from opkiln.ops.common.arguments import check_given, real_number
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 from opkiln.ops.cross_entropy import reference
 
@@ -53,9 +52,7 @@ def checked_options(op: str, ignore_index: int, reduction: str, smoothing: Any) 
     """Return the options with the schema's types. `check_options` checks their values."""
     if type(reduction) is not str:
         raise unknown_name("reduction", reduction, _REDUCTIONS, op)
-    if type(smoothing) is not float and not isinstance(smoothing, (numbers.Real, torch.SymFloat)):
-        raise OpkilnError(f"{op}: label_smoothing must be a number, got {type(smoothing).__name__}")
-    return ignore_index, reduction, float(smoothing)
+    return ignore_index, reduction, real_number(op, "label_smoothing", smoothing)
 
 
 def check_options(ignore_index: int, reduction: str, label_smoothing: float) -> None:

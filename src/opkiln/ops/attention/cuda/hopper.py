@@ -71,13 +71,12 @@ def _tiling(call: Call, problem: Problem) -> Tiling:
     mask, sms = problem.views.get("mask"), call.target.processors
     has_bias = mask is not None and problem.masking == "Full" and mask.info.dtype != torch.bool
     third = 1 if problem.dropout_p else _THIRD_GROUP_WITH_BIAS if has_bias else _THIRD_GROUP
-    is_even = problem.band == (problem.queries, problem.keys)
 
     def cost(tiling: Tiling) -> float:
         height, steps = tiling.groups * GROUP_ROWS, ceil_div(keys, tiling.step)
         tiles, step = heads * ceil_div(queries, height), tiling.step + _STEP_COST
         longest = _TILE_COST + steps * step
-        if is_even:
+        if problem.sees_all_keys:
             total: float = ceil_div(tiles, sms) * longest
         else:
             shortest = _TILE_COST + ceil_div(min(keys, height), tiling.step) * step
@@ -123,7 +122,7 @@ def forward(plan: PlanBuilder) -> None:
         ceil_div(problem.queries, height),
     )
     # Sections are there to even out the work. Where it is even anyway, one head at a time is best.
-    is_even = problem.masking != "Full" and problem.band == (problem.queries, problem.keys)
+    is_even = problem.masking != "Full" and problem.sees_all_keys
     cached = max(1, _CACHED_BYTES // (4 * problem.keys * problem.widest)) * problem.heads[-1]
     sections = heads if is_even else ceil_div(heads, cached)
     together = ceil_div(heads, sections)

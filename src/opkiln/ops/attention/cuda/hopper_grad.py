@@ -61,7 +61,7 @@ def _step_and_cluster(call: Call, problem: Problem) -> tuple[int, int]:
         typical_of, (problem.queries, problem.keys, problem.spaces[0].count)
     )
     tiles, sms = kv_heads * ceil_div(keys, _own_keys(problem)), call.target.processors
-    is_even = problem.masking != "Full" and problem.band == (problem.queries, problem.keys)
+    is_even = problem.masking != "Full" and problem.sees_all_keys
 
     def cost(choice: tuple[int, int]) -> float:
         step, cluster = choice

@@ -46,11 +46,9 @@ def plan(plan: PlanBuilder) -> None:
         power_of_two_from(ceil_div(keys, step)),
     )
     # Merging the splits is a launch of its own, which takes as long as a few steps.
-    splits = (
-        min((3 * sms if is_crowded else 2 * sms + heads // 2) // heads, keys // (warps * step))
-        if keys > _FEW_KEYS * most_warps // max(most_warps, 8)
-        else 1
-    )
+    few_keys = _FEW_KEYS // 2 if problem.head_size > 128 else _FEW_KEYS
+    blocks = 3 * sms if is_crowded else 2 * sms + heads // 2
+    splits = min(blocks // heads, keys // (warps * step)) if keys > few_keys else 1
     kind, argument = problem.encode()
 
     def launch(splits: int, *arguments: Argument) -> Launch:
