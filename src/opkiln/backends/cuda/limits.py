@@ -6,9 +6,10 @@ from opkiln.core.call import Target
 from opkiln.core.tuning import Hardware
 
 
-def most_shared_bytes(target: Target) -> int:
-    """Return the most shared memory that one block may have."""
-    return target.shared_bytes or {75: 64, 80: 163, 90: 227, 100: 227}.get(target.arch, 99) * 1024
+def most_shared_bytes(target: Target, residents: int = 1) -> int:
+    """Return the most shared memory that a block may have, if an SM is to hold so many blocks."""
+    alone = target.shared_bytes or {75: 64, 80: 163, 90: 227, 100: 227}.get(target.arch, 99) * 1024
+    return (alone + 1024) // residents - 1024  # The SM keeps 1 KB more for each block.
 
 
 def largest_cluster(target: Target) -> int:

@@ -19,7 +19,6 @@ from opkiln.ops.matmul.product import Product, few_rows, is_aligned
 _source = sources_beside(__file__)
 _16_BITS = (torch.float16, torch.bfloat16)
 _THREADS = 256
-_LEAST_PER_SPLIT = 256
 
 
 def _thread_for_each(name: str, height: int, width: int, *parameters: int) -> Variant:
@@ -43,7 +42,7 @@ def _registers(plan: GemmBuilder) -> None:
         kernel = _source("registers.cu", "matmul_registers", side, *layouts, kind)
         return Launch(kernel, (argument,), (tiles, splits, 1), (_THREADS, 1, 1))
 
-    plan.add_split_k(min(2 * sms // tiles, product.sizes[2] // _LEAST_PER_SPLIT), 8, launch)
+    plan.add_split_k(plan.splits_to_fill(tiles), 8, launch)
 
 
 def _skinny(plan: GemmBuilder) -> None:

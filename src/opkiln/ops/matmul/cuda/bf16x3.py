@@ -17,12 +17,12 @@ from opkiln.ops.matmul.cuda.hopper import (
     stages_and_bytes,
 )
 from opkiln.ops.matmul.cuda.staging import GemmBuilder
-from opkiln.ops.matmul.cuda.tiling import BOX, quickest_in_float32
+from opkiln.ops.matmul.cuda.tiling import BOX, FLOAT32_WIDTHS, quickest_in_float32
 from opkiln.ops.matmul.product import Matrices, Product
 
 SPACE = {
     "groups": (1, 2),
-    "width": (16, 32, 48, 64, 80, 96, 112, 128),
+    "width": FLOAT32_WIDTHS,
     "splits": (1, 2, 3, 4, 6, 8),
     "transposed": (0, 1),
 }

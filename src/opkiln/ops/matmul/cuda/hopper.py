@@ -61,12 +61,9 @@ def wgmma(plan: GemmBuilder) -> None:
 def stages_and_bytes(
     call: Call, stage_bytes: int, other_bytes: int, residents: int = 1
 ) -> tuple[int, int]:
-    """Return the number of stages that fit, and the shared memory of the whole block.
-
-    An SM holds `residents` blocks, and keeps 1 KB more for each.
-    """
+    """Return the number of stages that fit, and the shared memory of the whole block."""
     other_bytes += _BARRIER_BYTES
-    room = (most_shared_bytes(call.target) + 1024) // residents - 1024
+    room = most_shared_bytes(call.target, residents)
     stages = min(_MOST_STAGES, (room - other_bytes) // stage_bytes)
     return stages, stages * stage_bytes + other_bytes
 

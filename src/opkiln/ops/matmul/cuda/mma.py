@@ -13,7 +13,6 @@ from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors, is_aligned
 
 _WARP = 32
-_LEAST_PER_SPLIT = 256
 # Warps down and across, for each tile. A warp takes up to 64 x 64.
 _WARPS = {(128, 256): (2, 4), (128, 128): (2, 2), (64, 128): (1, 4), (64, 64): (2, 2)}
 _WARPS |= {(32, 128): (1, 4), (32, 64): (1, 4), (64, 32): (4, 1), (32, 32): (2, 2)}
@@ -33,6 +32,9 @@ class Tile(NamedTuple):
         of_stages = self.stages * (self.height + self.width) * self.depth
         return 2 * max(of_stages, self.height * (self.width + 8))
 
+    def fits(self, call: Call) -> bool:
+        return self[:2] in _WARPS and self.shared_bytes <= most_shared_bytes(call.target)
+
     def launch(self, plan: GemmBuilder, name: str, warps: tuple[int, int], mode: object) -> None:
         product = plan.product
         tiles, threads = plan.tile(self.height, self.width), warps[0] * warps[1] * _WARP
@@ -44,14 +46,13 @@ class Tile(NamedTuple):
             grid, block = (tiles, splits, 1), (threads, 1, 1)
             return Launch(source, (argument,), grid, block, shared_bytes=self.shared_bytes)
 
-        splits = min(2 * plan.call.target.processors // tiles, product.sizes[2] // _LEAST_PER_SPLIT)
-        plan.add_split_k(splits, self.depth, launch)
+        plan.add_split_k(plan.splits_to_fill(tiles), self.depth, launch)
 
 
 def _pipelined_tile(call: Call) -> Tile:
     """Take the largest tile that leaves no SM idle, in stages that let an SM hold two blocks."""
     product, whole = Product.of(call), most_shared_bytes(call.target)
-    m, sms, room = product.sizes[0], call.target.processors, (whole + 1024) // 2 - 1024
+    m, sms, room = product.sizes[0], call.target.processors, most_shared_bytes(call.target, 2)
     large = Tile(128, 256, 64, 3)
     if m > 64 and product.tiles(128, 256) >= 3 * sms and large.shared_bytes <= whole:
         return large._replace(**call.tuned)  # It has the SM to itself.
@@ -67,8 +68,7 @@ def _pipelined_tile(call: Call) -> Tile:
 
 
 def needs(call: Call) -> str | None:
-    tile = _pipelined_tile(call)
-    fits = tile[:2] in _WARPS and tile.shared_bytes <= most_shared_bytes(call.target)
+    fits = _pipelined_tile(call).fits(call)
     return None if fits else "one of the tiles in mma.py, in stages that fit in shared memory"
 
 
@@ -103,9 +103,7 @@ def _staged_tile(call: Call) -> Tile:
 def needs_staged(call: Call) -> str | None:
     if call.target.arch < 80 and call.inputs[0].dtype == torch.bfloat16:
         return "sm_80 or later for bfloat16"
-    tile = _staged_tile(call)
-    fits = tile[:2] in _WARPS and tile.shared_bytes <= most_shared_bytes(call.target)
-    return None if fits else "one of the tiles in mma.py"
+    return None if _staged_tile(call).fits(call) else "one of the tiles in mma.py"
 
 
 def staged_suits(call: Call) -> bool:

@@ -19,6 +19,7 @@ from opkiln.ops.matmul.product import Matrices, Product, distinct_shape, is_alig
 _source = sources_beside(__file__)
 _LINE_BYTES = 128
 _THREADS = 256
+_LEAST_PER_SPLIT = 256
 
 
 def _repacking(packed: Matrices, x: Matrices) -> Launch:
@@ -102,6 +103,11 @@ class GemmBuilder(PlanBuilder):
             Operand(slot, room, True, cpp_type(dtype), strides, i * between) for i in range(copies)
         ]
         return Matrices(slot, TensorInfo(x.info.shape, strides, dtype)), views
+
+    def splits_to_fill(self, tiles: int) -> int:
+        """Return how many splits of k give each SM two blocks, as far as k is long enough."""
+        sms = self.call.target.processors
+        return min(2 * sms // tiles, self.product.sizes[2] // _LEAST_PER_SPLIT)
 
     def add_split_k(
         self,

@@ -13,7 +13,7 @@ from opkiln.ops.matmul.cuda.costs import BOX, Traits
 from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors
 
 WIDTHS = {1: (16, 32, 64, 96, 128, 192, 256), 2: (32, 64, 96, 128, 144, 160, 192, 224, 256)}
-_FLOAT32_WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128)
+FLOAT32_WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128)
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
 _LEAST_PER_SPLIT = 4 * BOX
 MOST_TOGETHER = 8  # warpgroups that add up their sums within a cluster, as in epilogues.cuh
@@ -89,7 +89,7 @@ def _every_tiling(in_float32: bool) -> numpy.ndarray:
         Tiling(groups, width, cluster, splits, transposed)
         for transposed in (0, 1)
         for groups in WIDTHS
-        for width in (_FLOAT32_WIDTHS if in_float32 else WIDTHS[groups])
+        for width in (FLOAT32_WIDTHS if in_float32 else WIDTHS[groups])
         for cluster in ((1, 2) if width >= 128 and groups == 2 and not in_float32 else (1,))
         for splits in _SPLITS
     ]
