@@ -140,7 +140,7 @@ def fill(template: str) -> str:
     loader = jinja2.FileSystemLoader(HERE / "templates")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
     environment.filters.update(us=microseconds, titled=titled)
-    readers = (read, has_results, operators, models, sweeps, shape_groups, agreement)
+    readers = (read, operators, models, sweeps, shape_groups, agreement)
     environment.globals.update({reader.__name__: reader for reader in readers})
     return environment.get_template(template).render()
 
