@@ -166,6 +166,11 @@ class Operator:
     def is_gradient(self) -> bool:
         return self.base.endswith("_grad")
 
+    @property
+    def is_private(self) -> bool:
+        """A private operator's name starts with an underscore, and no listing shows it."""
+        return self.base.startswith("_")
+
     def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Pick what the gradient rule needs from a call's flattened inputs and its outputs."""
         if self.gradient is None:

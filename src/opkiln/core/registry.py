@@ -91,11 +91,12 @@ def _read_packages() -> None:
 
 
 def operators(base: str | None = None) -> list[Operator]:
-    """List every operator, or the overloads of the one named `base`."""
+    """List every public operator, or the overloads of the one named `base`."""
     _read_packages()
-    found = [op for op in _variants if base in (None, op.base)]
+    public = [op for op in _variants if not op.is_private]
+    found = [op for op in public if base in (None, op.base)]
     if not found:
-        raise unknown_name("operator", base, sorted(op.base for op in _variants))
+        raise unknown_name("operator", base, sorted(op.base for op in public))
     return found
 
 
