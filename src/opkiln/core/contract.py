@@ -73,6 +73,9 @@ class Gradient:
     saves: tuple[str, ...] = ()  # more inputs and outputs to save, by name
     # Set where the forward pass, ours or a peer's, does some of the gradient's work.
     is_timed_with_forward: bool = False
+    # If set, a direct call that is recorded gives one more result: a view of its first input. The
+    # rule gets that view's gradient last, and can add it in its own kernel. torch.ops omits it.
+    passes_input_on: bool = False
 
     def saved(self, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Return what `saves_inputs` and `saves_outputs` keep; `Operator.saved` adds `saves`."""

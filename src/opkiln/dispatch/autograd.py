@@ -54,7 +54,8 @@ def _applier(op: Operator, is_transformed: bool) -> Callable[..., Any]:
     """Make a Function for each operator, so that graphs and profiles show its name."""
     name = "Opkiln" + op.base.title().replace("_", "")
     base: Any = torch_private.SingleLevelFunction if is_transformed else torch.autograd.Function
-    passes = {"forward": staticmethod(_forward), "backward": staticmethod(_backward)}
+    forward = _forward_with_input if op.gradient and op.gradient.passes_input_on else _forward
+    passes = {"forward": staticmethod(forward), "backward": staticmethod(_backward)}
     function: Any = type(name, (base,), passes)
     # This skips what `Function.apply` does for torch.func, which library.py sees to.
     return super(base, function).apply
@@ -70,6 +71,10 @@ def _forward(ctx: Any, call: Arguments, *tensors: Any) -> Any:
         tensors += result if type(result) is tuple else (result,)
         ctx.save_for_backward(*map(tensors.__getitem__, recorder.saved))
     return result
+
+
+def _forward_with_input(ctx: Any, call: Arguments, *tensors: Any) -> Arguments:
+    return (*as_tuple(_forward(ctx, call, *tensors)), tensors[0])
 
 
 def _backward(ctx: Any, *grads: Any) -> Any:

@@ -75,7 +75,7 @@ def _with_autograd(
     with torch_private.single_level_functions() if is_transformed else contextlib.nullcontext():
         recorder = autograd.Recorder.of(op, tensors, result, options, backend, variant)
         recorded = recorder.record(result, tensors, scalars)
-    return op.signature.result(as_tuple(recorded))
+    return op.signature.result(as_tuple(recorded)[: len(as_tuple(result))])
 
 
 def _with_casts(op: Operator, device: str, *arguments: Any, **choice: Any) -> Any:

@@ -10,6 +10,8 @@
 //                           zeros, or it may be summarized as if it had none.
 //   kColumnSums             how many sums down the columns it needs, as for a weight's gradient.
 //                           f then takes one more argument: an Array of them, to add to.
+//   kUpdates, update(row)   on CUDA only. If kUpdates is set, `update` returns f(inputs...), which
+//                           replaces the first input once it is loaded, rounded to its dtype.
 //
 // Values arrive widened, and `row` is a RowValues. A function over elements may take a Column as
 // its last argument. The rule's data members are filled in by the plan.
@@ -28,6 +30,7 @@ struct Nothing {};
 struct RowRule {
   using Summary = Nothing;
   static constexpr int kColumnSums = 0;
+  static constexpr bool kUpdates = false;
 
   template <class Row> OK_INLINE bool skips(const Row&) const { return false; }
   template <class S, class Row> OK_INLINE void conclude(S, const Row&) const {}

@@ -64,6 +64,7 @@ struct Rows<Space, TensorList<Out...>, TensorList<In...>, TensorList<RowIn...>,
   struct Row {
     void* data[kTensors];
     Index steps[kTensors];
+    Index position;  // Rows are counted in the memory order of the first tensor.
 
     template <int t> OK_INLINE auto* start(Place<t>) const {
       return static_cast<StoredAt<t>*>(data[t]);
@@ -81,6 +82,7 @@ struct Rows<Space, TensorList<Out...>, TensorList<In...>, TensorList<RowIn...>,
 
   OK_INLINE Row operator[](Index position) const {
     Row row;
+    row.position = position;
     auto offsets = space.offsets(position);
     auto locate = [&](auto tensor) {
       auto* first = static_cast<typename decltype(tensor)::Stored*>(data[tensor]);

@@ -25,6 +25,7 @@ from opkiln.dispatch import call, declare, foreign
 from opkiln.ops.attention import reference, samples, shapes
 from opkiln.ops.attention.shapes import NO_WINDOW, Arguments
 from opkiln.ops.common.arguments import integers, real_number
+from opkiln.ops.common.dropout import draw_seed
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient, sum_to_shape
 from opkiln.ops.copy import RESHAPE
 
@@ -94,7 +95,7 @@ def attention(
             out,
         )
     needs_seed = dropout_p and isinstance(q, Tensor)
-    seed = torch.randint(2**63 - 1, (), device=q.device) if needs_seed else None
+    seed = draw_seed(q.device) if needs_seed else None
     bounds = NO_WINDOW if window is None else integers("attention", "window", window)
     tensors, more = (q, k, v, attn_mask, key_lengths, seed), (dropout_p, bounds)
     return _attend(EXTENDED, tensors, (is_causal, scale, enable_gqa, *more), backend, variant, out)

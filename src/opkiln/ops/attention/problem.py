@@ -13,8 +13,8 @@ from opkiln.core.dtypes import cpp_type, widened
 from opkiln.core.plan import NULL, Argument, Buffer, Struct, constant, instance, struct
 from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, dense
 from opkiln.ops.attention.heads import leading_shapes
-from opkiln.ops.attention.reference import drop_threshold, keep_scale
 from opkiln.ops.attention.shapes import NO_WINDOW
+from opkiln.ops.common.dropout import drop_threshold, keep_scale
 
 # The matrices of `Head` in problem.h, in its order.
 NAMES: tuple[str, ...] = ("q", "k", "v", "mask", "out", "stats", "dout", "dq", "dk", "dv", "dmask")

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from opkiln.core.contract import Terms
 from opkiln.core.errors import NoKernelError
 from opkiln.ops.attention.shapes import Arguments
+from opkiln.ops.common.dropout import drop_threshold, keep_scale
 
 _SCORES_IN_A_BAND = 2**26
 _WORD = 2**32 - 1
@@ -96,15 +97,6 @@ class _Inputs(NamedTuple):
 def _are_within(lengths: Tensor, q: Tensor, k: Tensor) -> Tensor:
     """Tell which keys lie within their lengths, in a shape that broadcasts to the scores'."""
     return torch.arange(k.shape[-2], device=k.device) < lengths.view(-1, *[1] * (q.dim() - 1))
-
-
-def drop_threshold(rate: float) -> int:
-    """A weight is dropped if its 16 random bits are less than this."""
-    return min(round(rate * 2**16), 2**16 - 1)
-
-
-def keep_scale(rate: float) -> float:
-    return 1 / (1 - rate) if rate < 1 else 0.0
 
 
 def _philox(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:

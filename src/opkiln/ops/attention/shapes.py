@@ -9,6 +9,7 @@ from opkiln.core.dtypes import dtype_name, dtype_names, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo, at_least_one, dense, dense_like
 from opkiln.ops.attention.heads import leading_shapes
+from opkiln.ops.common.dropout import check_dropout
 
 LARGEST_HEAD = 256
 _LONGEST = 2**31 - 2**10
@@ -82,10 +83,7 @@ def _check_mask(mask: TensorInfo, scores: Shape, dtype: torch.dtype, is_causal: 
 def _check_extras(x: Arguments, heads: Shape) -> None:
     if len(x.window) != 2 or min(x.window) < -1:
         raise OpkilnError(f"window must be (left, right), each from -1 up, got {tuple(x.window)}")
-    if not 0 <= x.dropout_p <= 1:
-        raise OpkilnError(f"dropout_p must be from 0 to 1, got {x.dropout_p}")
-    if x.dropout_p and (x.seed is None or x.seed.shape != ()):
-        raise OpkilnError("dropout needs a seed, which is a 0-d tensor")
+    check_dropout(x.dropout_p, x.seed)
     if x.key_lengths is None:
         return
     if not heads or x.key_lengths.shape != heads[:1]:

@@ -17,7 +17,7 @@ from opkiln.backends.triton.steps import (
 from opkiln.dispatch import register
 from opkiln.ops.attention import EXTENDED, PLAIN
 from opkiln.ops.attention.problem import NAMES, Problem
-from opkiln.ops.attention.reference import drop_threshold, keep_scale
+from opkiln.ops.common.dropout import drop_threshold, keep_scale
 
 _SPACE = {"queries": (32, 64, 128), "keys": (32, 64, 128), "warps": (4, 8), "stages": (1, 2, 3, 4)}
 

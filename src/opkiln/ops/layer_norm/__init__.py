@@ -47,7 +47,7 @@ def layer_norm(
     return call(LAYER_NORM, tensors, (eps,), (), backend, variant, out)
 
 
-def _infer(
+def infer_norm(
     x: TensorInfo, weight: TensorInfo | None, bias: TensorInfo | None, eps: complex = 0
 ) -> TensorInfo:
     if x.rank == 0:
@@ -65,7 +65,7 @@ def _infer(
     return dense(x.shape, x.dtype)
 
 
-def _stats(x: TensorInfo) -> TensorInfo:
+def infer_stats(x: TensorInfo) -> TensorInfo:
     return dense((*x.shape[:-1], 3), widened(x.dtype))
 
 
@@ -73,8 +73,8 @@ def _infer_grad(
     x: TensorInfo, weight: TensorInfo | None, stats: TensorInfo, grad: TensorInfo
 ) -> TensorInfo:
     check_alike(x, grad)
-    check_given("stats", stats, _stats(x))
-    return _infer(x, weight, None)
+    check_given("stats", stats, infer_stats(x))
+    return infer_norm(x, weight, None)
 
 
 def _infer_affine_grad(x: TensorInfo, *arguments: Any) -> list[TensorInfo]:
@@ -190,7 +190,7 @@ LAYER_NORM: Operator = declare(
     Operator(
         "layer_norm",
         f"({_INPUTS}) -> Tensor",
-        _infer,
+        infer_norm,
         reference=_reference,
         terms=_terms,
         gradient=Gradient(_from_inputs, saves=("x", "weight", "bias"), terms=_gradient_terms),
@@ -212,7 +212,7 @@ WITH_STATS: Operator = declare(
     Operator(
         "layer_norm.stats",
         f"({_INPUTS}) -> (Tensor, Tensor)",
-        lambda x, *rest: [_infer(x, *rest), _stats(x)],
+        lambda x, *rest: [infer_norm(x, *rest), infer_stats(x)],
         output_names=("out", "stats"),
         gradient=Gradient(_from_stats, saves=("x", "weight", "stats")),
         batching=_BATCHING,

@@ -40,6 +40,7 @@ class RowLoop:
     flags: Mapping[str, bool] = field(default_factory=dict)  # its template arguments after W
     column_sums: tuple[int, ...] = ()  # the slots of the dense outputs that they go to
     then: "RowLoop | None" = None  # a loop to run next
+    more_registers: int = 0  # that a rule with column sums needs on CUDA, beyond the usual
 
     @property
     def wide(self) -> torch.dtype:

@@ -53,6 +53,7 @@ def _shape(v: Vectors, lanes: int, holds_next: bool, most_threads: int) -> _Shap
     of_row = sum(rows.members[at].values for at in rows.group("row_inputs"))
     registers = each * (v.streamed * (1 + holds_next) + v.parameters + sums)
     registers += words * (_OTHER_REGISTERS + 2 * of_row + _RAGGED_REGISTERS * v.ragged)
+    registers += v.loop.more_registers
     fitting = (n for n, most in _REGISTERS.items() if n <= most_threads and registers <= most)
     shape = _Shape(lanes, each, holds_next, 0)
     blocks = next(fitting, 0) // shape.threads

@@ -69,13 +69,26 @@ struct InputVectors<kWidth, TensorList<Out...>, TensorList<In...>> : InputVector
     f(first..., InputVector<In, kWidth>::get(i)...);
   }
 
+  // Replaces the first input's element i by f(i, inputs...).
+  template <class F>
+  OK_INLINE void update(F f) {
+    using First = InputVector<decltype(first_of(TensorList<In...>{})), kWidth>;
+    Array<Wide<typename First::T>, kWidth> values;
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) values[i] = f(i, InputVector<In, kWidth>::get(i)...);
+    First::vector = decltype(First::vector)::pack(values);
+  }
+
   // Stores a vector of each output. map(i, outputs&..., inputs...) computes their element i.
   template <class Locate, class Map>
   OK_INLINE void store(Locate locate, Map map) const {
     auto compute = [&](auto... results) {
 #pragma unroll
       for (int i = 0; i < kWidth; ++i) visit(map, i, i, results[i]...);
-      (Vector<typename Out::Stored, kWidth>::pack(results).store(locate(Out{}, 0)), ...);
+      ((Out::kIsAbsent
+            ? void()
+            : Vector<typename Out::Stored, kWidth>::pack(results).store(locate(Out{}, 0))),
+       ...);
     };
     compute(Array<Wide<typename Out::Stored>, kWidth>{}...);
   }
@@ -116,7 +129,7 @@ struct RowFragment {
     if (!kRagged || edge_column >= length) edge_column = -1;
   }
 
-  // Issues the loads, and waits for none.
+  // Issues the loads, and waits for none unless the rule updates an input.
   template <Only kOnly = Only::kAll>
   OK_INLINE void load() {
     if (rule.skips(row)) {
@@ -128,6 +141,7 @@ struct RowFragment {
       if (is_inside(k)) held[k].template load<kOnly>(locate(k));
     }
     if (edge_column >= 0) edge.template load<kOnly>(locate_edge());
+    if constexpr (Rule::kUpdates) update();
   }
 
   OK_INLINE void prefetch() const {
@@ -197,6 +211,17 @@ struct RowFragment {
   }
 
  private:
+  OK_INLINE void update() {
+    auto f = rule.update(row);
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      if (!is_inside(k)) continue;
+      held[k].update([&](int i, auto... all) { return call_at(0, f, column(k, i), all...); });
+    }
+    Column<Index> at{edge_column, 0};
+    if (edge_column >= 0) edge.update([&](int, auto... all) { return call_at(0, f, at, all...); });
+  }
+
   OK_INLINE auto locate(int k) const {
     return [this, k](auto tensor, int i) {
       auto at = column(k, i);

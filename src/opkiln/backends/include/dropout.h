@@ -1,9 +1,10 @@
-// Dropout with no stored mask. Whether a weight is kept is a function of the call's seed, its head,
-// its query and its key, so the backward pass draws the same bits again.
+// Dropout with no stored mask. Whether an element is kept is a function of the call's seed and the
+// element's place, so the backward pass draws the same bits again.
 //
 // The function is Philox-2x32, which turns a 64-bit counter into 64 random bits. Those serve four
-// weights: the queries q and q + 8 with the keys k and k + 8. Tensor cores give all four to the
-// same thread, in S and in its transpose. reference.py has the same function.
+// elements. In a row they are neighbours. In attention they are the queries q and q + 8 with the
+// keys k and k + 8, since tensor cores give all four to the same thread, in S and in its transpose.
+// ops/attention/reference.py has the same function.
 #pragma once
 #include "numeric.h"
 
@@ -20,7 +21,7 @@ OK_INLINE Array<u32, 2> philox(u32 low, u32 high) {
 }
 
 struct Dropout {
-  Array<u32, 2> origin;  // Each head counts from a random place of its own.
+  Array<u32, 2> origin;  // Each head or row counts from a random place of its own.
   u32 threshold;         // the rate, in its upper 16 bits
 
   static OK_INLINE Dropout of(u64 seed, u64 head, u32 threshold) {
@@ -40,6 +41,13 @@ struct Dropout {
 
   OK_INLINE bool keeps(int query, int key) const {
     return keeps(draw(query & ~8, key & ~8), query & 8, key & 8);
+  }
+
+  // Takes the column `first + offset` of a row. Where `first` is a multiple of four and `offset` is
+  // a constant, the compiler sees that four neighbours make the same draw, and makes it once.
+  OK_INLINE bool keeps_in_row(u32 first, u32 offset) const {
+    u32 rest = first % 4 + offset;
+    return keeps(draw(first / 4 + rest / 4, 0), rest & 2, rest & 1);
   }
 };
 
