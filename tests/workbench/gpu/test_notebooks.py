@@ -3,8 +3,6 @@
 import json
 import os
 
-import nbclient
-import nbformat
 import pytest
 from helpers import ROOT, opkiln_command
 
@@ -29,11 +27,13 @@ LAUNCH = "x = torch.zeros(1, dtype=torch.int32).cuda()\nlast_wins[(2,)](x)\nprin
 
 
 def notebook(*sources):
+    import nbformat  # A machine that runs only the GPU tests may have no Jupyter.
+
     return nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
 
 
 def run(tmp_path, *sources):
-    nbformat.write(notebook(*sources), tmp_path / "n.ipynb")
+    (tmp_path / "n.ipynb").write_text(json.dumps(notebook(*sources)))
     return json.loads(opkiln_command("run", "--sim", "--json", tmp_path / "n.ipynb").stdout)
 
 
@@ -60,6 +60,8 @@ def test_a_finding_names_its_cell(tmp_path):
 @pytest.mark.full
 @pytest.mark.skipif(gpu_arch() is not None, reason="a notebook uses the GPU if there is one")
 def test_in_a_real_kernel(tmp_path, monkeypatch):
+    import nbclient
+
     monkeypatch.setenv("PYTHONPATH", f"{ROOT / 'src'}:{os.environ.get('PYTHONPATH', '')}")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     book = notebook("%load_ext opkiln", TRITON, LAUNCH, PROGRAM.format(4), PROGRAM.format(5))
