@@ -144,6 +144,10 @@ def test_the_last_line_is_the_present_verdict(rerun, monkeypatch):
     assert len(rerun(WRONG, "--tolerance", "site")) == 5
 
 
+def test_an_untimed_verdict_does_not_stand_for_a_timed_one(rerun):
+    assert [len(rerun(WRONG, *flags)) for flags in (["--untimed"], ["--untimed"], [])] == [1, 1, 2]
+
+
 def test_a_timeout_is_tried_again_only_with_more_time(rerun):
     slow = f"import time\ntime.sleep(1)\n{RIGHT}"
     assert rerun(slow, "--timeout", 0.2) == rerun(slow, "--timeout", 0.1) == ["timeout"]

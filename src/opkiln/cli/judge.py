@@ -83,6 +83,9 @@ def judge(
     arch: Arch = None,
     sim: Sim = False,
     compiled: Annotated[bool, typer.Option("--compile", help="Time torch.compile too.")] = False,
+    untimed: Annotated[
+        bool, typer.Option("--untimed", help="On a GPU, give only the verdict, and no times.")
+    ] = False,
     sanitize: Annotated[
         bool, typer.Option("--sanitize", help="On a GPU, run under compute-sanitizer, untimed.")
     ] = False,
@@ -101,7 +104,7 @@ def judge(
     if sanitize:
         _enter_sanitizer()
     settings: Any = {"simulate": sim, "seconds": timeout, "compiled": compiled}
-    settings["timed"] = False if sanitize else None
+    settings["timed"] = False if untimed or sanitize else None
     settings["site_tolerance"] = tolerance.lower() == "site"
     if batch and not name:
         like = configured(batch, defines, [each.absolute() for each in include_dirs or []], arch)

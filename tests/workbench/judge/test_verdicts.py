@@ -246,3 +246,31 @@ def test_each_of_several_outputs_is_judged(judge_text):
         """
     assert judge_text("moe-topk-gating", text % "").verdict == "accepted"
     assert judge_text("moe-topk-gating", text % ".flip(1)").message.startswith("topk_indices: ")
+
+
+def test_a_case_is_retried_in_a_new_process_after_a_crash(judge_text):
+    """The list stands for a GPU's context, which refuses every call after an illegal address."""
+    text = """
+        faults = []
+        def solve(a, b, c, n):
+            if c.dim() == 2 or faults:
+                faults.append(n)
+                raise RuntimeError("an illegal memory access was encountered")
+            c.copy_((a + b).flatten())
+        """
+    assert judge_text("matrix-add", text).verdict == "accepted"
+
+
+@pytest.mark.gpu
+def test_an_illegal_address_on_a_gpu_is_a_runtime_error(judge_text):
+    text = """
+        import triton
+        import triton.language as tl
+        @triton.jit
+        def far(y):
+            tl.store(y + (1 << 40), 1.0)
+        def solve(x, y, n):
+            far[(1,)](y)
+        """
+    judgement = judge_text("relu", text, simulate=False)
+    assert judgement.verdict == "runtime-error" and "illegal" in judgement.message

@@ -37,7 +37,8 @@ def judge_all(
     """
     running: dict[Future[dict[str, Any]], tuple[Submission, str, str]] = {}
     repeats: Counter[str] = Counter()
-    rules = [like.defines, like.arch, settings["simulate"], settings["site_tolerance"], _edition()]
+    rules = [like.defines, like.arch, _edition()]
+    rules += [settings[name] for name in ("simulate", "site_tolerance", "timed")]
 
     def record(line: Submission, row: str, key: str, outcome: dict[str, Any]) -> Done:
         own = {"key": key, "row": row, "line": line.number, "problem": line.problem}

@@ -58,6 +58,8 @@ def judged(task: Task) -> dict[str, Any]:
         )
     except OpkilnError as error:
         return not_judged(error)
+    finally:
+        torch.cuda.empty_cache()  # A reference takes gigabytes, and other jobs may share the GPU.
 
 
 def not_judged(error: BaseException) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class SolutionRunner:
         self.problem, self.solution, self.seconds = problem, solution, seconds
         self.spent = 0.0  # The user's code has run for this many seconds.
         self.label = ""  # This describes the case that was last begun.
+        self._has_crashed = False
         self._report, self._journal = folder / "report", folder / "journal"
         self.worker = self._new_worker()
 
@@ -77,7 +78,13 @@ class SolutionRunner:
         self.spent = 0.0
 
     def restart(self) -> None:
-        """Load the solution again, if its process has ended."""
+        """Load the solution again, if its process has ended or its last call crashed.
+
+        After an illegal address or a failed assertion, a GPU refuses all that a process asks.
+        """
+        if self._has_crashed:
+            self.worker.close()
+            self._has_crashed = False
         if not self.worker.is_alive:
             self.worker = self._new_worker()
             self.start()
@@ -109,12 +116,15 @@ class SolutionRunner:
                 options = replace(options, check=options.check and not is_usual)
             if not budget.can_start(arguments, has_reference, solution):
                 raise LeftOut("it is too large to run without a GPU")
+        if self._has_crashed:
+            self.restart()
         self._journal.unlink(missing_ok=True)
         if is_usual:
             answer = self._ask(child.run_large, case, options, timed, is_large=is_large)
         else:
             arrays = [x.numpy() if isinstance(x, Tensor) else x for x in arguments]
             answer = self._ask(child.run, arrays, options, is_large=is_large)
+        self._has_crashed = any(each.kind == "crash" for each in answer.findings)
         extent = answer.extent if solution.is_python else self._extent()
         report, comparison = self.take_report(), Comparison()
         got = [torch.from_numpy(x).to(device) for x in answer.results or ()]

@@ -151,7 +151,7 @@ def _serve(
     threading.Thread(target=end_with_parent, daemon=True).start()
     answer: tuple[bool, Any] = True, True
     while True:
-        channel.send_bytes(pickle.dumps(answer))
+        channel.send_bytes(pickle.dumps(answer, protocol=5))  # It copies arrays less often.
         try:
             function, arguments = pickle.loads(channel.recv_bytes())
         except EOFError:
