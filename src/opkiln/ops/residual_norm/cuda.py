@@ -15,9 +15,8 @@ from opkiln.ops.residual_norm import AFFINE_GRAD, GRAD, RESIDUAL_NORM, WITH_SUM
 _FOLDER = Path(__file__).parent
 _FORWARD = Rule(_FOLDER, "ResidualNorm")
 _GRADIENTS = ("dy", "dy_narrow", "ds")
-# The gradient's kernel needs registers for dropout's counters. Unless its rows are packed 16-bit
-# values, it also keeps products from the summary for the map.
-_DROPOUT_REGISTERS, _PRODUCT_REGISTERS = 8, 12
+# The gradient's kernel spills without these extra registers for dropout, and for float32 rows.
+_DROPOUT_REGISTERS, _WIDE_REGISTERS = 8, 12
 
 
 def _result(call: Call, name: str, is_wanted: object) -> View:
@@ -55,7 +54,7 @@ def _backward(rule: Rule, plan: PlanBuilder) -> RowLoop:
     if flags["centered"]:
         del members["eps"]  # The statistics already hold it.
     sums = tuple(call.slot(name) for name in wanted if wanted[name])
-    registers = _DROPOUT_REGISTERS * flags["drops"] + _PRODUCT_REGISTERS * (rows.itemsize > 2)
+    registers = _DROPOUT_REGISTERS * flags["drops"] + _WIDE_REGISTERS * (rows.itemsize > 2)
     return RowLoop(rule, rows, members, flags, sums, more_registers=registers)
 
 
