@@ -143,12 +143,14 @@ def _attend(
     KEYS: constexpr,
     RAW: constexpr,
 ) -> tl.tuple:
-    """Return each row's maximum, its sum, its O times that sum, and its largest shift.
+    """Return each row's maximum, its sum, and its O times that sum.
 
-    With RAW the scale waits, and joins the multiplication that the exponential needs anyway.
+    With RAW the scale waits, and joins the multiplication that the exponential needs anyway. That
+    is accurate only while the maximum is not large. So it starts at the lowest value allowed, and
+    since it only rises, its last value shows whether all was well.
     """
-    row_sum, largest = tl.zeros(i.shape, tl.float32), tl.zeros(i.shape, tl.float32)
-    row_max = tl.full(i.shape, -float("inf"), tl.float32)
+    row_sum = tl.zeros(i.shape, tl.float32)
+    row_max = tl.full(i.shape, -LARGE_SCORE / params.scale if RAW else -float("inf"), tl.float32)
     sums = tl.zeros((i.shape[0], params.v.PADDED), tl.float32)
     exp2_scale = params.scale * LOG2E if RAW else LOG2E
     for edge in tl.static_range(2):
@@ -157,10 +159,9 @@ def _attend(
             s = _dot(q, _rows(params.k, h, j, h[2], edge).T)
             s = _masked(params, h, s if RAW else _scaled(params, s), i[:, None], j[None, :], edge)
             new_max = tl.maximum(row_max, tl.max(s, 1))
-            shift = or_zero(new_max)
+            shift = new_max if RAW else or_zero(new_max)
             if RAW:
                 p = tl.exp2(s * exp2_scale - (shift * exp2_scale)[:, None])
-                largest = tl.maximum(largest, tl.abs(shift))
             else:
                 p = tl.exp2((s - shift[:, None]) * exp2_scale)
             factor = tl.exp2((row_max - shift) * exp2_scale)
@@ -168,8 +169,7 @@ def _attend(
             if params.DROPS:
                 p *= _dropout(params, h, i[:, None], j[None, :]) != 0
             sums = _dot(p, _rows(params.v, h, j, h[2], edge), sums * factor[:, None])
-    scale = params.scale if RAW else 1.0
-    return or_zero(row_max) * scale, row_sum, sums, largest * scale
+    return row_max * params.scale if RAW else or_zero(row_max), row_sum, sums
 
 
 @triton.jit
@@ -177,10 +177,11 @@ def forward(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: conste
     h, first = _own_queries(params, QUERIES, INDEX)
     i, bounds = first + tl.arange(0, QUERIES), _keys_seen(params, h, first, QUERIES, KEYS)
     q = _rows(params.q, h, i, params.queries, True)
-    row_max, row_sum, sums, largest = _attend(params, h, q, i, bounds, KEYS, params.RAW)
+    row_max, row_sum, sums = _attend(params, h, q, i, bounds, KEYS, params.RAW)
     if params.RAW:  # noqa: SIM102 (this test is made while compiling, and the next while running)
-        if tl.max(largest) > LARGE_SCORE:
-            row_max, row_sum, sums, largest = _attend(params, h, q, i, bounds, KEYS, False)
+        if tl.max(tl.where(i < params.queries, tl.abs(row_max), 0)) > LARGE_SCORE - 1:
+            # This is rare, so its tiles are small, and take no registers from the usual path.
+            row_max, row_sum, sums = _attend(params, h, q, i, bounds, min(KEYS, 32), False)
     inverse = tl.where(row_sum == 0, 0.0, 1 / row_sum)
     factor = inverse * params.dropout.scale if params.DROPS else inverse
     _put(params.out, h, i, params.queries, sums * factor[:, None])
@@ -268,18 +269,25 @@ def key_gradients(params: tl.tuple, QUERIES: constexpr, KEYS: constexpr, INDEX: 
         end = tl.minimum(first + KEYS, end - params.left) + params.left
     if params.LENGTHS:
         end = tl.where(first < shared[2], end, 0)
+    begin = begin // QUERIES * QUERIES
+    # The queries from `clear` on see all of these keys. A key past the end is never stored.
+    clear = end if params.LEFT or params.LENGTHS else begin
+    if params.RIGHT:
+        clear = tl.maximum(clear, tl.cdiv(first + KEYS - params.right, QUERIES) * QUERIES)
+    bounds = begin, tl.minimum(clear, end), end
     for member in range(params.members):
         h = (group, group * 0 + member, shared[2])
-        for start in range(begin // QUERIES * QUERIES, end, QUERIES):
-            i = start + tl.arange(0, QUERIES).to(INDEX)
-            q, dout = (
-                _rows(params.q, h, i, params.queries, True),
-                _rows(params.dout, h, i, params.queries, True),
-            )
-            p, ds = _gradients(
-                params, h, _dot(k, q.T), _dot(v, dout.T), i[None, :], j[:, None], True
-            )
-            dv, dk = _dot(p, dout, dv), _dot(ds, q, dk)
+        for part in tl.static_range(1 if params.LEFT or params.LENGTHS else 2):
+            for start in range(bounds[part], bounds[part + 1], QUERIES):
+                i = start + tl.arange(0, QUERIES).to(INDEX)
+                q, dout = (
+                    _rows(params.q, h, i, params.queries, True),
+                    _rows(params.dout, h, i, params.queries, True),
+                )
+                p, ds = _gradients(
+                    params, h, _dot(k, q.T), _dot(v, dout.T), i[None, :], j[:, None], part == 0
+                )
+                dv, dk = _dot(p, dout, dv), _dot(ds, q, dk)
     _put(params.dk, shared, j, params.keys, dk * params.scale)
     _put(params.dv, shared, j, params.keys, dv)
 
