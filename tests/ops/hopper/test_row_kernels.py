@@ -2,6 +2,8 @@ import pytest
 import torch
 from helpers import BY_NAME, assert_right, random
 
+from opkiln.ops.common.rows import cuda_launches
+
 FULL = pytest.mark.full
 
 
@@ -29,3 +31,12 @@ def test_a_cluster_turns_logits_into_their_gradient_in_place(model):
     target = torch.tensor([0, -100, 20_000, 9000], device=device)
     arguments = (x, weight, target, None, -100, "mean", 0.1)
     assert_right(BY_NAME["linear_cross_entropy"], arguments, backend="cuda")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, pytest.param(torch.float32, marks=FULL)])
+def test_long_ragged_rows_read_their_parameters_at_every_offset(model, monkeypatch, dtype):
+    monkeypatch.setattr(cuda_launches, "_FEW_VECTORS", 0)
+    x = random(9, 4099, dtype=dtype, device="cpu" if model else "cuda")
+    for bias in (x[1], x[:2].flatten()[::2]):
+        arguments = (x, x[0].clone(), bias, 1e-5)
+        assert_right(BY_NAME["layer_norm"], arguments, "block", backend="cuda")

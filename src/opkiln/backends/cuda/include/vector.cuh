@@ -24,6 +24,23 @@ struct Vector {
   static OK_INLINE Vector load(const T* from) { return *reinterpret_cast<const Vector*>(from); }
   OK_INLINE void store(T* to) const { *reinterpret_cast<Vector*>(to) = *this; }
 
+  // Returns the elements from number `skip` on, of this vector and the one that follows it.
+  // Registers cannot be indexed, so each bit of the distance moves all of them or none.
+  OK_INLINE Vector joined(const Vector& next, u32 skip) const {
+    static_assert(kBytes == 16);
+    auto all = bit_cast<Array<u32, 8>>(Array<Vector, 2>{*this, next});
+    u32 bytes = skip * sizeof(T);
+#pragma unroll
+    for (int i = 0; i < 6; ++i) all[i] = bytes & 8 ? all[i + 2] : all[i];
+#pragma unroll
+    for (int i = 0; i < 5; ++i) all[i] = bytes & 4 ? all[i + 1] : all[i];
+    Vector result;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      result.words[i] = __funnelshift_r(all[i], all[i + 1], bytes % 4 * 8);
+    return result;
+  }
+
   OK_INLINE Values unpack() const {
     Values values;
     auto elements = bit_cast<Array<T, N>>(words);

@@ -30,6 +30,23 @@ struct InputVector {
     }
   }
 
+  // Loads a parameter. The cache takes as long for one element as for a vector, so an unaligned one
+  // is cut from the two aligned vectors around it, wherever those lie within the tensor.
+  template <class Row, class Locate>
+  OK_INLINE void load_in_pairs(const Row& row, Locate locate) {
+    using V = Vector<T, kWidth>;
+    if constexpr (Tensor::kAccess == RowAccess::kUnalignedParameter && V::kBytes == 16) {
+      const T *start = row.start(Tensor{}), *first = locate(Tensor{}, 0);
+      u32 skip = u64(first) / sizeof(T) % kWidth;
+      auto at = decltype(row.length)(first - start - skip);
+      if (row.steps[Tensor{}] == 1 && at >= 0 && at + 2 * kWidth <= row.length) {
+        vector = V::load(start + at).joined(V::load(start + at + kWidth), skip);
+        return;
+      }
+    }
+    load<Only::kParameters>(locate);
+  }
+
   template <class Locate>
   OK_INLINE void prefetch(Locate locate) const {
     if (kIsStreamed) prefetch_to_l2(locate(Tensor{}, 0));
@@ -53,6 +70,10 @@ struct InputVectors<kWidth, TensorList<Out...>, TensorList<In...>> : InputVector
   template <Only kOnly = Only::kAll, class Locate>
   OK_INLINE void load(Locate locate) {
     (InputVector<In, kWidth>::template load<kOnly>(locate), ...);
+  }
+  template <class Row, class Locate>
+  OK_INLINE void load_in_pairs(const Row& row, Locate locate) {
+    (InputVector<In, kWidth>::load_in_pairs(row, locate), ...);
   }
   template <class Locate>
   OK_INLINE void prefetch(Locate locate) const {
@@ -190,7 +211,12 @@ struct RowFragment {
 #pragma unroll
       for (int k = 0; k < kCount; ++k) {
         if (!is_inside(k)) continue;
-        if (kLoadsParameters) held[k].template load<Only::kParameters>(locate(k));
+        // A warp at the row's end loads in both ways, so pairs pay only where a row has many warps.
+        if constexpr (kLoadsParameters && kStride >= 4 * kWarp) {
+          held[k].load_in_pairs(row, locate(k));
+        } else if constexpr (kLoadsParameters) {
+          held[k].template load<Only::kParameters>(locate(k));
+        }
         held[k].store(locate(k), [&](int i, auto&&... elements) {
           call_at(0, f, column(k, i), elements..., sums.at[k][i]...);
         });
