@@ -126,6 +126,26 @@ def test_backward_can_run_twice_with_other_gradients(device):
     assert first.any() and torch.equal(first, 2 * second)
 
 
+@pytest.mark.parametrize("factor", [1, 4])
+@pytest.mark.parametrize("backend", [None, "cuda", pytest.param("triton", marks=FULL)])
+def test_the_last_backward_pass_scales_in_place(device, backend, factor):
+    x, weight, target, bias = layer(8, 40, 97, F32, device)
+    loss = ok.linear_cross_entropy(x, weight.requires_grad_(), target, bias, backend=backend)
+    early = loss.grad_fn.saved_tensors[5].data_ptr()
+    (plain,) = torch.autograd.grad(loss, weight, retain_graph=True)
+    (factor * loss).backward()
+    assert plain.data_ptr() != early == weight.grad.data_ptr()
+    assert plain.any() and torch.equal(weight.grad, factor * plain)
+
+
+def test_gradients_that_a_caller_can_see_are_not_overwritten():
+    x, weight, target, _ = layer(8, 40, 97, F32)
+    arguments = (x, weight.requires_grad_(), target, None, -100, "mean", 0.0, False, True, False)
+    loss, _, early, _ = torch.ops.opkiln.linear_cross_entropy.gradients(*arguments)
+    (4 * loss).backward()
+    assert early.any() and torch.equal(weight.grad, 4 * early)
+
+
 def test_a_target_out_of_range_is_an_error_on_the_cpu():
     x, weight, target, _ = layer(56, 40, 97, F32)
     with pytest.raises(ok.OpkilnError, match="linear_cross_entropy: target 98 is out of range"):

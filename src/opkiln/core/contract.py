@@ -50,7 +50,9 @@ class Workload:
 class Backward(NamedTuple):
     """What a gradient rule is handed."""
 
-    run: Callable[..., Any]  # run(operator, *arguments), on the forward call's backend
+    # run(operator, *arguments, spare=None), on the forward call's backend. The result may take the
+    # place of `spare`, which is a saved output that the public function does not return.
+    run: Callable[..., Any]
     grads: tuple[torch.Tensor, ...]  # one for each output
     saved: tuple[torch.Tensor, ...]
     shapes: tuple[Shape, ...]  # of the input tensors; None for one that is absent

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import torch
+
 from opkiln.core.tensors import TensorInfo
 
 
@@ -51,6 +53,14 @@ class TensorMap:
     sizes: tuple[int, ...]
     byte_strides: tuple[int, ...]  # of all dimensions but the first
     box: tuple[int, ...]
+    adds_in: torch.dtype | None = None  # Only a store that adds must know what the bits mean.
+
+    @property
+    def data_type(self) -> int:
+        """The CUtensorMapDataType. For a copy, the unsigned type of the size serves every dtype."""
+        if self.adds_in:
+            return {torch.float16: 6, torch.bfloat16: 9}[self.adds_in]
+        return {1: 0, 2: 1, 4: 2, 8: 4}[self.itemsize]
 
 
 Argument = Buffer | Scalar | Constant | Struct | TensorMap

@@ -37,6 +37,7 @@ NAMES = {
     "SingleLevelFunction": "torch.autograd.function:_SingleLevelFunction",
     "single_level_functions": "torch._functorch.utils:enable_single_level_autograd_function",
     "is_view": "torch:Tensor._is_view",
+    "is_graph_retained": "torch:_C._autograd._get_current_graph_task_keep_graph",
     "increment_versions": "torch:_C._increment_version",
     "saved_tensors_hooks": "torch:_C._autograd._top_saved_tensors_default_hooks",
     # What torch.compile's own wrappers use, which is cheaper than the public ways.

@@ -13,7 +13,7 @@ from opkiln.core.contract import Backward, Operator
 from opkiln.core.errors import OpkilnError
 from opkiln.core.registry import preferably
 from opkiln.core.signature import Arguments, as_tuple
-from opkiln.dispatch import native
+from opkiln.dispatch import native, subclasses
 
 
 def refuse_forward_mode(op: Operator, tensors: Arguments) -> None:
@@ -32,12 +32,13 @@ class Recorder(NamedTuple):
     options: Arguments
     backend: str | None
     variant: str | None
+    is_direct: bool  # A caller of torch.ops may hold on to every output.
     dtypes: Arguments
     saved: tuple[int, ...]  # places among the inputs and then the outputs
 
     @staticmethod
     def of(op: Operator, tensors: Arguments, result: Any, *choices: Any) -> "Recorder":
-        """`choices` are the call's options, backend and variant."""
+        """`choices` are the call's options, backend and variant, and whether it is direct."""
         places = tuple(range(len(tensors) + len(as_tuple(result))))
         saved = op.saved(places[: len(tensors)], places[len(tensors) :])
         dtypes = tuple(None if t is None else t.dtype for t in tensors)
@@ -78,7 +79,7 @@ def _forward_with_input(ctx: Any, call: Arguments, *tensors: Any) -> Arguments:
 
 
 def _backward(ctx: Any, *grads: Any) -> Any:
-    (_, op, options, backend, variant, dtypes, _), scalars, shapes = ctx.call
+    (_, op, options, backend, variant, is_direct, dtypes, _), scalars, shapes = ctx.call
     if op.gradient is None:
         raise OpkilnError(
             f"{op.base}: has no gradient of its own, so double backward is not supported"
@@ -88,10 +89,18 @@ def _backward(ctx: Any, *grads: Any) -> Any:
         return (None,) * (1 + len(needed))
     variant = variant and preferably(variant)
 
-    def run(op: Operator, *arguments: Any) -> Any:
+    def run(op: Operator, *arguments: Any, spare: Any = None) -> Any:
         # Compiled autograd may trace this, and cannot trace the native executor.
         call = native.slowly["call"] if is_dynamo_compiling() else native.call
-        return call(op, *op.signature.split(arguments), backend, variant, None)
+        out = spare.detach() if spare is not None and is_direct and _is_last_use(grads) else None
+        return call(op, *op.signature.split(arguments), backend, variant, out)
 
     context = Backward(run, grads, ctx.saved_tensors, shapes, dtypes, needed, scalars + options)
     return (None, *op.gradient.rule(context))
+
+
+def _is_last_use(grads: Arguments) -> bool:
+    """Tell whether this is an ordinary backward pass, after which the saved tensors are freed."""
+    if is_dynamo_compiling() or torch.is_grad_enabled() or torch_private.is_graph_retained():
+        return False
+    return all(grad is None or subclasses.is_plain(grad) for grad in grads)

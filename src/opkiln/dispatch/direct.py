@@ -102,7 +102,8 @@ def launch(
             result = executor.run(plan, numbers, addresses, scalars, stream)
     else:
         result = executor.run(plan, numbers, addresses, scalars, 0)
-    recorder = Recorder.of(op, tensors, result, options, backend, variant) if needs_grad else None
+    choices = options, backend, variant, True
+    recorder = Recorder.of(op, tensors, result, *choices) if needs_grad else None
     if runtime is usual and not family.binder.is_simulated:
         arguments = (op, tensors, scalars, options, backend, variant, out)
         context = getattr(runtime, "context_check", b"")

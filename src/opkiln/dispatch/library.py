@@ -73,7 +73,7 @@ def _with_autograd(
     # Each level of torch.func comes here in turn, and records the call for itself alone.
     is_transformed = torch_private.are_transforms_active()
     with torch_private.single_level_functions() if is_transformed else contextlib.nullcontext():
-        recorder = autograd.Recorder.of(op, tensors, result, options, backend, variant)
+        recorder = autograd.Recorder.of(op, tensors, result, options, backend, variant, False)
         recorded = recorder.record(result, tensors, scalars)
     return op.signature.result(as_tuple(recorded)[: len(as_tuple(result))])
 

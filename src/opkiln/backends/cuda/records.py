@@ -62,13 +62,11 @@ def _add_recipe(record: Layout, recipe: TensorMap, entries: Entries) -> None:
     def padded(values: tuple[int, ...]) -> tuple[int, ...]:
         return (*values, *[1] * (_MOST_MAP_DIMENSIONS - len(values)))
 
-    # Copies convert nothing, so the unsigned type of the size stands for every dtype.
-    data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]
     record.add(
         constant("Q", entries.encode_map),
         Buffer(recipe.slot),
         constant("Q", *padded(recipe.sizes), *padded(recipe.byte_strides)),
-        constant("I", *padded(recipe.box), *padded(()), data_type, len(recipe.sizes)),
+        constant("I", *padded(recipe.box), *padded(()), recipe.data_type, len(recipe.sizes)),
         # No interleave, the 128-byte swizzle, 256-byte L2 fetches, and zeros outside the tensor.
         constant("I", 0, 3, 3, 0),
     )

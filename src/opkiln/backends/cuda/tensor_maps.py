@@ -1,5 +1,7 @@
 """Describe a batch of matrices to TMA, for the Boxes of sm90/tile.cuh."""
 
+from dataclasses import replace
+
 from opkiln.backends.indexing import Index
 from opkiln.core.plan import Struct, TensorMap, struct
 from opkiln.core.symbolic import gcd
@@ -27,8 +29,13 @@ def tensor_map(
 
 
 def tma_tensor(
-    slot: int, info: TensorInfo, index: Index, by_rows: bool = True, rows: int = 64
+    slot: int,
+    info: TensorInfo,
+    index: Index,
+    by_rows: bool = True,
+    rows: int = 64,
+    adds: bool = False,
 ) -> Struct:
-    """Return a `TmaTensor<Index>` argument."""
+    """Return a `TmaTensor<Index>` argument. With `adds`, a kernel may add to the tensor."""
     recipe, unit = tensor_map(slot, info, by_rows, rows)
-    return struct(recipe, index.divisor(unit))
+    return struct(replace(recipe, adds_in=info.dtype) if adds else recipe, index.divisor(unit))

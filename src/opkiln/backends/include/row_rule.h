@@ -8,6 +8,8 @@
 //   map(summary, row)       returns f(outputs&..., inputs...), which is called on every element
 //   skips(row)              says whether the row need not be read. Then its elements may read as
 //                           zeros, or it may be summarized as if it had none.
+//   is_done(row)            for a rule that only maps, says whether the row's outputs are already
+//                           right. Then a kernel may leave them alone.
 //   kColumnSums             how many sums down the columns it needs, as for a weight's gradient.
 //                           f then takes one more argument: an Array of them, to add to.
 //   kUpdates, update(row)   on CUDA only. If kUpdates is set, `update` returns f(inputs...), which
@@ -33,6 +35,7 @@ struct RowRule {
   static constexpr bool kUpdates = false;
 
   template <class Row> OK_INLINE bool skips(const Row&) const { return false; }
+  template <class Row> OK_INLINE bool is_done(const Row&) const { return false; }
   template <class S, class Row> OK_INLINE void conclude(S, const Row&) const {}
 };
 

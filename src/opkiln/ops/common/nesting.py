@@ -1,6 +1,6 @@
 """Run other operators as steps of a plan, so that one operator can be composed of others."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +8,9 @@ import torch
 
 from opkiln.backends.rows import ABSENT, View
 from opkiln.core.builder import PlanBuilder
+from opkiln.core.call import Call
 from opkiln.core.contract import Operator
-from opkiln.core.plan import Buffer, Fill, Launch, Struct, TensorMap
+from opkiln.core.plan import Buffer, Fill, Launch, Plan, Struct, TensorMap, Work
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch.planning import make_plan
 
@@ -31,12 +32,24 @@ class Nesting:
         return View(slot, info)
 
     def run(self, op: Operator, out: View, inputs: list[View], *options: Any) -> None:
-        """Add a call of an operator with one result. A plan can name only the start of a slot."""
-        assert all(view.start == 0 for view in (*inputs, out))
+        """Add a call of an operator with one result."""
         infos = tuple(None if view.slot == ABSENT else view.info for view in inputs)
         inner = make_plan(op, self._plan.call.target, infos, options=options, outs=(out.info,))
+        self._insert(inner, [*inputs, out])
+
+    def attempt(
+        self, op: Operator, planner: Callable[[Call], Work | None], out: View, inputs: list[View]
+    ) -> bool:
+        """Add a call as a planner of its own would run it. Return False if that one declines."""
+        infos = tuple(view.info for view in inputs)
+        if inner := planner(Call(self._plan.call.target, infos, (out.info,), op=op)):
+            self._insert(inner, [*inputs, out])
+        return inner is not None
+
+    def _insert(self, inner: Plan | Work, tensors: list[View]) -> None:
+        assert all(view.start == 0 for view in tensors), "a plan can name only the start of a slot"
         scratch = (self.room(at, dense((n,), torch.uint8)) for at, n in enumerate(inner.scratch))
-        slots = [view.slot for view in (*inputs, out, *scratch)]
+        slots = [view.slot for view in (*tensors, *scratch)]
         self._plan.add(*(_renumbered(step, slots) for step in inner.steps))
 
 

@@ -99,7 +99,8 @@ def _gradient(b: Backward) -> list[Tensor | None]:
     inputs, early, options, wanted = b.saved[:4], b.saved[4:], b.attributes[:3], b.attributes[3:]
     grad, needed = only_first_gradient(b, "linear_cross_entropy"), (*b.needed[:2], b.needed[3])
     if needed == wanted and _can_be_early(b.dtypes[0], options[1]):
-        found = [b.run(SCALED, g, grad) if n else None for g, n in zip(early, needed, strict=True)]
+        pairs = zip(early, needed, strict=True)
+        found = [b.run(SCALED, g, grad, spare=g) if n else None for g, n in pairs]
     else:
         found = b.run(GRAD, *inputs, grad, *options, *needed)
     dx, dweight, dbias = (g if n else None for g, n in zip(found, needed, strict=True))
@@ -166,6 +167,7 @@ SCALED: Operator = declare(
         "linear_cross_entropy_grad.scaled",
         "(Tensor gradient, Tensor grad) -> Tensor",
         _infer_scaled,
+        in_place=True,
     ),
     __name__,
 )

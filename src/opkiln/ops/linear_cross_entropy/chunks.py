@@ -29,20 +29,20 @@ from opkiln.ops.copy import COPY
 from opkiln.ops.cross_entropy import loops
 from opkiln.ops.cross_entropy.loops import Labels
 from opkiln.ops.matmul import LINEAR, MATMUL
+from opkiln.ops.matmul.cuda import adding
 from opkiln.ops.reduce import SUM
 
 _FOLDER = Path(__file__).parent
-SCALED_SUM = Rule(_FOLDER, "ScaledSum", summarizes=False)
+_SUM = Rule(_FOLDER, "SumOfTerms", summarizes=False)
 _COMPENSATED_SUM = Rule(_FOLDER, "CompensatedSum", summarizes=False)
 _COUNT = Rule(_FOLDER, "CountTargets", maps=False)
 _LINE_BYTES, _VECTOR, _TILE = 128, 8, 256
 
 
-def scaled_sum(out: View, terms: list[View], factor: View | None = None) -> RowLoop:
-    """Give the sum of one to three terms, times a factor."""
-    dtype = out.info.dtype
-    padded = [*terms, *[View.absent(dtype)] * (3 - len(terms))]
-    return RowLoop(SCALED_SUM, Rows.over([out], padded, [factor or View.absent(dtype, 1)]))
+def _sum(out: View, terms: list[View]) -> RowLoop:
+    """Give the sum of one to three terms."""
+    padded = [*terms, *[View.absent(out.info.dtype)] * (3 - len(terms))]
+    return RowLoop(_SUM, Rows.over([out], padded))
 
 
 def _pieces(total: int, most: int) -> Iterator[tuple[int, int]]:
@@ -76,7 +76,8 @@ class Chunks:
             grad, count = self._incoming_gradient(), self._count(reduction)
 
         for number, (first, size) in enumerate(_pieces(self.rows, most_rows)):
-            x, labels = self.x.narrow(first, size), self.labels.narrow(first, size)
+            x = self._from_start("chunk", self.x.narrow(first, size))
+            labels = self.labels.narrow(first, size)
             logits = self._logits(x)
             results = loss.narrow(first, size), counted.narrow(first, size)
             if has_gradients:
@@ -117,22 +118,29 @@ class Chunks:
         self._run(MATMUL, dx.narrow(first, d.info.shape[0]), [d, self.weight])
 
     def _of_parameters(self, d: View, x: View, number: int, is_last: bool, most: int) -> None:
-        """The first chunk writes the gradients, and later ones add to them.
-
-        They do so `most` columns at a time, so that the term to add needs little memory.
-        """
+        """The first chunk writes the gradients, and later ones add to them."""
         if is_wanted(self.call, "dweight"):
-            total, width = View.of(self.call, "dweight"), x.info.shape[1]
-            for first, size in _pieces(width, most if number else width):
-                own = total.narrow(first, size, dim=1)
-                term = self._room("term", own) if number else own
-                self._run(MATMUL, term, [d.transposed(), x.narrow(first, size, dim=1)])
-                self._accumulate(total, term, first, number, is_last)
+            self._of_weight(d, x, number, is_last, most)
         if is_wanted(self.call, "dbias"):
             total = View.of(self.call, "dbias")
             term = self._room("term", total) if number else total
             self.nested.run(SUM, term, [d], (0,), False)
             self._accumulate(total, term, 0, number, is_last)
+
+    def _of_weight(self, d: View, x: View, number: int, is_last: bool, most: int) -> None:
+        """A term is added `most` columns at a time, so that it needs little memory.
+
+        A sum of only two terms needs no compensation, so there the product may add by itself.
+        """
+        total, width = View.of(self.call, "dweight"), x.info.shape[1]
+        is_second_of_two = number == 1 and is_last
+        if is_second_of_two and self.nested.attempt(MATMUL, adding, total, [d.transposed(), x]):
+            return
+        for first, size in _pieces(width, most if number else width):
+            own = total.narrow(first, size, dim=1)
+            term = self._room("term", own) if number else own
+            self._run(MATMUL, term, [d.transposed(), x.narrow(first, size, dim=1)])
+            self._accumulate(total, term, first, number, is_last)
 
     def _accumulate(self, total: View, term: View, first: int, number: int, is_last: bool) -> None:
         """Add chunk `number`'s term to the total's columns from `first` on.
@@ -149,7 +157,7 @@ class Chunks:
             terms.append(lost if number > 1 else View.absent(self.dtype))
             if not is_last:
                 return self.add(RowLoop(_COMPENSATED_SUM, Rows.over([own, lost], terms)))
-        self.add(scaled_sum(own, terms))
+        self.add(_sum(own, terms))
 
     def _incoming_gradient(self) -> View:
         """Return a factor for each row. In the forward pass it is absent, and reads as 1."""
@@ -179,17 +187,22 @@ class Chunks:
         return rows
 
     def _run(self, op: Operator, out: View, inputs: list[View], *options: Any) -> None:
-        """Add a nested call on parts of tensors. One that does not start its slot is copied."""
+        """Add a nested call on parts of tensors."""
         if not out.info.numel:
             return
-        for at, part in enumerate(inputs):
-            if part.start:
-                inputs[at] = self._room(("input", at), part)
-                self.add(scaled_sum(inputs[at], [part]))
+        inputs = [self._from_start(("input", at), part) for at, part in enumerate(inputs)]
         result = self._room("term", out) if out.start else out
         self.nested.run(op, result, inputs, *options)
         if out.start:
-            self.add(scaled_sum(out, [result]))
+            self.add(_sum(out, [result]))
+
+    def _from_start(self, name: Any, part: View) -> View:
+        """A nested call takes only what starts its slot, so any other part is copied."""
+        if not part.start:
+            return part
+        copy = self._room(name, part)
+        self.add(_sum(copy, [part]))
+        return copy
 
     def _room(self, name: Any, like: View) -> View:
         return self.nested.room(name, dense(like.info.shape, like.info.dtype))

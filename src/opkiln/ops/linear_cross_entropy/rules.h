@@ -4,13 +4,26 @@
 
 namespace ok {
 
-// An absent term reads as 0 and an absent factor as 1, so this rule also copies, adds or scales.
+// The factor is the loss's own gradient, which is usually 1. In place, that leaves nothing to do.
 template <class W>
-struct ScaledSum : RowRule {
+struct Scaled : RowRule {
+  template <class Row>
+  OK_INLINE bool is_done(const Row& row) const {
+    return row.start(Place<0>{}) == row.start(Place<1>{}) && row.value(RowInput<0>{}) == 1;
+  }
+
   template <class Row>
   OK_INLINE auto map(Nothing, const Row& row) const {
-    W factor = row.value(RowInput<0>{});
-    return [=](W& y, W a, W b, W c) { y = (a + (b + c)) * factor; };
+    return [factor = row.value(RowInput<0>{})](W& y, W x) { y = x * factor; };
+  }
+};
+
+// An absent term reads as 0, so this rule also copies.
+template <class W>
+struct SumOfTerms : RowRule {
+  template <class Row>
+  OK_INLINE auto map(Nothing, const Row&) const {
+    return [](W& y, W a, W b, W c) { y = a + (b + c); };
   }
 };
 

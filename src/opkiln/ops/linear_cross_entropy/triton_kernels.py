@@ -8,12 +8,19 @@ from triton.language import tensor
 from opkiln.backends.triton.row_kernels import Rule, Values, row_sum
 
 
-class ScaledSum(Rule):
+class Scaled(Rule):
+    @staticmethod
+    @triton.jit
+    def map(p: Values, own: Values, column: tensor, inputs: Values, summary: Values) -> Values:
+        return (inputs[0] * own[0],)
+
+
+class SumOfTerms(Rule):
     @staticmethod
     @triton.jit
     def map(p: Values, own: Values, column: tensor, inputs: Values, summary: Values) -> Values:
         a, b, c = inputs
-        return ((a + (b + c)) * own[0],)
+        return (a + (b + c),)
 
 
 class CompensatedSum(Rule):

@@ -1,19 +1,21 @@
 """The variants of linear_cross_entropy and its gradient, and the size of a chunk."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from opkiln.backends.indexing import ceil_div, power_of_two_from
-from opkiln.backends.rows import View
+from opkiln.backends.rows import Rows, View
 from opkiln.backends.triton.steps import TritonSteps
 from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.registry import Variant
 from opkiln.dispatch import register
-from opkiln.ops.common.rows import RowLoop, cpu, cuda, triton
+from opkiln.ops.common.rows import RowLoop, Rule, cpu, cuda, triton
 from opkiln.ops.linear_cross_entropy import GRAD, LINEAR_CROSS_ENTROPY, SCALED, WITH_GRADIENTS
-from opkiln.ops.linear_cross_entropy.chunks import SCALED_SUM, Chunks, is_wanted, scaled_sum
+from opkiln.ops.linear_cross_entropy.chunks import Chunks, is_wanted
 
+_SCALED = Rule(Path(__file__).parent, "Scaled", summarizes=False)
 _SPACE = {"rows": (256, 512, 1024, 2048, 4096, 8192), "columns": (256, 512, 1024, 2048, 4096)}
 _COLUMNS = 1024
 _FEWEST_LOGITS = 2**24  # in a chunk, for its launches to be worth their cost
@@ -45,7 +47,7 @@ def _ladder(builder: Any, add: Any) -> list[Variant]:
 
 def _scaled(plan: PlanBuilder) -> RowLoop:
     view = partial(View.of, plan.call)
-    return scaled_sum(view("out"), [view("gradient")], view("grad"))
+    return RowLoop(_SCALED, Rows.over([view("out")], [view("gradient")], [view("grad")]))
 
 
 register(
@@ -58,7 +60,7 @@ register(
 )
 register(
     SCALED,
-    cuda=cuda.variants(SCALED_SUM, _scaled),
+    cuda=cuda.variants(_SCALED, _scaled),
     cpu=cpu.variants(_scaled),
     triton=triton.variants(_scaled),
 )

@@ -21,8 +21,7 @@ class CudaDevice(Device):
         encode.restype = ctypes.c_char_p
         rank, encoded = len(recipe.sizes), ctypes.create_string_buffer(128)
         sizes, strides = ((ctypes.c_uint64 * rank)(*v) for v in (recipe.sizes, recipe.byte_strides))
-        data_type = {1: 0, 2: 1, 4: 2, 8: 4}[recipe.itemsize]  # The unsigned type stands for all.
-        box = (ctypes.c_uint32 * rank)(*recipe.box)
+        data_type, box = recipe.data_type, (ctypes.c_uint32 * rank)(*recipe.box)
         if fault := encode(encoded, data_type, rank, ctypes.c_size_t(address), sizes, strides, box):
             raise OpkilnError(f"cannot encode {recipe}: {fault.decode()}")
         return encoded.raw

@@ -19,7 +19,9 @@ def plans_of(
     """Return the plan of a call and, with `backward`, the plans of its gradient."""
     plans = []
 
-    def run(op: Operator, *arguments: Any, variant: str | None = preferably(variant)) -> Any:
+    def run(
+        op: Operator, *arguments: Any, variant: str | None = preferably(variant), spare: Any = None
+    ) -> Any:
         tensors, scalars, options = op.signature.split(arguments)
         infos: Any = tuple(
             x if x is None else TensorInfo.of(x, x.storage_offset() * x.itemsize) for x in tensors

@@ -69,14 +69,18 @@ def incoming_gradients(expected: Sequence[Expected]) -> list[Tensor]:
 
 
 def backward_of(
-    op: Operator, function: Callable[..., Any], arguments: Arguments, grads: Sequence[Tensor]
+    op: Operator,
+    function: Callable[..., Any],
+    arguments: Arguments,
+    grads: Sequence[Tensor],
+    retain_graph: bool = True,
 ) -> Callable[[], Sequence[Tensor]]:
     """Run `function` forward once, and return a function that runs its backward pass each time."""
     leaves = map_tensors(op, arguments, lambda x: x.detach().requires_grad_(is_inexact(x.dtype)))
     with torch.enable_grad():
         outputs = [y for y in as_tuple(function(*leaves)) if is_inexact(y.dtype)]
     inputs = with_gradients(op, leaves)
-    return lambda: torch.autograd.grad(outputs, inputs, grads, retain_graph=True)
+    return lambda: torch.autograd.grad(outputs, inputs, grads, retain_graph=retain_graph)
 
 
 def timed_backward_of(
@@ -84,7 +88,7 @@ def timed_backward_of(
 ) -> Callable[[], Sequence[Tensor]]:
     """Do as `backward_of`, but run the forward pass each time too if the contract says so."""
     if op.gradient and op.gradient.is_timed_with_forward:
-        return lambda: backward_of(op, function, arguments, grads)()
+        return lambda: backward_of(op, function, arguments, grads, retain_graph=False)()
     return backward_of(op, function, arguments, grads)
 
 

@@ -1,5 +1,6 @@
 """The CUDA variants of matmul and linear, best first."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
 from opkiln.core.plan import Launch, Struct, Work
-from opkiln.core.registry import Variant
+from opkiln.core.registry import Variant, select
 from opkiln.core.tensors import ALIGNMENT
 from opkiln.dispatch import register
 from opkiln.ops.matmul import LINEAR, MATMUL
@@ -124,3 +125,10 @@ _VARIANTS = [
     _thread_for_each("naive", 8, 32),
 ]
 register(MATMUL, LINEAR, cuda=_VARIANTS)
+
+
+def adding(call: Call) -> Work | None:
+    """Plan `out += a @ b` for a call of matmul, or return None if that would take another pass."""
+    if call.target.backend == "cuda" and select(MATMUL, call, None).name == "hopper":
+        return _planner(partial(hopper.hopper, adds=True))(call) if hopper.can_add(call) else None
+    return None

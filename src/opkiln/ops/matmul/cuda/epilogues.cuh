@@ -7,6 +7,9 @@
 
 namespace ok {
 
+// How a tile's sums leave the kernel. With kAddedByTma it computes c += a b.
+enum class Output { kByTma, kAddedByTma, kByElements, kPartialSums, kClusterSum };
+
 // Adds the bias and applies the activation. The bias is asked for before the mainloop, so that it
 // has arrived by the end.
 template <int kGroups, int kWidth, class P>
@@ -161,11 +164,14 @@ struct ClusterSumEpilogue {
 // With kDefers it stays in registers, and leaves a Box at a time between the steps of the next
 // tile. So the tensor cores hardly pause, and the SMs do not all write at once. Where there are no
 // such steps, or few, it is quicker to stage all Boxes together and pay for one pair of barriers.
-template <int kGroups, int kWidth, bool kByTma, bool kDefers, class P>
+template <int kGroups, int kWidth, Output kOutput, bool kDefers, class P>
 struct RoundingEpilogue {
   using T = typename P::Stored;
   using Index = typename P::Index;
   static constexpr int kColumns = smaller(kWidth, 64), kBoxes = ceil_div(kWidth, 64);
+  static constexpr bool kAdds = kOutput == Output::kAddedByTma;
+  static constexpr bool kByTma = kOutput != Output::kByElements;
+  static_assert(!kAdds || kWidth == kBoxes * kColumns, "Boxes that overlap would add twice");
   struct Shared {
     Box<T, 64> staging[kGroups][kDefers ? 2 : kBoxes];  // Of two, one is filled as one is stored.
     typename BiasAndActivation<kGroups, kWidth, P>::Shared bias;
@@ -248,7 +254,9 @@ struct RoundingEpilogue {
   OK_INLINE void store(Box<T, 64>& box, int j) const {
     Index first = column + first_column(j), overlap = 64 * j - first_column(j);
     Index top = P::kTransposed ? first : row, left = P::kTransposed ? row : first;
-    if constexpr (kByTma) {
+    if constexpr (kAdds) {
+      if (threadIdx.x % kWarpgroup == 0) out.map.add(&box, left, top, out.matrix_at(matrix));
+    } else if constexpr (kByTma) {
       if (threadIdx.x % kWarpgroup == 0) out.map.store(&box, left, top, out.matrix_at(matrix));
     } else if constexpr (P::kTransposed) {
       T* corner = p.c + matrix + (i64(top) * p.c_column + i64(left) * p.c_row);

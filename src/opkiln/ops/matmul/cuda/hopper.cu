@@ -112,8 +112,6 @@ struct Mainloop {
   }
 };
 
-enum class Output { kByTma, kByElements, kPartialSums, kClusterSum };
-
 template <
     u32 kSharedBytes, int kGroups, int kWidth, int kStages, int kCluster, int kBoxRows,
     bool kAKMajor, bool kBKMajor, Output kOutput, bool kDefers, class P,
@@ -133,7 +131,7 @@ __global__ void __launch_bounds__(kWarpgroup*(kGroups + 1), 1)
   } else if constexpr (kTogether) {
     run(ClusterSumEpilogue<kGroups, kWidth, P>{p, u32(schedule.inner.value)});
   } else {
-    run(RoundingEpilogue<kGroups, kWidth, kOutput == Output::kByTma, kDefers, P>{p, c});
+    run(RoundingEpilogue<kGroups, kWidth, kOutput, kDefers, P>{p, c});
   }
 }
 

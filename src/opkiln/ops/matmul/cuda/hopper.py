@@ -88,10 +88,18 @@ def _band(product: Product, tiling: Tiling) -> int:
     return 16 // tiling.cluster
 
 
-def hopper(plan: GemmBuilder) -> None:
+def can_add(call: Call) -> bool:
+    """Tell whether the kernel can add its product to the result, at no cost in speed."""
+    product = Product.of(call)
+    return has_whole_vectors(product.c, True) and quickest(product, call.target).splits == 1
+
+
+def hopper(plan: GemmBuilder, adds: bool = False) -> None:
     plan.align_operands()
     call, sms = plan.call, plan.call.target.processors
     tiling = Tiling(**call.tuned) if call.tuned else quickest(plan.product, call.target)
+    if adds:  # It needs whole Boxes.
+        tiling = tiling._replace(width=ceil_div(tiling.width, BOX) * BOX)
     groups, width, cluster = tiling[:3]
     c = plan.product.c
     if tiling.transposed:
@@ -113,15 +121,15 @@ def hopper(plan: GemmBuilder) -> None:
         together = bool(tiling.together and splits > 1)
         is_deferred = bool(splits == 1 and defers(k, tiles * cluster > sms, groups, width))
         if splits == 1:
-            output = "ByTma" if by_tma else "ByElements"
+            output = "AddedByTma" if adds else "ByTma" if by_tma else "ByElements"
             epilogue_bytes = (2 if is_deferred else ceil_div(width, BOX)) * BOX_BYTES
         elif together:
             slots = width // 8 + MOST_TOGETHER // groups - 1
             output, epilogue_bytes = "ClusterSum", slots * WARPGROUP * 16
         else:
             output, epilogue_bytes = "PartialSums", 0
-        if output == "ByTma":
-            of_c = tma_tensor(c.slot, c.info, index, rows=min(BOX, width))
+        if output.endswith("ByTma"):
+            of_c = tma_tensor(c.slot, c.info, index, rows=min(BOX, width), adds=adds)
         else:
             of_c = _operand(a, index)  # It is never read.
         other_bytes = groups * (BIAS_BYTES + epilogue_bytes)

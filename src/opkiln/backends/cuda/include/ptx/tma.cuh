@@ -48,6 +48,16 @@ struct alignas(64) TensorMap {
         : "l"(this), "r"(x), "r"(y), "r"(z), "r"(shared_address(from))
         : "memory");
   }
+
+  // Is like `store`, but adds to what is there. The L2 cache does the arithmetic.
+  OK_INLINE void add(const void* from, int x, int y, int z) const {
+    asm volatile(
+        "cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group [%0, {%1, %2, %3}], [%4];"
+        "cp.async.bulk.commit_group;"
+        :
+        : "l"(this), "r"(x), "r"(y), "r"(z), "r"(shared_address(from))
+        : "memory");
+  }
 };
 
 // Is true in one lane of a whole warp. Behind this test the assembler knows that a thread is alone,

@@ -15,6 +15,7 @@ __global__ void __launch_bounds__(kThreads)
   Index position = pieces_of_row.divide(piece);
   Index first = (piece - position * pieces_of_row.value) * (kLanes * kCount) + threadIdx.x % kLanes;
   RowFragment<Rule, Rows, kLanes, kWidth, kCount, kRagged> own(rule, rows, position, first);
+  if (rule.is_done(own.row)) return;
   own.load();
   own.finish(Nothing{});
 }
