@@ -197,7 +197,7 @@ def test_double_backward_is_right_or_raises(device):
     x = random(4, 6, device=device).requires_grad_()
     (grad,) = torch.autograd.grad(ok.sum(ok.transpose(ok.reverse(x)) ** 3), x, create_graph=True)
     torch.testing.assert_close(torch.autograd.grad(grad.sum(), x)[0], 6 * x)
-    (grad,) = torch.autograd.grad(ok.silu(x).sum(), x, create_graph=True)
+    (grad,) = torch.autograd.grad(ok.amax(x), x, create_graph=True)
     with pytest.raises(ok.OpkilnError, match="double backward is not supported"):
         grad.sum().backward()
 

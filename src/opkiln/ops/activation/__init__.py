@@ -15,6 +15,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_alike
+from opkiln.ops.common.double_backward import by_autograd, vjp
 from opkiln.ops.common.pointwise import like_input, on_both, one_tensor, unary_cases
 
 
@@ -128,23 +129,32 @@ def _activation(
     name: str,
     scalars: str = "",
     *,
-    saves_output: bool = False,
+    reference: Callable[..., Tensor],
+    from_output: Callable[[Tensor, Tensor], Tensor] | None = None,
     gradient_terms: Callable[..., list[Terms]] | None = None,
     terms: Callable[..., Terms] = lambda x, *_: Terms(),
     **contract: Any,
 ) -> tuple[Operator, Operator]:
-    """Declare the operator `name`, which may be an overload, and its gradient."""
+    """Declare the operator `name`, which may be an overload, and its gradient.
+
+    `from_output` is the formula of a gradient that reads the result and not x.
+    """
+
+    def from_input(grad: Tensor, x: Tensor, *scalars: float) -> Any:
+        return vjp(lambda x: reference(x, *scalars), [x], [grad])
+
     base, dot, overload = name.partition(".")
-    saved = "y" if saves_output else "x"
+    saved = "y" if from_output else "x"
     grad = Operator(
         f"{base}_grad{dot}{overload}",
         f"(Tensor grad, Tensor {saved}{scalars}) -> Tensor",
         _infer_grad,
+        gradient=by_autograd(from_output or from_input),
         batching=Batching(),
     )
     gradient = Gradient(
         lambda b: [b.run(grad, *b.grads, *b.saved, *b.attributes)],
-        saves=("out" if saves_output else "x",),
+        saves=("out" if from_output else "x",),
         terms=gradient_terms,
     )
     schema = f"(Tensor x{scalars}) -> Tensor"
@@ -152,6 +162,7 @@ def _activation(
         name,
         schema,
         _infer,
+        reference=reference,
         terms=terms,
         gradient=gradient,
         in_place=True,
@@ -202,7 +213,7 @@ def _clip_reference(x: Tensor, low: float, high: float) -> Tensor:
 
 RELU, RELU_GRAD = _activation(
     "relu",
-    saves_output=True,
+    from_output=lambda grad, y: grad.masked_fill(y <= 0, 0),
     reference=torch.relu,
     flops_per_element=1,
     cases=_cases(()),
@@ -219,7 +230,7 @@ LEAKY_RELU, LEAKY_RELU_GRAD = _activation(
 )
 SIGMOID, SIGMOID_GRAD = _activation(
     "sigmoid",
-    saves_output=True,
+    from_output=lambda grad, y: grad * y * (1 - y),
     reference=torch.sigmoid,
     # An error in the last place of x is x times as large, relatively, in exp(x).
     terms=lambda x: Terms(torch.sigmoid(x) * (1 + x.clamp(-800, 0).abs())),

@@ -18,6 +18,7 @@ from opkiln.core.errors import OpkilnError, unknown_name
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_given, real_number
+from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 from opkiln.ops.cross_entropy import reference
 
@@ -104,6 +105,18 @@ def _from_inputs(b: Backward) -> list[Tensor | None]:
     return _from_stats(b, *b.saved, *b.run(WITH_STATS, *b.saved, *b.attributes)[1:])
 
 
+def _grad_formula(
+    logits: Tensor, target: Tensor, stats: Tensor, count: Tensor | None, grad: Tensor, *options: Any
+) -> Tensor:
+    (ignore_index, _, smoothing), classes = options, logits.shape[-1]
+    is_ignored = (target == ignore_index)[..., None]
+    is_target = torch.arange(classes, device=target.device) == target[..., None]
+    p = logits.masked_fill(is_ignored, 0).softmax(-1)
+    q = is_target.to(p.dtype) * (1 - smoothing) + smoothing / max(classes, 1)
+    factor = grad if count is None else grad / count.detach().clamp(min=1)
+    return ((p - q) * factor[..., None]).masked_fill(is_ignored, 0)
+
+
 def _public(logits: Tensor, target: Tensor, *options: Any, **choice: Any) -> Tensor:
     named = dict(zip(CROSS_ENTROPY.signature.option_names, options, strict=True))
     return cross_entropy(logits, target, **named, **choice)
@@ -147,4 +160,5 @@ GRAD: Operator = _declare(
     "cross_entropy_grad",
     f"({_TENSORS}, Tensor stats, Tensor? count, Tensor grad, {_OPTIONS}) -> Tensor",
     _infer_grad,
+    gradient=by_autograd(_grad_formula, constants=("stats", "count")),
 )

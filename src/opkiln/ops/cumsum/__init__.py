@@ -63,7 +63,7 @@ def _cases(samples: Samples) -> Iterator[Case]:
         yield Case("NaN and infinity", (x, 1))
 
 
-CUMSUM = declare(
+CUMSUM: Operator = declare(
     Operator(
         "cumsum",
         "(Tensor x, int dim) -> Tensor",
@@ -94,6 +94,7 @@ CUMSUM_GRAD: Operator = declare(
         "cumsum_grad",
         "(Tensor grad, int dim) -> Tensor",
         _infer,
+        gradient=Gradient(lambda b: [b.run(CUMSUM, *b.grads, *b.attributes)]),
         batching=Batching(dims=("dim",), least_rank=1),
     ),
     __name__,

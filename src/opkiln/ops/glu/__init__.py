@@ -13,6 +13,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense_like
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import broadcast_shape, check_alike, promoted_dtype
+from opkiln.ops.common.double_backward import by_autograd, vjp
 from opkiln.ops.common.gradients import broadcast_terms, sum_to_shape
 from opkiln.ops.common.pointwise import SHAPES, on_both, one_tensor, two_tensors
 
@@ -97,14 +98,21 @@ def _over_halves(name: str, second: str, formula: Formula, **contract: Any) -> O
         check_alike(grad, infer(x))
         return dense_like(x.shape, x.dtype, x)
 
+    def reference(x: Tensor) -> Tensor:
+        return formula(*_halves(x))
+
     grad = Operator(
-        f"{name}_grad", "(Tensor grad, Tensor x) -> Tensor", infer_grad, batching=Batching()
+        f"{name}_grad",
+        "(Tensor grad, Tensor x) -> Tensor",
+        infer_grad,
+        gradient=by_autograd(lambda grad, x: vjp(reference, [x], [grad])),
+        batching=Batching(),
     )
     op = Operator(
         name,
         "(Tensor x) -> Tensor",
         infer,
-        reference=lambda x: formula(*_halves(x)),
+        reference=reference,
         terms=lambda x: Terms(torch.mul(*_halves(x)).abs()),
         gradient=Gradient(
             lambda b: [b.run(grad, *b.grads, *b.saved)],
@@ -132,6 +140,9 @@ def _over_pair(name: str, second: str, formula: Formula) -> Operator:
         both = zip(b.run(grad, *b.grads, *b.saved), b.shapes, b.needed, strict=True)
         return [sum_to_shape(b, each, shape) if needed else None for each, shape, needed in both]
 
+    def grad_formula(grad: Tensor, *inputs: Tensor) -> Any:
+        return vjp(formula, [x.to(grad.dtype).expand_as(grad) for x in inputs], [grad])
+
     def gradient_terms(g: Tensor, *inputs: Tensor) -> list[Terms]:
         size = _gradient_terms(g, *inputs)
         # The terms of a broadcast input's gradient are stored before they are summed.
@@ -143,6 +154,7 @@ def _over_pair(name: str, second: str, formula: Formula) -> Operator:
         f"{name}_grad.pair",
         f"(Tensor grad, {tensors}) -> (Tensor, Tensor)",
         infer_grad,
+        gradient=by_autograd(grad_formula),
         batching=Batching(broadcasts=True),
     )
     op = Operator(

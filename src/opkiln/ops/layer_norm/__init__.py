@@ -23,6 +23,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_alike, check_given, check_parameter
+from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 
 
@@ -110,11 +111,29 @@ def _reference(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
     return F.layer_norm(x.to(dtype), x.shape[-1:], weight, bias, eps).to(x.dtype)
 
 
-def _normalized(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+def _normalized(x: Tensor, eps: float | Tensor) -> tuple[Tensor, Tensor]:
     """Return u and r."""
     deviation = x - x.mean(-1, keepdim=True)
     r = (deviation.square().mean(-1, keepdim=True) + eps).rsqrt()
     return deviation * r, r
+
+
+def grad_formula(
+    x: Tensor, weight: Tensor | None, grad: Tensor, eps: float | Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the gradients of x, the weight and the bias, in plain PyTorch."""
+    (u, r), n = _normalized(x, eps), x.shape[-1]
+    gw = grad if weight is None else grad * weight
+    dx = r * (gw - gw.mean(-1, keepdim=True) - u * (gw * u).mean(-1, keepdim=True))
+    return dx, (grad * u).sum_to_size(n), grad.sum_to_size(n)
+
+
+def _grad_formula_from_stats(
+    x: Tensor, weight: Tensor | None, stats: Tensor, grad: Tensor, *_: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradient's operators are not given eps, but it is 1 / r^2 less the variance."""
+    variance = (x - x.mean(-1, keepdim=True)).square().mean(-1, keepdim=True)
+    return grad_formula(x, weight, grad, (stats[..., 1:2] ** -2 - variance).detach())
 
 
 def _size_of_u(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
@@ -186,6 +205,7 @@ _INPUTS = "Tensor x, Tensor? weight, Tensor? bias, Scalar eps"
 _SAVED = "Tensor x, Tensor? weight, Tensor stats, Tensor grad"
 _AS_IN_PYTORCH: dict[str, Any] = {"autocast": "float32", "autocast_as": "layer_norm"}
 _BATCHING = Batching(shared=("weight", "bias"))
+_SECOND_ORDER = by_autograd(_grad_formula_from_stats, constants=("stats",))
 LAYER_NORM: Operator = declare(
     Operator(
         "layer_norm",
@@ -226,6 +246,7 @@ GRAD: Operator = declare(
         f"({_SAVED}) -> Tensor",
         _infer_grad,
         output_names=("dx",),
+        gradient=_SECOND_ORDER,
         batching=_BATCHING,
     ),
     __name__,
@@ -236,6 +257,7 @@ AFFINE_GRAD: Operator = declare(
         f"({_SAVED}, ScalarType dtype) -> (Tensor, Tensor, Tensor)",
         _infer_affine_grad,
         output_names=("dx", "dweight", "dbias"),
+        gradient=_SECOND_ORDER,
     ),
     __name__,
 )

@@ -7,18 +7,23 @@ dbranch = dropout(dx) with the same mask.
 A schema cannot have optional results, so a result that a call does not want has no elements.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from opkiln.core.contract import Backward, Gradient, Operator
-from opkiln.core.dtypes import dtype_name
+from opkiln.core.dtypes import dtype_name, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_given, real_number
+from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.dropout import check_dropout, draw_seed
 from opkiln.ops.common.gradients import is_for_training
+from opkiln.ops.layer_norm import grad_formula as layer_norm_grad
 from opkiln.ops.layer_norm import infer_norm, infer_stats
+from opkiln.ops.rms_norm import grad_formula as rms_norm_grad
 
 _Info = TensorInfo | None
 _NARROW = (torch.bfloat16, torch.float16)
@@ -143,6 +148,39 @@ def _gradient_from_x(b: Backward) -> list[Tensor | None]:
     return _gradient(b)
 
 
+def _grad_formula(
+    s: Tensor,
+    weight: Tensor | None,
+    stats: Tensor | None,
+    seed: Tensor | None,
+    dy: Tensor | None,
+    dy_narrow: Tensor | None,
+    ds: Tensor | None,
+    eps: float,
+    *_: Any,
+) -> tuple[Tensor, ...]:
+    """Return dx, dbranch before its dropout, and the gradients of the weight and the bias."""
+    grad = sum((each for each in (dy, dy_narrow) if each is not None), torch.zeros_like(s))
+    norm_grad = rms_norm_grad if stats is None else layer_norm_grad
+    dx, dweight = norm_grad(s, weight, grad, eps)[:2]
+    dx = dx if ds is None else dx + ds
+    return dx, dx, dweight, grad.sum_to_size(s.shape[-1])
+
+
+_WITHOUT_DROPOUT = by_autograd(_grad_formula, constants=("stats",))
+
+
+def _second_order(b: Backward) -> Any:
+    (s, _, _, seed, *_), (_, dropout_p, *_) = b.saved, b.attributes
+    of_dx, of_dbranch, *of_parameters = b.grads
+    if dropout_p and of_dbranch is not None:
+        # Given only a ds of ones, the kernel's dbranch holds the factors of dropout.
+        ones = torch.ones_like(s, dtype=widened(s.dtype))
+        tensors = (ones, None, None, seed, None, None, ones)
+        of_dbranch = of_dbranch * b.run(GRAD, *tensors, 1.0, dropout_p, ones.dtype)[1]
+    return _WITHOUT_DROPOUT.rule(b._replace(grads=(of_dx, of_dbranch, *of_parameters)))
+
+
 _INPUTS = (
     "Tensor x, Tensor? branch, Tensor? weight, Tensor? bias, Tensor? seed, Scalar eps, "
     "bool centered, float dropout_p, ScalarType? narrow"
@@ -182,6 +220,7 @@ GRAD: Operator = declare(
         f"({_SAVED}) -> (Tensor, Tensor)",
         _infer_grad,
         output_names=("dx", "dbranch"),
+        gradient=Gradient(_second_order, saves_inputs=True),
         own_dtypes=_SEED,
     ),
     __name__,
@@ -193,6 +232,7 @@ AFFINE_GRAD: Operator = declare(
         "-> (Tensor, Tensor, Tensor, Tensor)",
         _infer_grad,
         output_names=("dx", "dbranch", "dweight", "dbias"),
+        gradient=Gradient(_second_order, saves_inputs=True),
         own_dtypes=_SEED,
     ),
     __name__,

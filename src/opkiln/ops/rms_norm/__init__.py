@@ -17,6 +17,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_alike, check_parameter
+from opkiln.ops.common.double_backward import by_autograd
 
 
 def rms_norm(
@@ -60,6 +61,15 @@ def _reference(x: Tensor, weight: Tensor, eps: float) -> Tensor:
 
 def _inverse_root(x: Tensor, eps: float) -> Tensor:
     return (x.square().mean(-1, keepdim=True) + eps).rsqrt()
+
+
+def grad_formula(
+    x: Tensor, weight: Tensor | None, grad: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    """Return the gradients of x and the weight, in plain PyTorch."""
+    r = _inverse_root(x, eps)
+    u, gw = x * r, grad if weight is None else grad * weight
+    return r * (gw - u * (gw * u).mean(-1, keepdim=True)), (grad * u).sum_to_size(x.shape[-1])
 
 
 def _gradient_terms(g: Tensor, x: Tensor, weight: Tensor, eps: float) -> list[Terms]:
@@ -131,6 +141,7 @@ GRAD: Operator = declare(
         "(Tensor x, Tensor weight, Tensor grad, Scalar eps) -> (Tensor, Tensor)",
         _infer_grad,
         output_names=("dx", "dweight"),
+        gradient=by_autograd(grad_formula),
     ),
     __name__,
 )

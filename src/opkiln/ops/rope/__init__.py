@@ -18,6 +18,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense_like
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import promoted_dtype
+from opkiln.ops.common.double_backward import by_autograd, vjp
 from opkiln.ops.common.gradients import broadcast_terms, is_for_training, sum_to_shape
 
 
@@ -99,6 +100,11 @@ def _with_rest(turned: Tensor, x: Tensor) -> Tensor:
 def _reference(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     first = x[..., : cos.shape[-1]]
     return _with_rest(first * cos + _turn(first, interleaved) * sin, x)
+
+
+def _grad_formula(grad: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, _: torch.dtype) -> Any:
+    """The map is linear in x, so any x gives the same gradient."""
+    return vjp(lambda x: _reference(x, cos, sin, interleaved), [torch.zeros_like(grad)], [grad])
 
 
 def _terms(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Terms:
@@ -190,6 +196,7 @@ GRAD: Operator = declare(
         "rope_grad",
         "(Tensor grad, Tensor cos, Tensor sin, bool interleaved, ScalarType dtype) -> Tensor",
         _infer_grad,
+        gradient=by_autograd(_grad_formula),
         batching=_BATCHING,
     ),
     __name__,
@@ -200,6 +207,7 @@ TABLES_GRAD: Operator = declare(
         "(Tensor grad, Tensor x, bool interleaved) -> (Tensor, Tensor)",
         _infer_tables_grad,
         output_names=("of_cos", "of_sin"),
+        gradient=by_autograd(lambda g, x, interleaved: (g * x, g * _turn(x, interleaved))),
         batching=Batching(),
     ),
     __name__,

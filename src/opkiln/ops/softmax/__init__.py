@@ -11,6 +11,7 @@ from opkiln.core.samples import Samples
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_alike, checked_dim
+from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.pointwise import one_tensor
 
 
@@ -110,6 +111,7 @@ SOFTMAX_GRAD: Operator = declare(
         "softmax_grad",
         "(Tensor grad, Tensor y, int dim) -> Tensor",
         _infer_grad,
+        gradient=by_autograd(lambda grad, y, dim: y * (grad - (grad * y).sum(dim, keepdim=True))),
         batching=Batching(dims=("dim",), least_rank=1),
     ),
     __name__,
