@@ -63,6 +63,19 @@ def test_faults_of_a_launch():
         add_up[(1,)](zeros(4), zeros(1), lock + 1, "acq_rel")
 
 
+@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "rsqrt", "erf", "cos", "abs", "floor"])
+def test_math_functions_are_methods_too(name):
+    @triton.jit
+    def apply(x, NAME: tl.constexpr):
+        at = x + tl.arange(0, 4)
+        tl.store(at, getattr(tl.load(at), NAME)())
+
+    x = zeros(4) + 1.5
+    expected = getattr(x, name)()
+    apply[(1,)](x, name)
+    torch.testing.assert_close(x, expected)
+
+
 def test_the_compiler_refuses_what_the_interpreter_would_run():
     @triton.jit
     def leaves_a_loop(x):

@@ -159,6 +159,10 @@ def _patches() -> list[tuple[Any, str, Any, Any]]:
         new[module, "range"] = _loop_range
         new[module, "reduce"] = reductions.reduce
         new[module, "associative_scan"] = reductions.scan
+    # Triton's interpreter misses the methods that stand for math functions, such as `x.exp()`.
+    for name in vars(tl.math).keys() & vars(tl.tensor).keys():
+        if (tl.math, name) in new:
+            new[tl.tensor, name] = functools.partialmethod(new[tl.math, name])
     new[tl.tensor, "__index__"] = lambda self: int(self.handle.data.item())
     new[JITFunction, "__call__"] = lambda self, *a, **k: rewritten(self)(*a, **k)
     new[JITFunction, "__get__"] = lambda self, x, _=None: (
