@@ -274,3 +274,34 @@ def test_an_illegal_address_on_a_gpu_is_a_runtime_error(judge_text):
         """
     judgement = judge_text("relu", text, simulate=False)
     assert judgement.verdict == "runtime-error" and "illegal" in judgement.message
+
+
+def test_pytorch_may_use_streams_and_events_without_a_gpu(judge_text):
+    text = """
+        import torch
+        def solve(x, y, n):
+            side, done = torch.cuda.Stream(), torch.cuda.Event()
+            with torch.cuda.stream(side):
+                y.copy_(x.relu())
+                done.record()
+            done.synchronize()
+        """
+    assert judge_text("relu", text).verdict == "accepted"
+
+
+@pytest.mark.parametrize(
+    "stored, words", [("y", "memory that nothing wrote"), ("spare", "nothing was written")]
+)
+def test_a_result_made_from_unwritten_memory_is_not_called_unwritten(judge_text, stored, words):
+    text = f"""
+        import torch, triton
+        import triton.language as tl
+        @triton.jit
+        def relu(x, y, spare, n):
+            at = tl.program_id(0) * 256 + tl.arange(0, 256)
+            nothing = 0 * tl.load(spare + at, mask=at < n)
+            tl.store({stored} + at, tl.maximum(tl.load(x + at, mask=at < n), 0) + nothing, at < n)
+        def solve(x, y, n):
+            relu[(triton.cdiv(n, 256),)](x, y, torch.empty_like(x), n)
+        """
+    assert words in judge_text("relu", text).pattern

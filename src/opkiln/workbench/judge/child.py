@@ -67,8 +67,7 @@ class _Session:
     def __init__(self, name: str, solution: Solution) -> None:
         self.problem, self.solution = problems.named(name), solution
         self.path = solution.program.path
-        is_interpreted = solution.language == "triton" and not solution.on_gpu
-        self.gpu = simulate_gpu(solution.program.arch) if is_interpreted else None
+        self.gpu = simulate_gpu(solution.program.arch) if solution.on_simulated_gpu else None
         self.device = torch.device("cuda" if solution.on_gpu or self.gpu else "cpu")
         # The clock is made before the user's code can replace a timer.
         self.clock = Clock(torch.device("cuda" if solution.on_gpu else "cpu"))
@@ -79,7 +78,8 @@ class _Session:
             with off_the_clock():  # Where the cache cannot be written, this builds the simulator.
                 simulator.reserve(1)
         with off_the_clock():
-            self.programs = budget.Programs(self.gpu) if self.gpu else None
+            has_kernels = solution.language == "triton"
+            self.programs = budget.Programs(self.gpu) if self.gpu and has_kernels else None
         self.memory = Memory(
             self.device, simulator if solution.is_simulated else None, 0 if self.gpu else MARGIN
         )

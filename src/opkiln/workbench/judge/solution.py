@@ -27,6 +27,8 @@ _BETWEEN_BLOCKS = re.compile(
     r"atom(ic|\.)|\bred\.|volatile|cub::Device|thrust::"
     r"|cudaMemcpy(Async|2D|3D)?\s*\(|cudaMemset\w*\s*\([^,]*,\s*[^0\s]"
 )
+# PyTorch code that uses more of torch.cuda than this, such as a stream, cannot run on the CPU.
+_NEEDS_A_DEVICE = re.compile(r"\bcuda\.(?!(synchronize|empty_cache|is_available|device)\b)\w+\(")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Solution:
     program: Program
     language: str
     on_gpu: bool
+    on_simulated_gpu: bool = False  # Its tensors are on PyTorch's simulated `cuda` device.
     # `built` fills these in for CUDA and BANG C.
     solve: FunctionDefinition | None = None
     image: bytes = b""
@@ -55,7 +58,9 @@ class Solution:
             on_gpu = why_not_hardware(program) is None
         program = replace(program, include_dirs=(*program.include_dirs, _INCLUDE))
         independent = not _BETWEEN_BLOCKS.search(text if suffix == ".py" else staged_text(program))
-        return Solution(program, language, on_gpu, blocks_are_independent=independent)
+        needs_device = language == "triton" or (suffix == ".py" and _NEEDS_A_DEVICE.search(text))
+        stands_in = bool(needs_device) and not on_gpu
+        return Solution(program, language, on_gpu, stands_in, blocks_are_independent=independent)
 
     @property
     def is_python(self) -> bool:

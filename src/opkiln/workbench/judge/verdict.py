@@ -10,11 +10,13 @@ from opkiln.sim.staging import Program, read_source
 from opkiln.workbench.judge import budget, diagnosis, speed
 from opkiln.workbench.judge.child import CallOptions
 from opkiln.workbench.judge.judgement import CHEATS, Judgement
+from opkiln.workbench.judge.memory import is_blank
 from opkiln.workbench.judge.problem import Problem, ProblemCase
 from opkiln.workbench.judge.runner import CaseResult, LeftOut, SolutionRunner, runner_for
 from opkiln.workbench.judge.solution import Solution
 from opkiln.workbench.process.supervisor import Stopped
 from opkiln.workbench.process.worker import start_server
+from opkiln.workbench.verify.guards import POISON
 
 _MISSES = 5  # A diagnosis looks at up to this many wrong results,
 _RERUNS = 12  # in up to this many cases.
@@ -158,6 +160,7 @@ def _fail(
     mistake = diagnosis.known_mistake(runner.problem, misses)
     if result.wrong and not stopped_early:
         judgement.fail("wrong-answer", result.wrong)
+        mistake = mistake or _unwritten_source(runner, result, cases[0], options)
         judgement.pattern = mistake or diagnosis.pattern(runner.problem, misses)
         return
     first = (faults or result.errors)[0]
@@ -170,6 +173,24 @@ def _fail(
     is_overrun = first.kind == "out-of-bounds" and is_right and not unchecked[0].report.errors
     if is_overrun and diagnosis.overruns_an_argument(runner.problem, first.message):
         judgement.pattern = "the values are right, but a bounds check is missing"
+
+
+def _unwritten_source(
+    runner: SolutionRunner, result: CaseResult, case: ProblemCase, options: CallOptions
+) -> str | None:
+    """Tell an output that was never written from one that was computed from unwritten memory.
+
+    Both hold the poison's NaN, but only the second holds it after it has started as zeros.
+    """
+
+    def has_poison(result: CaseResult) -> bool:
+        return any(x.is_floating_point() and is_blank(x, x, POISON).any() for x in result.got or ())
+
+    if runner.solution.is_python and runner.worker.is_alive and has_poison(result):
+        with contextlib.suppress(Stopped, LeftOut):
+            if has_poison(runner.run(case, replace(options, zeroed=True))):
+                return "the NaNs come from memory that nothing wrote, such as that of torch.empty"
+    return None
 
 
 def _rerun(
