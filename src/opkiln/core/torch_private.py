@@ -47,10 +47,20 @@ NAMES = {
     # Nested arguments.
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
+    # Recording a model's step, and setting up its cache.
+    "TorchDispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
+    "function_modes": "torch.overrides:_get_current_function_mode_stack",
+    "DeviceContext": "torch.utils._device:DeviceContext",
+    "hooks_after_every_forward": "torch.nn.modules.module:_global_forward_hooks",
+    "hooks_before_every_forward": "torch.nn.modules.module:_global_forward_pre_hooks",
+    "zero_each": "torch:_foreach_zero_",
+    "copy_each": "torch:_foreach_copy_",
     # Devices and libraries.
     "cuda_device": "torch:_C._cuda_getDevice",
     "cuda_stream": "torch:_C._cuda_getCurrentRawStream",
     "cuda_synchronize": "torch:_C._cuda_synchronize",
+    "cuda_leave_pool": "torch:_C._cuda_endAllocateToPool",
+    "cuda_release_pool": "torch:_C._cuda_releasePool",
     "cuda_sleep": "torch.cuda:_sleep",
     "cuda_exchange_device": "torch.cuda:_exchange_device",
     "cuda_maybe_exchange_device": "torch.cuda:_maybe_exchange_device",
