@@ -317,6 +317,7 @@ def patch_the_class(model, monkeypatch):
         (lambda model, _: model.train(), "training mode"),
         (lambda model, _: model.lm_head.register_forward_hook(lambda *a: -a[2]), "has a hook"),
         (lambda model, _: setattr(first_layer(model).mlp, "forward", torch.neg), "been patched"),
+        (lambda model, _: setattr(model.config, "max_position_embeddings", 7), "too few"),
         (patch_the_class, "been patched"),
         (with_activation(Reading()), "waits for the device"),
         (with_activation(Counting(0)), "changes the model"),

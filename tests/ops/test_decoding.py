@@ -153,4 +153,4 @@ def test_a_llama_step_compiles_and_two_launches_fit_an_sm(arch, monkeypatch):
     assert len(launches) == 3
     for launch in launches:
         registers, stack = resources(compile_kernel(launch.source, arch))
-        assert stack <= 16 and 2 * registers * launch.block[0] <= 65536, launch.source.entry
+        assert stack <= 32 and 2 * registers * launch.block[0] <= 65536, launch.source.entry

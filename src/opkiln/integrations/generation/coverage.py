@@ -14,6 +14,7 @@ from opkiln.core import torch_private
 from opkiln.integrations.generation.cache import cache_keyword
 
 _KEYWORDS = {"attention_mask", "position_ids", "use_cache", "logits_to_keep"}
+_TABLES = ("vocab_size", "max_position_embeddings")
 _METHODS = ("_sample", "_prefill", "_update_model_kwargs_for_generation")
 _DECORATING = ("torch.", "transformers.", "kernels.")  # Models use these packages' decorators.
 _PLAIN = {bool, int, float, str, type(None), torch.dtype}
@@ -37,6 +38,8 @@ def why_not_the_call(model: Any, ids: Tensor, config: Any, keywords: dict[str, A
         return "the cache was not made for this model alone"
     if others := {key for key, value in keywords.items() if value is not None} - _KEYWORDS - {name}:
         return f"the call has {', '.join(sorted(others))}"
+    if not ids.numel():
+        return "the prompt is empty"
     if config.max_length - ids.shape[1] < 2:
         return "the prompt's own pass gives the only new token"
     if any(
@@ -75,6 +78,9 @@ def why_not_the_model(model: Any, modules: list[nn.Module]) -> str | None:
         return "transformers does not say that the model can take a static cache"
     if model.config._attn_implementation not in ("sdpa", "eager"):
         return f"the attention is {model.config._attn_implementation}"
+    sizes = (getattr(model.config.get_text_config(), name, None) for name in _TABLES)
+    if any(size and size < 8 for size in sizes):
+        return "the model has too few tokens or positions to be checked"
     if getattr(model, "hf_quantizer", None):
         return "the model is quantized"
     if own := [name for name in _METHODS if _overrides(model, name)]:

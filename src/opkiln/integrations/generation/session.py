@@ -45,7 +45,7 @@ class Session:
         if not is_returned:
             cache.layers.clear()
 
-        processors = self.decoder.warpers.in_one(processors, logits)
+        processors = self.decoder.warpers.in_one(processors)
         # A step past the last learned position would be an error, so it waits until it is needed.
         most = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         safe_length = min(config.max_length - 1, most or config.max_length)

@@ -1,11 +1,13 @@
 """Sampling's usual warpers as one graph, since their dozens of launches can outlast a step."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import (
+    LogitsProcessorList,
     MinPLogitsWarper,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
@@ -26,27 +28,21 @@ class Warpers:
         self._settings: list[Any] = []
         self._replay: Callable[[], Tensor]
 
-    @torch.inference_mode()
-    def in_one(self, processors: list[Any], logits: Tensor) -> list[Any]:
-        """Return the processors, with this object in place of the warpers that end the list."""
+    def in_one(self, processors: list[Any]) -> list[Any]:
+        """Return the processors, with one function in place of the warpers that end the list."""
         first = len(processors)
         while first and type(processors[first - 1]) in _PURE:
             first -= 1
-        if not (warpers := processors[first:]):
-            return processors
-        if (settings := [(type(each), dict(vars(each))) for each in warpers]) != self._settings:
-            self._settings, self._scores = [], logits.to(torch.float32, copy=True)
+        if warpers := processors[first:]:
+            return [*processors[:first], lambda _, scores: self._warped(warpers, scores).clone()]
+        return processors
 
-            def warp(scores: Tensor = self._scores) -> Tensor:
-                for warper in warpers:
-                    scores = warper(None, scores)
-                return scores
-
+    @torch.inference_mode()
+    def _warped(self, warpers: list[Any], scores: Tensor) -> Tensor:
+        settings = [scores.shape, scores.dtype, *((type(w), dict(vars(w))) for w in warpers)]
+        if settings != self._settings:
+            self._settings, self._scores = [], scores.clone()
+            warp = functools.partial(LogitsProcessorList(warpers), None, self._scores)
             self._replay, self._settings = captured(warp, self._pool), settings
-        return [*processors[:first], self]
-
-    def __call__(self, ids: Tensor, scores: Tensor) -> Tensor:
-        with torch.inference_mode():
-            self._scores.copy_(scores)
-            warped = self._replay()
-        return warped.clone()
+        self._scores.copy_(scores)
+        return self._replay()
