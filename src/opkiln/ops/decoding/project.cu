@@ -66,12 +66,12 @@ struct Line {
 };
 
 // Loads 16 bytes of a line. With kDense they are one aligned vector, which is read only once and so
-// is kept out of the L1 cache.
+// is kept out of the L1 cache. The L2 cache fetches its neighbours too, which the next steps need.
 template <bool kDense, class T>
 OK_INLINE Run<T> load_weights(const T* line, int k, int inner_step) {
   Run<T> run;
   if constexpr (kDense) {
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+    asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(run.words[0]), "=r"(run.words[1]), "=r"(run.words[2]), "=r"(run.words[3])
                  : "l"(line + k));
   } else {

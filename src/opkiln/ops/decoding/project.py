@@ -43,7 +43,8 @@ def _is_dense(weight: Tensor) -> bool:
 def _shape(rows: int, line_bytes: int, tiles: int, processors: int) -> tuple[int, int]:
     """Return the blocks and the warps of each, such that all get about the same work."""
     shares = ceil_div(line_bytes, _STEPS * _STEP_BYTES)
-    warps = max(ceil_div(shares, ceil_div(shares, _WARPS_OF_BLOCK)), ceil_div(rows * _LINES, WARP))
+    most = _WARPS_OF_BLOCK if tiles > processors else _WARPS_OF_SM
+    warps = max(ceil_div(shares, ceil_div(shares, most)), ceil_div(rows * _LINES, WARP))
     residents = processors * (_WARPS_OF_SM // warps)
     return ceil_div(tiles, ceil_div(tiles, residents)), warps
 
