@@ -61,14 +61,21 @@ def _shape(v: Vectors, lanes: int, holds_next: bool, most_threads: int) -> _Shap
 
 
 def _best_shape(in_cluster: bool, v: Vectors, target: Target, tuned: Tuned) -> _Shape | None:
-    """Pick the most rows in flight, then the smallest cluster, and then the most warps."""
+    """Pick the most rows in flight, then the smallest cluster, and then the most warps.
+
+    Where the next row is only prefetched, the fewest warps are faster instead.
+    """
     counts = (tuned["vectors_each"],) if "vectors_each" in tuned else COUNTS[:6]
     most = _LARGEST_BLOCK * (largest_cluster(target) if in_cluster else 1)
     widths = [v.lanes(each, most) for each in counts]
     widths = [lanes for lanes in widths if (lanes > _LARGEST_BLOCK) == in_cluster]
     ways = (bool(tuned["holds_next"]),) if "holds_next" in tuned else (True, False)
     shapes = (_shape(v, n, way, tuned.get("resident", 1024)) for n in widths for way in ways)
-    return max(filter(None, shapes), key=lambda s: (s.rows_in_flight, -s.cluster), default=None)
+
+    def merit(shape: _Shape) -> tuple[float, ...]:
+        return shape.rows_in_flight, -shape.cluster, 0 if shape.holds_next else -shape.lanes
+
+    return max(filter(None, shapes), key=merit, default=None)
 
 
 def needs(in_cluster: bool, v: Vectors, target: Target, tuned: Tuned) -> str | None:
