@@ -75,6 +75,8 @@ class Gradient:
     saves: tuple[str, ...] = ()  # more inputs and outputs to save, by name
     # Set where the forward pass, ours or a peer's, does some of the gradient's work.
     is_timed_with_forward: bool = False
+    # (which inputs want a gradient, *options) -> the inputs that the rule then gets as None.
+    spares: Callable[..., tuple[str, ...]] | None = None
     # If set, a direct call that is recorded gives one more result: a view of its first input. The
     # rule gets that view's gradient last, and can add it in its own kernel. torch.ops omits it.
     passes_input_on: bool = False

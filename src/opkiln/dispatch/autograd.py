@@ -34,13 +34,19 @@ class Recorder(NamedTuple):
     variant: str | None
     is_direct: bool  # A caller of torch.ops may hold on to every output.
     dtypes: Arguments
-    saved: tuple[int, ...]  # places among the inputs and then the outputs
+    saved: tuple[int, ...]  # places among the inputs and then the outputs, or -1 for None
 
     @staticmethod
     def of(op: Operator, tensors: Arguments, result: Any, *choices: Any) -> "Recorder":
         """`choices` are the call's options, backend and variant, and whether it is direct."""
         places = tuple(range(len(tensors) + len(as_tuple(result))))
         saved = op.saved(places[: len(tensors)], places[len(tensors) :])
+        if op.gradient and op.gradient.spares:
+            needed = tuple(t is not None and t.requires_grad for t in tensors)
+            spared = {
+                *map(op.signature.tensor_names.index, op.gradient.spares(needed, *choices[0]))
+            }
+            saved = tuple(-1 if at in spared else at for at in saved)
         dtypes = tuple(None if t is None else t.dtype for t in tensors)
         apply = _applier(op, torch_private.are_transforms_active())
         return Recorder._make((apply, op, *choices, dtypes, saved))
@@ -69,7 +75,7 @@ def _forward(ctx: Any, call: Arguments, *tensors: Any) -> Any:
     if type(result) is list:
         result = tuple(result)
     if recorder.saved:
-        tensors += result if type(result) is tuple else (result,)
+        tensors += (*result, None) if type(result) is tuple else (result, None)
         ctx.save_for_backward(*map(tensors.__getitem__, recorder.saved))
     return result
 

@@ -120,11 +120,23 @@ def _linear_gradient(b: Backward) -> list[Tensor | None]:
         grad = b.run(
             {"relu": RELU_GRAD, "silu": SILU_GRAD, "gelu": GELU_GRAD}[activation], grad, before
         )
+    dweight = None
+    if b.needed[1]:
+        rows, x = _as_rows(b, grad), _as_rows(b, x)
+        # A transposed weight gets a transposed gradient, which autograd would otherwise copy.
+        is_transposed = weight is not None and weight.stride(1) > weight.stride(0)
+        dweight = b.run(MATMUL, x.mT, rows).mT if is_transposed else b.run(MATMUL, rows.mT, x)
     return [
         b.run(MATMUL, grad, weight) if b.needed[0] else None,
-        b.run(MATMUL, _as_rows(b, grad).mT, _as_rows(b, x)) if b.needed[1] else None,
+        dweight,
         sum_to_shape(b, grad, b.shapes[2]) if b.needed[2] else None,
     ]
+
+
+def _spared_by_linear(needed: tuple[bool, ...], activation: str | None) -> tuple[str, ...]:
+    """Each factor serves only the other's gradient. So a frozen layer does not keep its input."""
+    wanted = {"x": needed[1], "weight": needed[0], "bias": False}
+    return () if activation else tuple(name for name in wanted if not wanted[name])
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
@@ -269,7 +281,10 @@ LINEAR: Operator = declare(
         reference=_linear,
         terms=_linear_terms,
         gradient=Gradient(
-            _linear_gradient, saves=("x", "weight", "bias"), terms=_linear_gradient_terms
+            _linear_gradient,
+            saves=("x", "weight", "bias"),
+            spares=_spared_by_linear,
+            terms=_linear_gradient_terms,
         ),
         autocast="lower",
         uses_tensor_cores=True,
