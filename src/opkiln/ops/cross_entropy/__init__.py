@@ -15,13 +15,14 @@ from torch import Tensor
 from opkiln.core.contract import Backward, Batching, Gradient, Operator
 from opkiln.core.dtypes import widened
 from opkiln.core.errors import OpkilnError, unknown_name
-from opkiln.core.tensors import TensorInfo, dense
+from opkiln.core.tensors import ALIGNMENT, TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_given, real_number
 from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 from opkiln.ops.cross_entropy import reference
 
+_LINE_BYTES = 128
 _REDUCTIONS = ("mean", "sum", "none")
 
 
@@ -90,7 +91,16 @@ def _infer_grad(
     check_given("grad", grad, loss)
     if count is not None:
         check_given("count", count, dense((), loss.dtype))
-    return dense(logits.shape, logits.dtype)
+    padded = with_padded_rows(logits)
+    return padded if logits.strides == padded.strides else dense(logits.shape, logits.dtype)
+
+
+def with_padded_rows(logits: TensorInfo) -> TensorInfo:
+    """Start each row of a ragged matrix on a cache line, where a product can read it in place."""
+    if logits.rank != 2 or logits.shape[1] * logits.dtype.itemsize % ALIGNMENT == 0:
+        return dense(logits.shape, logits.dtype)
+    line = _LINE_BYTES // logits.dtype.itemsize
+    return TensorInfo(logits.shape, ((logits.shape[1] + line - 1) // line * line, 1), logits.dtype)
 
 
 def _from_stats(b: Backward, *saved: Tensor) -> list[Tensor | None]:
