@@ -16,6 +16,7 @@ from pathlib import Path
 import jinja2
 
 from opkiln.core import renamed
+from opkiln.integrations.rules import TAKEOVERS
 from opkiln.workbench.support import workloads
 
 HERE = Path(__file__).parent
@@ -142,7 +143,7 @@ def fill(template: str) -> str:
     environment.filters.update(us=microseconds, titled=titled)
     readers = (read, operators, models, sweeps, shape_groups, agreement)
     environment.globals.update({reader.__name__: reader for reader in readers})
-    return environment.get_template(template).render()
+    return environment.get_template(template).render(takeovers=TAKEOVERS)
 
 
 def fill_part(part: re.Match[str]) -> str:

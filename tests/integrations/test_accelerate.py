@@ -1,4 +1,4 @@
-"""`ok.accelerate` and `ok.nn`."""
+"""`ok.accelerate` changes nothing but speed."""
 
 import copy
 import gc
@@ -12,93 +12,21 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import random
+from integrations.small_models import (
+    Calls,
+    Mlp,
+    X,
+    assert_alike,
+    block,
+    kernels_run,
+    mix,
+    taken,
+)
 from torch import nn
+from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import opkiln as ok
-from opkiln.integrations import accelerate, wins
-
-
-class Mlp(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.a, self.b, self.c = nn.Linear(64, 512), nn.Linear(64, 512), nn.Linear(512, 64)
-        self.act = nn.SiLU()
-
-    def forward(self, x):
-        return self.c(self.act(self.a(x)) * self.b(x))
-
-
-class Functional(Mlp):
-    def forward(self, x):
-        return self.c(self.b(x) * F.silu(self.a(x)))
-
-
-class Chunked(Mlp):
-    def forward(self, x):
-        gate, up = self.a(x).chunk(2, dim=-1)
-        return up * self.act(gate)
-
-
-class Reused(Mlp):
-    def forward(self, x):
-        gate = self.act(self.a(x))
-        return self.c(gate * self.b(x) + gate)
-
-
-class Branching(Mlp):
-    def forward(self, x):
-        return self.c(self.act(self.a(x)) * self.b(x)) if self.training else x
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-def mix(x):
-    return (x @ x.mT / 8).softmax(-1) @ x
-
-
-def block():
-    torch.manual_seed(0)
-    return nn.Sequential(Mlp(), Calls(mix))
-
-
-def taken(model):
-    return {each.op for each in ok.acceleration_report(model) if each.taken}
-
-
-def kernels_run(function):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        function()
-    return {e.name.removeprefix("opkiln::") for e in profile.events() if "opkiln::" in e.name}
-
-
-def assert_alike(ours, theirs, *inputs):
-    results = []
-    for model in (ours, theirs):
-        leaves = [x.detach().requires_grad_() for x in inputs]
-        torch.manual_seed(0)
-        y = model(*leaves)
-        wanted = [*leaves, *model.parameters()]
-        grad = random(*y.shape, device=y.device, dtype=y.dtype, seed=9)
-        results.append((y, torch.autograd.grad(y, wanted, grad, allow_unused=True)))
-    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
-
-
-@pytest.fixture
-def always_wins(monkeypatch):
-    monkeypatch.setattr(wins, "why_not", lambda *_: None)
-    monkeypatch.setattr(accelerate, "SMALLEST_ON_CPU", 0)
-    monkeypatch.setattr(accelerate, "SMALLEST_ON_GPU", 0)
-
-
-X = random(1024, 64)
 
 
 def test_large_calls_are_taken_and_small_ones_left():
@@ -116,7 +44,7 @@ def test_large_calls_are_taken_and_small_ones_left():
     [
         ("linear", lambda x: F.linear(x, x[0, 0], bias=x[0, 0, :, 0])),
         ("linear", lambda x: torch.addmm(x[0, 0, 0], x[0, 1], x[1, 1])),
-        ("matmul", lambda x: x @ x),
+        ("matmul", lambda x: x @ x[0, 0]),
         ("matmul", lambda x: x[0, 0].mm(x[0, 1])),
         ("softmax", lambda x: F.softmax(x, dim=1, dtype=torch.float32)),
         ("softmax", lambda x: torch.softmax(x, -1)),
@@ -126,15 +54,20 @@ def test_large_calls_are_taken_and_small_ones_left():
         ("max_pool2d", lambda x: F.max_pool2d(x, 3, stride=2, padding=1, ceil_mode=True)),
         ("max_pool2d", lambda x: F.max_pool2d(x, 2, return_indices=True)[0]),
         ("attention", lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True, scale=0.1)),
+        ("gelu", lambda x: F.gelu(x, approximate="tanh")),
+        ("layer_norm", lambda x: F.layer_norm(x, [16], x[0, 0, 0], eps=0.1)),
+        ("cross_entropy", lambda x: F.cross_entropy(x[0, 0], x[0, 1].argmax(1), reduction="none")),
+        (None, lambda x: F.layer_norm(x, (16, 16))),
+        (None, lambda x: F.cross_entropy(x[0, 0], x[0, 1].softmax(0, torch.float64).float())),
         (None, lambda x: F.silu(x.clone(), inplace=True)),
         (None, lambda x: x.softmax(1, torch.float64)),
         (None, lambda x: torch.addmm(x[0, 0, 0], x[0, 1], x[1, 1], beta=2)),
         (None, lambda x: torch.addmm(x[0, 0], x[0, 1], x[1, 1])),
-        (None, lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)),
     ],
 )
-def test_functions(always_wins, device, op, function):
-    model = ok.accelerate(Calls(function))
+@pytest.mark.parametrize("is_traced", [True, False])
+def test_functions(always_wins, device, op, function, is_traced):
+    model = ok.accelerate(Calls(function if is_traced else lambda x: function(x)))
     assert_alike(model, Calls(function), random(2, 3, 16, 16, device=device))
     assert taken(model) == {op} - {None}
 
@@ -160,6 +93,17 @@ def test_pytorchs_own_rms_norm(norm, is_taken):
     assert taken(model) == ({"rms_norm"} if is_taken else set())
 
 
+@torch.no_grad()
+def test_descendants_are_disarmed_while_nothing_is_taken():
+    model = ok.accelerate(nn.Sequential(nn.Sequential(Calls(mix))))
+    model(X[:4])
+    assert model[0][0]._compiled_call_impl is None
+    assert kernels_run(lambda: copy.deepcopy(model[0])(X)) == {"softmax"}
+    for _ in range(2):
+        assert kernels_run(lambda: model(X)) == {"softmax"}
+        assert kernels_run(lambda: model(X[:3])) == set()
+
+
 def around(inner, before=lambda x: x):
     model = Calls(lambda x: inner(before(x)))
     model.inner = inner
@@ -167,29 +111,15 @@ def around(inner, before=lambda x: x):
 
 
 @torch.no_grad()
-def test_descendants_sleep_while_nothing_is_taken():
-    model = around(nn.Sequential(Calls(mix)))
-    for _ in range(2):
-        model(X[:4]), model(X[:3])
-        assert type(model.inner[0]).forward is Calls.forward
-        assert kernels_run(lambda: copy.deepcopy(model.inner)(X)) == {"softmax"}
-        assert b"opkiln" not in pickle.dumps(model.inner)
-        assert kernels_run(lambda: model(X)) == {"softmax"}
-    model(X[:4])
-    assert type(ok.restore(model).inner[0]) is Calls
-
-
-@torch.no_grad()
-def test_an_encoder_that_decoding_steps_skip_stays_awake():
+def test_an_encoder_that_decoding_steps_skip_stays_armed():
     model = around(Calls(mix), lambda tokens: X[tokens])
     model.encoder = ok.accelerate(Calls(mix))
     model(torch.tensor([1])), model(torch.tensor([2]))
-    assert type(model.inner).forward is Calls.forward
     assert kernels_run(lambda: model.encoder(X)) == {"softmax"}
     assert kernels_run(lambda: model(torch.arange(1024))) == {"softmax"}
 
 
-def test_a_small_input_that_grows_keeps_them_awake():
+def test_a_small_input_that_grows_keeps_them_armed():
     model = around(Calls(mix), lambda x: x.repeat(256, 1))
     assert [kernels_run(lambda: model(X[:4])) for _ in range(3)] == [{"softmax"}] * 3
 
@@ -208,88 +138,87 @@ def test_a_wrong_call_gets_pytorchs_own_error(always_wins):
     assert torch._C._len_torch_function_stack() == 0
 
 
-@pytest.mark.parametrize("kind", [Mlp, Functional, Chunked, Reused, Branching])
-def test_swiglu_is_found_by_its_structure(kind):
-    plain = kind()
-    model = ok.accelerate(copy.deepcopy(plain))
-    assert_alike(model, plain, X)
-    assert ("swiglu" in taken(model)) == (kind not in (Reused, Branching))
+def test_an_error_of_ours_is_no_reason(monkeypatch):
+    monkeypatch.setattr("opkiln.ops.softmax.takeover.softmax", lambda *_: [][0])
+    with pytest.raises(IndexError):
+        ok.accelerate(Calls(mix))(X)
+
+
+def test_a_checkpointed_module_may_meet_two_layouts():
+    model, x = ok.accelerate(nn.Softmax(-1)), random(1024, 1024).requires_grad_()
+    results = [checkpoint(model, each, use_reentrant=False) for each in (x, x.T, x)]
+    assert "softmax_grad" in kernels_run(sum(y.square().sum() for y in results).backward)
 
 
 @torch.no_grad()
-def test_a_forward_that_writes_to_its_input_still_does():
-    class Residual(Mlp):
-        def forward(self, x):
-            x += self.c(self.act(self.a(x)) * self.b(x))
-            return x
+def test_pytorchs_fast_paths_stay_on():
+    class Pooled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            layer = nn.TransformerEncoderLayer(512, 4, 32, batch_first=True)
+            self.encoder = nn.TransformerEncoder(layer, 1)
 
-    x = X.clone()
-    assert ok.accelerate(Residual())(x) is x
+        def forward(self, x, padding):
+            return mix(self.encoder(x, src_key_padding_mask=padding).flatten(0, 1))
 
-
-def as_in_llama(self, x):
-    dtype = x.dtype
-    x = x.to(torch.float32)
-    x = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps)
-    return self.w * x.to(dtype)
-
-
-def cast_last(self, x):
-    y = x.float()
-    return (torch.rsqrt(self.eps + torch.mean(y * y, dim=-1, keepdim=True)) * y * self.w).type_as(x)
+    plain, x = Pooled().eval(), random(2, 256, 512)
+    model, padding = (
+        ok.accelerate(copy.deepcopy(plain)),
+        torch.arange(256) >= torch.tensor([[256], [8]]),
+    )
+    for _ in range(2):  # Only the fast path leaves zeros where the padding is.
+        assert_close(model(x, padding), plain(x, padding), atol=1e-4, rtol=1e-4)
+    assert taken(model) == {"softmax"}
 
 
-def never_cast_back(self, x):
-    x = x.float()
-    return x * (x.square().mean(-1, True) + self.eps).rsqrt() * self.w
+def test_nested_and_sparse_tensors_stay_with_pytorch(always_wins):
+    model, nested = ok.accelerate(nn.Linear(64, 4)), torch.nested.nested_tensor([X[:20], X[:30]])
+    assert_close(model(nested)[0], F.linear(X[:20], model.weight, model.bias))
+    assert taken(model) == set()
+    model = ok.accelerate(Calls(torch.matmul))
+    assert_close(model(X.T, X.to_sparse()), X.T @ X, atol=1e-3, rtol=1e-3)
 
 
-def norm_module(forward):
-    module = type("Norm", (nn.Module,), {"forward": forward})()
-    module.w, module.eps = nn.Parameter(random(512)), 0.5
-    return module
+def test_a_frozen_layer_saves_no_input_and_a_loss_no_logits(always_wins):
+    layer, x = ok.accelerate(nn.Linear(64, 64).requires_grad_(False)), X.clone().requires_grad_()
+    loss_of, labels = ok.accelerate(nn.CrossEntropyLoss()), X.argmax(1)
+    logits = layer(hidden := x * 1)
+    loss = loss_of(logits, labels)
+    hidden.zero_(), logits.zero_()
+    expected = F.cross_entropy(F.linear(x, layer.weight, layer.bias), labels)
+    assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(expected, x))
+    assert taken(layer) | taken(loss_of) == {"linear", "cross_entropy"}
 
 
-@pytest.mark.parametrize(
-    "forward, is_found",
-    [
-        (as_in_llama, True),
-        (cast_last, True),
-        (lambda self, x: x * ((x**2).mean(-1, True) + 1e-3).rsqrt() * self.w, True),
-        (never_cast_back, False),
-        (lambda self, x: x * ((x**2).mean(0, True) + self.eps).rsqrt() * self.w, False),
-        (lambda self, x: x * ((x**2).mean(-1) + self.eps).rsqrt() * self.w, False),
-        (lambda self, x: x * ((x**4).mean(-1, True) + self.eps).rsqrt() * self.w, False),
-        (lambda self, x: x * ((x**2).mean(-1, True) + self.eps).rsqrt() * (1 + self.w), False),
-        (lambda self, x: 2 * x * ((x**2).mean(-1, True) + self.eps).rsqrt() * self.w, False),
-        (lambda self, x: x * ((x**2).mean(-1, True) + self.w**2).rsqrt() * self.w, False),
-        (lambda self, x: x * ((x**2).mean(-1, True) + self.eps).rsqrt() * self.eps, False),
-    ],
-)
-def test_rms_norm_is_found_by_its_structure(always_wins, device, forward, is_found):
-    plain = norm_module(forward).to(device)
+@pytest.mark.filterwarnings("ignore")
+def test_tools_that_look_at_types_or_copy_modules_find_the_plain_model():
+    plain = nn.Sequential(nn.Linear(64, 512), nn.Softmax(1))
     model = ok.accelerate(copy.deepcopy(plain))
-    for eps in (0.5, 2.0):
-        model.eps = plain.eps = eps
-        assert_alike(model, plain, random(512, 512, device=device))
-    assert taken(model) == ({"rms_norm"} if is_found else set())
+    expected = model(X)
+    assert list(map(type, model.modules())) == list(map(type, plain.modules()))
+    quantized = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    assert isinstance(quantized[0], torch.ao.nn.quantized.dynamic.Linear)
+    assert_close(torch.jit.script(model)(X), expected)
+
+    nn.utils.parametrizations.weight_norm(model[0])
+    twin = copy.deepcopy(model)
+    twin[0].parametrizations.weight.original0.data.mul_(2)
+    assert_close(model(X), expected)
+    assert_close(twin(X), F.linear(X, 2 * plain[0].weight, plain[0].bias).softmax(1))
+
+    for replica in (model[1]._replicate_for_data_parallel(), copy.copy(model[1])):
+        replica.dim = 0
+        assert_close(replica(X), X.softmax(0))
 
 
-def test_a_norm_of_mixed_dtypes_stays_with_pytorch():
-    model, x = ok.accelerate(norm_module(as_in_llama)), random(64, 512)
-    assert kernels_run(lambda: model(x)) == {"rms_norm"}
-    assert torch.equal(model(x.bfloat16()), as_in_llama(model, x.bfloat16()))
-
-
-def test_a_hooked_or_replaced_activation_is_not_skipped():
-    model, seen = ok.accelerate(Mlp()), []
-    with model.act.register_forward_hook(lambda *_: seen.append("act")):
-        model(X)
-    with model.a.register_forward_hook(lambda *_: seen.append("a")):
-        assert "swiglu" in kernels_run(lambda: model(X))
-    assert seen == ["act", "a"]
-    model.act = nn.ReLU()
-    torch.testing.assert_close(model(X), model.c(model.a(X).relu() * model.b(X)))
+def test_a_part_that_is_restored_or_compiled_is_left_so():
+    model, graphs = ok.accelerate(Mlp()), []
+    ok.restore(model.act)
+    assert "swiglu" not in kernels_run(lambda: model(X))
+    model.act.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+    model.act.forward = lambda x: x.tanh()
+    assert_close(ok.accelerate(model)(X), model.c(model.a(X).tanh() * model.b(X)))
+    assert len(graphs) == 1
 
 
 def test_the_model_stays_what_it_was():
@@ -301,7 +230,8 @@ def test_the_model_stays_what_it_was():
     assert (repr(model), list(model.state_dict()), list(map(id, model.parameters()))) == before
     assert inspect.signature(model[0].forward) == signature
     assert "swiglu" in kernels_run(lambda: copy.deepcopy(model)(X))
-    assert ok.restore(model) is model and list(map(type, model.modules())) == kinds
+    assert list(map(type, model.modules())) == kinds and ok.restore(model) is model
+    assert list(vars(model[0])) == list(vars(block()[0]))
     assert kernels_run(lambda: model(X)) == set()
     with pytest.raises(ok.OpkilnError, match=r"must be a torch\.nn\.Module, got function"):
         ok.accelerate(mix)
@@ -313,7 +243,9 @@ def test_a_pickle_holds_the_plain_model():
     assert b"opkiln" not in pickle.dumps(model)
     torch.save(model, saved)
     saved.seek(0)
-    torch.testing.assert_close(torch.load(saved, weights_only=False)(X), expected)
+    with torch.serialization.safe_globals([nn.Sequential, nn.Linear, nn.Softmax]):
+        torch.testing.assert_close(torch.load(saved, weights_only=True)(X), expected)
+    assert kernels_run(lambda: model(random(1024, 64).repeat(2, 1))) == {"softmax"}
 
 
 def test_a_model_is_freed_without_the_collector():
@@ -363,22 +295,3 @@ def test_compilers_transforms_and_autocast_still_work():
     torch.testing.assert_close(*(torch.func.jvp(m[0], (X,), (X,)) for m in (model, plain)))
     with torch.autocast("cpu", torch.bfloat16):
         torch.testing.assert_close(model(X), plain(X), atol=0.01, rtol=0.02)
-
-
-@pytest.mark.filterwarnings("ignore:Implicit dimension")
-@pytest.mark.parametrize(
-    "name, arguments",
-    [("Linear", (12, 5)), ("MaxPool2d", (3, 2, 1)), ("Softmax", (2,)), ("Softmax", ())],
-)
-def test_modules_stand_in_for_pytorchs(device, name, arguments):
-    ours, theirs = (getattr(of, name)(*arguments).to(device) for of in (ok.nn, nn))
-    ours.load_state_dict(theirs.state_dict())
-    x = random(2, 3, 9, 12, device=device)
-    assert_alike(pickle.loads(pickle.dumps(ours)), theirs, x)
-    assert isinstance(ours, type(theirs)) and kernels_run(lambda: ours(x))
-
-
-def test_gated_modules():
-    a, b = X.chunk(2, -1)
-    for ours, expected in [(ok.nn.SwiGLU(), F.silu(a) * b), (ok.nn.GEGLU(), a * F.gelu(b))]:
-        torch.testing.assert_close((ours(X), ours(a, b)), (expected, expected))

@@ -27,7 +27,8 @@ NAMES = {
     "is_torch_function_mode_enabled": "torch:_C._is_torch_function_mode_enabled",
     "torch_function_modes": "torch:_C._len_torch_function_stack",
     "current_function_mode": "torch.overrides:_get_current_function_mode",
-    "without_function_mode": "torch.overrides:_pop_mode_temporarily",
+    "pop_function_mode": "torch:_C._pop_torch_function_stack",
+    "push_function_mode": "torch:_C._push_on_torch_function_stack",
     "dispatch_modes": "torch:_C._len_torch_dispatch_stack",
     "is_jit_tracing": "torch:_C._is_tracing",
     "are_transforms_active": "torch:_C._are_functorch_transforms_active",
@@ -44,6 +45,19 @@ NAMES = {
     "TensorGuards": "torch:_C._dynamo.guards.TensorGuards",
     "empty_strided_cpu": "torch:_C._dynamo.guards._empty_strided_cpu",
     "empty_strided_cuda": "torch:_C._dynamo.guards._empty_strided_cuda",
+    # Modules and tensors, as `accelerate` finds them.
+    "has_global_hooks": "torch.nn.modules.module:_has_any_global_hook",
+    "call_with_hooks": "torch:nn.Module._call_impl",
+    "version": "torch:Tensor._version.__get__",
+    "base": "torch:Tensor._base.__get__",
+    "tensor_hooks": "torch:Tensor._backward_hooks.__get__",
+    "is_alias_of": "torch:_C._is_alias_of",
+    "matmul_precision": "torch:_C._get_fp32_precision_getter",
+    "allows_flash_attention": "torch:_C._get_flash_sdp_enabled",
+    "allows_efficient_attention": "torch:_C._get_mem_efficient_sdp_enabled",
+    "is_deterministic": "torch:_C._get_deterministic_algorithms",
+    "InductorBackend": "torch:_TorchCompileInductorWrapper",
+    "FakeTensor": "torch._subclasses:FakeTensor",
     # Nested arguments.
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map_only": "torch.utils._pytree:tree_map_only",
@@ -70,12 +84,21 @@ NAMES = {
     "has_bfloat16_units": "torch:ops.mkldnn._is_mkldnn_bf16_supported",
     "aot_config": "torch._functorch:config",
 }
+# Attributes of a torch.nn.Module. A call goes to CALL_IMPL if that is set, and a pickle omits it.
+CALL_IMPL, REPLICATE = "_compiled_call_impl", "_replicate_for_data_parallel"
+MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
 # Variables of modules, which change and so must be read each time.
 VARIABLES = {
     "forward_ad_level": "torch.autograd.forward_ad:_current_level",
     "cuda_is_initialized": "torch.cuda:_initialized",
     "is_profiling": "torch.autograd.profiler:_is_profiler_enabled",
 }
+
+
+def has_hooks(m: Any) -> bool:
+    return bool(
+        m._forward_hooks or m._forward_pre_hooks or m._backward_hooks or m._backward_pre_hooks
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -23,6 +23,15 @@ struct SwigluGrad {
   }
 };
 
+// The next layer's gradient needs y. Writing it again here spares keeping it all the while.
+template <class T, class W = Wide<T>>
+struct SwigluGradAndResult {
+  OK_INLINE void operator()(W& d_first, W& d_second, W& y, W dy, W first, W second) const {
+    SwigluGrad<T>()(d_first, d_second, dy, first, second);
+    Swiglu<T>()(y, first, second);
+  }
+};
+
 template <class T, class W = Wide<T>>
 struct Geglu {
   OK_INLINE void operator()(W& y, W first, W second) const {

@@ -46,15 +46,22 @@ def max_pool2d(
     The first of equal cells wins, and NaN beats everything. A dilated window that misses the
     input gives -inf and the index -1. The output keeps a channels-last layout.
     """
-    size = _pair("kernel_size", kernel_size)
-    step = size if stride is None or stride in ((), []) else _pair("stride", stride)
-    options = (size, step, _pair("padding", padding), _pair("dilation", dilation), ceil_mode)
+    options = window_options(kernel_size, stride, padding, dilation, ceil_mode)
     if return_indices:
         return tuple(call(WITH_INDICES, (x,), (), options, backend, variant, out))
     needs_grad = isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
     if out is None and needs_grad and not has_own_meaning(x):
-        return call(_with_winners(size), (x,), (), options, backend, variant)[0]
+        return call(_with_winners(options[0]), (x,), (), options, backend, variant)[0]
     return call(MAX_POOL2D, (x,), (), options, backend, variant, out)
+
+
+def window_options(
+    kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, ceil_mode: bool
+) -> tuple[Any, ...]:
+    """Return the options with the schema's types."""
+    size = _pair("kernel_size", kernel_size)
+    step = size if stride is None or stride in ((), []) else _pair("stride", stride)
+    return size, step, _pair("padding", padding), _pair("dilation", dilation), ceil_mode
 
 
 def _pair(name: str, value: Pair) -> Shape:
