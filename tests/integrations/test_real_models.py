@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import ROOT, opkiln_command, python
 
-from opkiln.workbench.bench import models
+from opkiln.workbench.bench import models, tasks
 
 EXAMPLES, PICTURE = ROOT / "examples" / "models", ROOT / "docs" / "explain.png"
 
@@ -67,16 +67,24 @@ def test_ddp_and_fsdp2_give_the_same_losses():
 
 def test_bench_models(monkeypatch):
     pytest.importorskip("transformers")
-    tiny = {**models.MODELS["llama-small"][1], "num_hidden_layers": 1, "vocab_size": 64}
-    steps = ("training", "inference", "decoding")
-    workloads = [models.ModelWorkload("tiny", torch.float32, step, (1, 64)) for step in steps]
-    monkeypatch.setitem(models.MODELS, "tiny", ("LlamaForCausalLM", tiny))
-    monkeypatch.setitem(models.WORKLOADS, "cpu", workloads)
-    monkeypatch.setattr(models.timing, "_SECONDS_PER_MODEL", 0.01)
+    tiny = {**tasks.MODELS["llama-small"][1], "num_hidden_layers": 1, "vocab_size": 64}
+    steps = ("training", "inference", "generate")
+    chosen = [tasks.Task("tiny", torch.float32, step, (1, 64)) for step in steps]
+    chosen[2] = chosen[2]._replace(new_tokens=2)
+    monkeypatch.setitem(tasks.MODELS, "tiny", ("LlamaForCausalLM", tiny))
+    monkeypatch.setitem(tasks.TASKS, "cpu", chosen)
+    monkeypatch.setitem(models.timing._SECONDS_PER_MODEL, "cpu", 0.01)
     result = opkiln_command("bench", "--models", "--backend", "cpu", "--json")
     assert result.exit_code == 0, result.exception
     records = json.loads(result.stdout)["models"]
-    assert [each["taken"] for each in records] == [["rms_norm", "swiglu"]] * 2 + [[]]
-    assert all(entry["speedup"] > 0 for each in records for entry in each["entries"])
+    assert [each["taken"] for each in records] == [["rms_norm", "rope", "swiglu"]] * 3
+    entries = [entry for each in records for entry in each["entries"]]
+    assert all(entry["speedup"] > 0 and entry["first_step_s"] > 0 for entry in entries)
     misspelt = opkiln_command("bench", "--models", "--backend", "cpu", "tyni")
     assert "unknown model" in str(misspelt.exception)
+
+    monkeypatch.setattr("opkiln.ops.rms_norm.takeover.rms_norm", lambda x, weight, eps: x * weight)
+    result = opkiln_command("bench", "--models", "--backend", "cpu", "--json")
+    assert {each["entries"][1]["status"] for each in json.loads(result.stdout)["models"]} == {
+        "wrong"
+    }

@@ -1,78 +1,25 @@
-"""Time whole models, eager against accelerated. They are built with random weights."""
+"""Check and time whole models: eager, accelerated, compiled, and with Liger. They share weights."""
 
 import copy
+import functools
+import importlib
 import importlib.util
-import inspect
-from collections.abc import Callable
+import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
 from opkiln.core.dtypes import dtype_name
-from opkiln.core.errors import MissingPackageError, unknown_name
 from opkiln.integrations.accelerate import accelerate, acceleration_report
+from opkiln.integrations.backend import backend
+from opkiln.workbench.bench.tasks import Task, built, stepper
 from opkiln.workbench.measure import timing
-
-
-def _llama(width: int, inner: int, layers: int, heads: int, groups: int) -> dict[str, int]:
-    return {
-        "hidden_size": width,
-        "intermediate_size": inner,
-        "num_hidden_layers": layers,
-        "num_attention_heads": heads,
-        "num_key_value_heads": groups,
-    }
-
-
-# Each model has its class in `transformers`, and the settings that differ from its defaults.
-# Dropout is off, since with it the rivals' losses could not be compared.
-MODELS: dict[str, tuple[str, dict[str, Any]]] = {
-    "gpt2": ("GPT2LMHeadModel", {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}),
-    "bert-base": (
-        "BertForMaskedLM",
-        {"attention_probs_dropout_prob": 0.0, "hidden_dropout_prob": 0.0},
-    ),
-    "llama-1b": ("LlamaForCausalLM", _llama(2048, 8192, 16, 32, 8)),
-    "llama-small": ("LlamaForCausalLM", _llama(576, 1536, 8, 9, 3)),
-    "resnet-18": (
-        "ResNetForImageClassification",
-        {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"},
-    ),
-}
-
-
-class ModelWorkload(NamedTuple):
-    model: str
-    dtype: torch.dtype
-    step: str  # "training", "inference", or "decoding" of one token after those of `shape`
-    shape: tuple[int, ...]
-
-
-_F32, _BF16 = torch.float32, torch.bfloat16
-WORKLOADS = {
-    "cuda": (
-        ModelWorkload("gpt2", _F32, "training", (8, 1024)),
-        ModelWorkload("gpt2", _F32, "training", (1, 512)),
-        ModelWorkload("gpt2", _F32, "decoding", (1, 128)),
-        ModelWorkload("bert-base", _F32, "training", (16, 512)),
-        ModelWorkload("llama-1b", _BF16, "training", (4, 2048)),
-        ModelWorkload("llama-1b", _BF16, "decoding", (1, 128)),
-        ModelWorkload("resnet-18", _F32, "inference", (1, 3, 224, 224)),
-        ModelWorkload("resnet-18", _F32, "inference", (128, 3, 224, 224)),
-    ),
-    "cpu": (
-        ModelWorkload("resnet-18", _F32, "inference", (1, 3, 224, 224)),
-        ModelWorkload("resnet-18", _F32, "inference", (8, 3, 224, 224)),
-        ModelWorkload("llama-small", _F32, "inference", (1, 512)),
-        ModelWorkload("llama-small", _BF16, "inference", (1, 512)),
-        ModelWorkload("llama-small", _F32, "training", (1, 256)),
-        ModelWorkload("llama-small", _F32, "decoding", (1, 128)),
-        ModelWorkload("gpt2", _F32, "decoding", (1, 128)),
-    ),
-}
 
 
 @dataclass
@@ -81,10 +28,11 @@ class ModelEntry:
 
     name: str
     status: str = "ok"  # or "wrong"
-    difference: float | None = None  # This is the relative distance from eager's loss or logits.
-    median_ms: float | None = None
+    difference: float | None = None  # This is the relative distance from eager; see `_evidence`.
+    median_ms: float | None = None  # This is for a step, or for each new token of `generate`.
     speedup: float | None = None  # This is eager's time over this entry's.
     peak_bytes: int | None = None  # This is measured only on a GPU.
+    first_step_s: float | None = None  # This includes whatever is compiled or loaded for it.
 
 
 @dataclass
@@ -95,6 +43,7 @@ class ModelResult:
     shape: tuple[int, ...]
     entries: list[ModelEntry]
     taken: list[str] = field(default_factory=list)  # the operators that `accelerate` took over
+    autocast: str | None = None
 
     @property
     def eager(self) -> ModelEntry:
@@ -105,96 +54,109 @@ class ModelResult:
         return self.entries[1]
 
 
-def workloads(names: list[str], device: torch.device) -> list[ModelWorkload]:
-    known = [workload.model for workload in WORKLOADS[device.type]]
-    if wrong := [name for name in names if name.lower() not in known]:
-        raise unknown_name("model", wrong[0], known)
-    if not importlib.util.find_spec("transformers"):
-        raise MissingPackageError("bench --models", "transformers", "models")
-    return [
-        workload
-        for workload in WORKLOADS[device.type]
-        if not names or workload.model in map(str.lower, names)
-    ]
+class Contender(NamedTuple):
+    entry: ModelEntry
+    model: Any
+    step: Callable[..., Tensor]
+    is_compiled: bool = False
 
 
-def bench(workload: ModelWorkload, device: torch.device, compiled: bool) -> ModelResult:
-    torch.manual_seed(0)
-    eager = _built(workload, device)
-    shared = {id(parameter): parameter for parameter in eager.parameters()}
-    accelerated = accelerate(copy.deepcopy(eager, dict(shared)))
-    strict, loose = (1e-5, 1e-3) if workload.dtype == _F32 else (2e-2, 5e-2)
-    contenders = [(ModelEntry("eager"), eager, strict), (ModelEntry("opkiln"), accelerated, strict)]
-    if compiled:
-        twin = copy.deepcopy(eager, shared)
-        twin.compile()
-        # A compiler may pick other convolutions, which a GPU rounds to TF32.
-        contenders.append((ModelEntry("torch.compile"), twin, loose))
-    step = _step(workload, eager, device)
-    expected = step(eager).double()
-    for entry, model, allowed in contenders:
-        entry.difference = float((step(model).double() - expected).norm() / expected.norm())
-        entry.status = "ok" if entry.difference <= allowed else "wrong"
-        if device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats()
-            step(model)
-            entry.peak_bytes = torch.cuda.max_memory_allocated()
-    entries = [entry for entry, _, _ in contenders]
-    passed = [entry for entry in entries if entry.status == "ok"]
-    jobs = [partial(step, model) for entry, model, _ in contenders if entry.status == "ok"]
-    for entry, measured in zip(passed, timing.end_to_end(jobs, device), strict=True):
-        entry.median_ms = measured.median / 1000
-        entry.speedup = (passed[0].median_ms or 0) / entry.median_ms
-    taken = sorted({each.op for each in acceleration_report(accelerated) if each.taken})
-    return ModelResult(
-        workload.model, dtype_name(workload.dtype), workload.step, workload.shape, entries, taken
+def contenders(task: Task, device: torch.device, compiled: bool) -> Iterator[Contender]:
+    eager: Any = built(task, device)
+    step = stepper(task, eager, device)
+
+    def twin() -> Any:
+        return copy.deepcopy(eager, {id(each): each for each in eager.parameters()})
+
+    yield Contender(ModelEntry("eager"), eager, partial(step, eager))
+    model = accelerate(twin(), fused_loss=task.fused_loss)
+    yield Contender(ModelEntry("opkiln"), model, partial(step, model))
+    if compiled and task.step == "generate":
+        if device.type == "cuda":  # There, a static cache makes `transformers` compile the model.
+            static = partial(step, model := twin(), cache_implementation="static")
+            yield Contender(ModelEntry("torch.compile"), model, static, True)
+    elif compiled:
+        for name, compiler in (("torch.compile", "inductor"), ("opkiln backend", backend)):
+            whole = torch.compile(model := twin(), backend=compiler, dynamic=False)
+            yield Contender(ModelEntry(name), model, partial(step, whole), True)
+    if device.type == "cuda" and importlib.util.find_spec("liger_kernel"):
+        liger = importlib.import_module("liger_kernel.transformers")
+        if apply := getattr(liger, f"apply_liger_kernel_to_{eager.config.model_type}", None):
+            yield Contender(ModelEntry("Liger"), model := twin(), _patched(apply, model, step))
+
+
+def _patched(apply: Any, model: nn.Module, step: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Liger also patches the model's Python module, which must not reach the other contenders."""
+    namespace = vars(sys.modules[type(model).__module__])
+    with mock.patch.dict(namespace):
+        apply(model=model)
+        patched = dict(namespace)
+    return mock.patch.dict(namespace, patched)(partial(step, model))
+
+
+def _evidence(task: Task, contender: Contender, is_exact: bool) -> Tensor:
+    """Return what is compared with eager's: logits, or the gradients with dropout off.
+
+    Turning dropout off would compile a model again, so without `is_exact` training gives its loss.
+    """
+    model, step = contender.model, contender.step
+    if task.step == "generate":  # The first token is forced, as rounding may choose another.
+        forced: dict[str, Any] = {"begin_suppress_tokens": [*range(1, model.config.vocab_size)]}
+        result: Any = step(return_dict_in_generate=True, output_logits=True, **forced)
+        return result.logits[1]
+    if task.step != "training" or not is_exact:
+        return step().float()
+    model.eval()
+    step()
+    model.train()
+    return torch.cat(
+        [p.grad.flatten()[:4096].float() for p in model.parameters() if p.grad is not None]
     )
 
 
-def _built(workload: ModelWorkload, device: torch.device) -> nn.Module:
-    import transformers
-
-    name, settings = MODELS[workload.model]
-    kind = getattr(transformers, name)
-    with device:
-        return (
-            kind(kind.config_class(**settings))
-            .to(workload.dtype)
-            .train(workload.step == "training")
-        )
+def take_first_step(contender: Contender) -> None:
+    start = time.perf_counter()
+    contender.step().cpu()
+    contender.entry.first_step_s = time.perf_counter() - start
+    contender.model.zero_grad()
+    torch.cuda.empty_cache()
 
 
-def _step(workload: ModelWorkload, eager: Any, device: torch.device) -> Callable[[Any], Tensor]:
-    """Return a function that takes a model through one step, and gives the loss or the logits."""
-    if len(workload.shape) == 4:
-        x = torch.randn(workload.shape, dtype=workload.dtype, device=device)
-    else:
-        x = torch.randint(eager.config.vocab_size, workload.shape, device=device)
-    if workload.step == "inference":
-        return torch.no_grad()(lambda model: model(x).logits)
-    if workload.step == "decoding":
-        # The cache's name depends on the version of `transformers`.
-        name = (
-            "cache" if "cache" in inspect.signature(eager.forward).parameters else "past_key_values"
-        )
-        with torch.no_grad():
-            cache = getattr(eager(x), name)
+def _check(task: Task, found: list[Contender]) -> None:
+    is_narrow = (task.autocast or task.dtype) != torch.float32
+    expected = functools.cache(partial(_evidence, task, found[0]))
+    for each in found:
+        is_exact = not each.is_compiled
+        result, wanted = _evidence(task, each, is_exact), expected(is_exact)
+        each.entry.difference = float((result - wanted).norm() / wanted.norm())
+        allowed = 0.1 if is_narrow else 1e-4 if is_exact else 1e-2
+        each.entry.status = "ok" if each.entry.difference <= allowed else "wrong"
 
-        @torch.no_grad()
-        def decode(model: Any) -> Tensor:
-            logits = model(x[:, :1], **{name: cache}).logits
-            cache.crop(-1)
-            return logits
 
-        return decode
-    # The rivals share their weights, so the learning rate is 0 and no step changes them.
-    optimizer = torch.optim.AdamW(eager.parameters(), lr=0.0, fused=True)
+def measured(task: Task, found: list[Contender], device: torch.device) -> ModelResult:
+    """Check the contenders, and time those that pass."""
+    for each in found:
+        if each.entry.first_step_s is None:
+            take_first_step(each)
+    _check(task, found)
+    passed = [each for each in found if each.entry.status == "ok"]
+    for each in passed if device.type == "cuda" else ():
+        each.model.zero_grad()
+        torch.cuda.reset_peak_memory_stats()
+        each.step()
+        each.entry.peak_bytes = torch.cuda.max_memory_allocated()
+    times = timing.end_to_end([each.step for each in passed], device)
+    for each, own in zip(passed, times, strict=True):
+        each.entry.median_ms = own.median / 1000 / (task.new_tokens or 1)
+        each.entry.speedup = times[0].median / own.median
+    taken = sorted({each.op for each in acceleration_report(found[1].model) if each.taken})
+    entries = [each.entry for each in found]
+    autocast = dtype_name(task.autocast) if task.autocast else None
+    return ModelResult(
+        task.model, dtype_name(task.dtype), task.step, task.shape, entries, taken, autocast
+    )
 
-    def train(model: Any) -> Tensor:
-        loss = model(x, labels=x).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return loss.detach()
 
-    return train
+def bench(task: Task, device: torch.device, compiled: bool) -> ModelResult:
+    torch.compiler.reset()  # A forward may be compiled only so many times.
+    return measured(task, list(contenders(task, device, compiled)), device)

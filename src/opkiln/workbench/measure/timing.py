@@ -14,7 +14,8 @@ from opkiln.sim.report import Report
 Job = Callable[[], object]
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 41
-_SECONDS_PER_JOB, _SECONDS_PER_MODEL = 0.12, 12.0
+_SECONDS_PER_JOB = 0.12
+_SECONDS_PER_MODEL = {"cuda": 1.0, "cpu": 12.0}  # A CPU's times vary more.
 _SECONDS_PER_BATCH = 0.002
 _SLOW_SECONDS = 0.02  # In so long a call, the host's cost and the L2 cache do not show.
 
@@ -71,7 +72,12 @@ def end_to_end(jobs: Sequence[Job], device: torch.device) -> list[Timing]:
     """Time each job by the wall clock, from idle device to idle device, so the host counts too."""
     wait = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     whole: list[Job] = [functools.partial(lambda job: (job(), wait()), job) for job in jobs]
-    return list(map(Timing.of, _wall_clock(whole, wait, 1, _SECONDS_PER_MODEL, 10 * _MOST_ROUNDS)))
+    return list(
+        map(
+            Timing.of,
+            _wall_clock(whole, wait, 1, _SECONDS_PER_MODEL[device.type], 10 * _MOST_ROUNDS),
+        )
+    )
 
 
 def _turns(count: int, rounds: int) -> Iterator[int]:
