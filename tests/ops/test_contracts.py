@@ -9,6 +9,7 @@ from helpers import OPERATORS
 from opkiln.core import registry
 from opkiln.core.dtypes import dtype_name
 from opkiln.workbench.check import check, subjects
+from opkiln.workbench.verify import oracle
 
 
 def matrix():
@@ -41,3 +42,9 @@ def test_every_variant_meets_the_rule(op, dtype, backend, fewer_cases):
             assert not verdict.not_compared or (op.base, backend) == ("attention", "cuda")
         else:
             assert verdict.passed or re.search("needs (sm_|one of)", verdict.skip_reason)
+
+
+def test_an_operator_on_booleans_has_an_exact_oracle():
+    flags = torch.tensor([True, False])
+    (expected,) = oracle.expected_outputs(registry.operators("add")[0], (flags, ~flags))
+    assert expected.value.tolist() == [True, True] and expected.terms is None

@@ -29,8 +29,10 @@ def expected_outputs(op: Operator, arguments: Arguments, exact: bool = False) ->
     tensors, scalars, options = op.signature.split(arguments)
     dtypes = [info.dtype for info in describe(op, infos(tensors), scalars, options)]
     wide = map_tensors(op, arguments, _for_exact_reference if op.terms is None else in_float64)
-    expected = []
-    values, all_terms = as_tuple(op.reference(*wide)), op.terms_of(wide, len(dtypes))
+    expected, values = [], as_tuple(op.reference(*wide))
+    # Integers and booleans are exact, so they need no terms. A boolean has no magnitude either.
+    is_bounded = any(map(is_inexact, dtypes))
+    all_terms = op.terms_of(wide, len(dtypes)) if is_bounded else [None] * len(dtypes)
     for value, dtype, terms in zip(values, dtypes, all_terms, strict=True):
         if op.terms is None or not is_inexact(dtype):
             expected.append(Expected(value, dtype, None))
