@@ -3,6 +3,7 @@
 import copy
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -238,3 +239,39 @@ def test_a_forward_with_effects_runs_once_for_each_call():
     counting(X), counting(X)
     optional.a = Calls(lambda x: print(end=""))
     assert counting.calls == 2 and ok.accelerate(optional)(X) is X
+
+
+@pytest.mark.parametrize("order", [(1, 0, 2), (2, 0, 1)])
+def test_a_norm_keeps_the_layout_of_its_input(order):
+    plain, back = norm_module(as_in_llama), [order.index(dim) for dim in range(3)]
+    model, x = ok.accelerate(copy.deepcopy(plain)), random(3, 4, 512)
+    x = x.permute(order).contiguous().permute(back)
+    assert_alike(model, plain, x)
+    assert model(x).stride() == plain(x).stride() and taken(model) == {"rms_norm"}
+
+
+def _advance(state):
+    state.scale = 5.0
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x, state: (state.scale, self.advance(state), _tanh_gelu(x))[::2],
+        lambda self, x, state: (state.node, _tanh_gelu(x)),
+        lambda self, x, state: (self.function == F.gelu, _tanh_gelu(x)),
+        lambda self, x, state: (self.advance.__class__.__name__ == "Calls", _tanh_gelu(x)),
+    ],
+)
+def test_what_a_proxy_would_get_wrong_is_not_traced_wrongly(forward):
+    plain = type("Reader", (nn.Module,), {"forward": forward})()
+    plain.advance, plain.function = Calls(_advance), F.gelu
+    model = ok.accelerate(copy.deepcopy(plain))
+    assert_close(*(each(X, SimpleNamespace(scale=2.0, node=3)) for each in (model, plain)))
+
+
+def test_a_child_may_be_called_self():
+    plain = norm_module(lambda self, x: _tanh_gelu(self.self(x, x)) * self.w)
+    plain.self = Calls(torch.add)
+    assert_alike(model := ok.accelerate(copy.deepcopy(plain)), plain, random(4, 512))
+    assert taken(model) == {"gelu"}

@@ -117,8 +117,10 @@ def _with_attribute(module: nn.Module, name: str, value: Any) -> Iterator[None]:
 def with_our_loss(model: nn.Module, ledger: Ledger, fuses: bool, run: Callable[[], Any]) -> Any:
     """Return `run()`, which calls a model that was given labels."""
     owner: Any = next((m for m in model.modules() if hasattr(type(m), "loss_function")), None)
-    if owner is None:
-        return run()
+    if owner is None or getattr(vars(owner).get("_loss_function"), "func", 0) is _loss_function:
+        return _without_logits(
+            run()
+        )  # There is no loss, or a wrapper of this model has seen to it.
     with contextlib.ExitStack() as stack:
         is_standard = "_loss_function" not in vars(owner)
         head = owner.get_output_embeddings() if fuses else None
@@ -140,7 +142,7 @@ def _deferred(ledger: Ledger, head: nn.Linear, x: Tensor) -> Logits:
 
 
 def _loss_function(owner: Any, ledger: Ledger, logits: Any = None, *args: Any, **named: Any) -> Any:
-    del owner._loss_function
+    vars(owner).pop("_loss_function", None)
     function = owner.loss_function
     if type(logits) is Tensor and function.__module__ == "transformers.loss.loss_utils":
         logits = Logits(ledger, lambda tensor=logits: tensor, logits)  # type: ignore[misc]

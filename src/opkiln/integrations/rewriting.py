@@ -1,9 +1,8 @@
 """Put sites into a traced function, and keep the result for every module that it holds for."""
 
-import functools
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from torch import Tensor, fx, nn
 
@@ -24,9 +23,8 @@ class Rewritten(NamedTuple):
     is_hindered: bool
 
 
-@functools.cache
-def _traces(function: Any, signature: Any) -> list[Rewritten]:
-    return []
+# This maps a function and a signature to the traces that have been made of it.
+_traces: WeakKeyDictionary[Any, dict[Any, list[Rewritten]]] = WeakKeyDictionary()
 
 
 def signature_of(args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -35,9 +33,7 @@ def signature_of(args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
 
 def rewritten(module: nn.Module | None, function: Any, signature: Any) -> Rewritten | None:
     """Return the function with sites, for calls of this signature, or None if it is not traced."""
-    known = _traces(function.__code__, signature) if type(function) is FunctionType else None
-    if known is None:
-        return None
+    known = _traces.setdefault(function, {}).setdefault(signature, [])
     for each in known:
         if each.guard(module):
             return each

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.fx.immutable_collections import immutable_list
 
 from opkiln import ops
 from opkiln.backends.cuda.limits import has_weak_tensor_cores
@@ -101,9 +102,9 @@ def _multiplies_well(device: torch.device) -> bool | None:
 
 def frozen(option: Any) -> Any:
     """Return an option in a form that can be hashed, or NotImplemented if it is no constant."""
-    if option is None or isinstance(option, (int, float, str, torch.dtype)):
+    if option is None or type(option) in (bool, int, float, str, torch.dtype):
         return option
-    if isinstance(option, (tuple, list)) and NotImplemented not in (
+    if type(option) in (tuple, list, torch.Size, immutable_list) and NotImplemented not in (
         items := tuple(map(frozen, option))
     ):
         return items

@@ -48,6 +48,7 @@ class SpelledOut(Call):
         self.is_exposed = [not nodes.is_private(each) for each in request.tensors]
         # Autocast widens some of an activation's steps, only for the next layer to lower them.
         self.may_stay_narrow = len(request.tensors) == 1 and nodes.feeds_layers(part[-1])
+        self.is_norm = bool(takeover.formula and takeover.formula.vectors)
         self._traits: dict[Any, Traits] = {}
 
     def run(self, ledger: Ledger, tensors: Any, options: Any, inputs: Any) -> Any:
@@ -65,7 +66,10 @@ class SpelledOut(Call):
                 each.clone() if self.needs_copy(at, each, traits) else each
                 for at, each in enumerate(tensors)
             ]
-        result = self.takeover.run(*tensors, *options)
+        if x.is_contiguous() or not self.is_norm:
+            result = self.takeover.run(*tensors, *options)
+        else:
+            result = _in_layout_of(x, self.takeover.run, tensors, options)
         if is_autocast and not self.may_stay_narrow:
             return result.to(traits.dtype)
         return result
@@ -97,6 +101,15 @@ class SpelledOut(Call):
             saves = tuple(rows[at].data_ptr() in saved for at in self.positions)
             self._traits[key] = Traits(dtype, saves)
         return self._traits[key]
+
+
+def _in_layout_of(x: Tensor, norm: Callable[..., Tensor], tensors: Any, options: Any) -> Tensor:
+    """A norm that is spelled out keeps the order of its input's dimensions, and ours would not."""
+    order = sorted(range(x.dim()), key=lambda dim: -x.stride()[dim])
+    back = [order.index(dim) for dim in range(x.dim())]
+    if order[-1] == x.dim() - 1:
+        return norm(tensors[0].permute(order), *tensors[1:], *options).permute(back)
+    return norm(*tensors, *options).permute(order).contiguous().permute(back)
 
 
 def _one_row(x: Tensor) -> Tensor:

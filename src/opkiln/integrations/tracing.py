@@ -10,6 +10,7 @@ import dis
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,6 +24,7 @@ from opkiln.integrations import rules
 
 INTERCEPTOR = "_opkiln"  # the attribute in which an accelerated module keeps its state
 _WRITES = ("STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "DELETE_GLOBAL", "IMPORT_NAME")
+_NAMES_OF_PROXIES = ("node", "tracer", "root", "attr", "keys")
 
 
 class _UntraceableError(Exception):
@@ -46,7 +48,8 @@ class Trace:
 
     def __init__(self) -> None:
         self.graph = fx.Graph()
-        self.tracer = fx.proxy.GraphAppendingTracer(self.graph)
+        self.tracer = _Tracer(self.graph)
+        self._stand_ins: dict[int, Any] = {}  # One value has one, so that code may compare them.
         self.conditions: list[str] = []
         self.values: list[Any] = []
         self.is_hindered = False  # whether a hook or a patch has kept a child out
@@ -67,7 +70,7 @@ class Trace:
         def guard(module: Any) -> bool:
             try:
                 return holds(module)
-            except (AttributeError, KeyError):  # The module has lost a part.
+            except (AttributeError, KeyError, RuntimeError):  # A part is gone, or is a tensor now.
                 return False
 
         return guard
@@ -77,9 +80,10 @@ class Trace:
         if rules.frozen(value) is not NotImplemented and not isinstance(value, list):
             self.require(expression, "==", value)
             return value
-        own = self._stand_in(value)
+        if id(value) not in self._stand_ins:
+            self._stand_ins[id(value)] = self._stand_in(value)
         self.require(expression, "is", value)
-        return own
+        return self._stand_ins[id(value)]
 
     def _stand_in(self, value: Any) -> Any:
         if value is math:
@@ -90,9 +94,10 @@ class Trace:
         if is_partial and rules.frozen([*value.keywords.values()]) is not NotImplemented:
             return functools.partial(self._stand_in(value.func), **value.keywords)
         if isinstance(value, (FunctionType, BuiltinFunctionType)):
-            if _is_pytorchs(value.__module__ or ""):
+            if not _is_pytorchs(value.__module__ or ""):
+                return self.confined(value)
+            if getattr(sys.modules[value.__module__], value.__name__) is value:  # FX names it so.
                 return functools.partial(self._record, value)
-            return self.confined(value)
         raise _UntraceableError
 
     def _record(self, function: Any, /, *args: Any, **kwargs: Any) -> fx.Proxy:
@@ -103,6 +108,9 @@ class Trace:
     def confined(self, function: Any) -> Callable[..., Any]:
         """Return the function with stand-ins for its globals, and with no builtins."""
         if not isinstance(function, FunctionType) or not _is_simple(function.__code__):
+            raise _UntraceableError
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        if rules.frozen(defaults) is NotImplemented or list in map(type, defaults):
             raise _UntraceableError
         return with_globals(function, _Globals(self, function.__globals__))
 
@@ -140,7 +148,30 @@ class _Namespace:
         return trace.lifted(getattr(self._real, name), f"{trace.named(self._real)}.{name}")
 
 
-class _Weight(fx.Proxy):
+class _Proxy(fx.Proxy):
+    def __getattr__(self, name: str) -> Any:
+        return _Attribute(self, name)
+
+
+class _Attribute(_Proxy, fx.proxy.Attribute):
+    """FX reads an attribute where it is first used, but a call before that may have changed it."""
+
+    def __init__(self, root: fx.Proxy, name: str) -> None:
+        fx.proxy.Attribute.__init__(self, root, name)
+        self._read_after = next(iter(reversed(root.node.graph.nodes)))
+
+    @property
+    def node(self) -> Any:  # type: ignore[override]
+        with self._read_after.graph.inserting_after(self._read_after):
+            return super().node
+
+
+class _Tracer(fx.proxy.GraphAppendingTracer):
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
+
+
+class _Weight(_Proxy):
     """Stands for a module's tensor. Its dtype is known, so code may branch on that."""
 
     read_dtype: Callable[[], torch.dtype]
@@ -190,7 +221,8 @@ class _Module:
                 for node in {*trace.graph.nodes} - before:
                     node.meta.setdefault("child", path)
                 return result
-        return trace.tracer.create_proxy("call_module", path, args, kwargs)
+        # By default the result is named after the child, which may be called "self".
+        return trace.tracer.create_proxy("call_module", path, args, kwargs, name="result")
 
 
 def _is_traceable(module: nn.Module, args: Any, kwargs: Any) -> bool:
@@ -235,6 +267,8 @@ def _is_simple(code: CodeType) -> bool:
     """
     if code.co_freevars or code.co_cellvars or code.co_exceptiontable:
         return False
+    if any(name.startswith("__") or name in _NAMES_OF_PROXIES for name in code.co_names):
+        return False
     steps = list(dis.get_instructions(code))
     stored = {
         name
@@ -245,6 +279,8 @@ def _is_simple(code: CodeType) -> bool:
     arguments = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - stored
     for at, step in enumerate(steps):
         if step.opname in _WRITES or (step.opname == "BINARY_OP" and step.argrepr.endswith("=")):
+            return False
+        if step.opname.startswith("MATCH_"):
             return False
         if step.opname == "IS_OP" or step.opname.endswith("_NONE"):
             before = [each for each in steps[:at] if each.opname != "EXTENDED_ARG"]

@@ -9,6 +9,7 @@ from torch import Tensor
 from opkiln.core.tensors import TensorInfo
 from opkiln.ops.common.takeover import (
     GPU_BOUND,
+    SCATTERED,
     Situation,
     Takeover,
     power,
@@ -25,6 +26,8 @@ def _why_not(at: Situation, x: TensorInfo, *rest: Any) -> str | None:
     RESIDUAL_NORM.infer(x, branch, weight, bias, None, 0.0, centered, 0.0, narrow)
     if shapes not in ((), (x.shape[-1:],)):
         return "it is not along the last dimension alone"
+    if not x.has_layout("contiguous"):
+        return SCATTERED
     if at.autocast and x.dtype != torch.float32:
         return "autocast would widen the norm"
     if not 0 <= dropout_p < 1:
