@@ -1,6 +1,6 @@
 import pytest
 
-from opkiln.integrations import ledger, rules
+from opkiln.integrations import interceptor, ledger, rules
 from opkiln.ops.common import takeover
 
 
@@ -15,5 +15,5 @@ def always_wins(monkeypatch):
         return None if reason in by_speed else reason
 
     monkeypatch.setattr(rules, "why_not", why_not)
-    monkeypatch.setattr(ledger, "SMALLEST_ON_CPU", 0)
-    monkeypatch.setattr(ledger, "SMALLEST_ON_GPU", 0)
+    monkeypatch.setattr(ledger.Ledger, "smallest", 0)
+    monkeypatch.setattr(interceptor, "SMALLEST_ON_GPU", 0)

@@ -27,6 +27,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import opkiln as ok
+from opkiln.integrations.interceptor import Interceptor
 
 
 def test_large_calls_are_taken_and_small_ones_left():
@@ -102,6 +103,16 @@ def test_descendants_are_disarmed_while_nothing_is_taken():
     for _ in range(2):
         assert kernels_run(lambda: model(X)) == {"softmax"}
         assert kernels_run(lambda: model(X[:3])) == set()
+
+
+@torch.no_grad()
+def test_a_small_step_after_a_large_one_reaches_no_interceptor_below(monkeypatch):
+    model, seen = ok.accelerate(nn.Sequential(Mlp(), Mlp()).eval()), []
+    model(X), model(X[:1])
+    real = Interceptor.__call__
+    monkeypatch.setattr(Interceptor, "__call__", lambda *given: seen.append(1) or real(*given))
+    model(X[:1])
+    assert len(seen) == 1 and kernels_run(lambda: model(X)) == {"swiglu"}
 
 
 def around(inner, before=lambda x: x):

@@ -101,7 +101,7 @@ def _tanh_gelu(x, cubic=0.044715):
 )
 def test_activations_in_their_spellings(device, op, function):
     model = ok.accelerate(Calls(function))
-    assert_alike(model, Calls(function), 4 * random(8, 64, device=device))
+    assert_alike(model, Calls(function), 4 * random(128, 64, device=device))
     assert taken(model) == {op} - {None}
 
 
@@ -132,7 +132,7 @@ def test_rotary_embeddings_in_a_helper_of_a_forward_that_branches(monkeypatch, d
             return helper(x, *tables) if x.dim() == 3 else x  # noqa: F821
 
     monkeypatch.setitem(globals(), "helper", turn)
-    model, x = ok.accelerate(Attention()), random(3, 5, 16, device=device)
+    model, x = ok.accelerate(Attention()), random(128, 5, 16, device=device)
     assert_alike(model, Attention(), x)
     assert taken(model) == (set() if turn is _backwards else {"rope"})
     monkeypatch.setitem(globals(), "helper", lambda x, cos, sin: -x)
@@ -273,5 +273,5 @@ def test_what_a_proxy_would_get_wrong_is_not_traced_wrongly(forward):
 def test_a_child_may_be_called_self():
     plain = norm_module(lambda self, x: _tanh_gelu(self.self(x, x)) * self.w)
     plain.self = Calls(torch.add)
-    assert_alike(model := ok.accelerate(copy.deepcopy(plain)), plain, random(4, 512))
+    assert_alike(model := ok.accelerate(copy.deepcopy(plain)), plain, random(8, 512))
     assert taken(model) == {"gelu"}

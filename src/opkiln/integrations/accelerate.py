@@ -8,7 +8,7 @@ import contextlib
 import copy
 import functools
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from inspect import signature
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from torch import nn
 from opkiln.core.errors import OpkilnError
 from opkiln.core.torch_private import REPLICATE
 from opkiln.integrations.generation import Generation
-from opkiln.integrations.interceptor import Interceptor
+from opkiln.integrations.interceptor import Interceptor, interceptors_in
 from opkiln.integrations.tracing import INTERCEPTOR
 
 M = TypeVar("M", bound=nn.Module)
@@ -44,7 +44,7 @@ def accelerate(model: M, *, fused_loss: bool = False) -> M:
     With `fused_loss`, a `transformers` model that is given `labels` never holds all its logits. Its
     loss comes from `linear_cross_entropy`, and its `logits` is None.
     """
-    modules = [module for _, module in _modules_of(model, "accelerate")]
+    modules = list(_checked(model, "accelerate").modules())
     owner = next((each for each in modules if hasattr(type(each), "loss_function")), None)
     if fused_loss and owner is None:
         raise OpkilnError(
@@ -62,7 +62,7 @@ def accelerate(model: M, *, fused_loss: bool = False) -> M:
 
 def restore(model: M) -> M:
     """Undo `accelerate`, in place."""
-    for _, module in _modules_of(model, "restore"):
+    for module in _checked(model, "restore").modules():
         _detach(vars(module))
     return model
 
@@ -73,18 +73,17 @@ def acceleration_report(model: nn.Module) -> list[Decision]:
     A call that was left to PyTorch is not listed if its input was small.
     """
     reasons: dict[tuple[str, str], str | None] = {}
-    for name, module in _modules_of(model, "acceleration_report"):
-        interceptor = vars(module).get(INTERCEPTOR)
-        for (child, op), reason in interceptor.ledger.reasons.items() if interceptor else ():
+    for name, interceptor in interceptors_in(_checked(model, "acceleration_report")):
+        for (child, op), reason in interceptor.ledger.reasons.items():
             key = ".".join(filter(None, (name, child))), op
             reasons[key] = reasons.get(key, reason) and reason
     return [Decision(*key, reason is None, reason) for key, reason in reasons.items()]
 
 
-def _modules_of(model: nn.Module, caller: str) -> Iterable[tuple[str, nn.Module]]:
+def _checked(model: nn.Module, caller: str) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise OpkilnError(f"{caller}: model must be a torch.nn.Module, got {type(model).__name__}")
-    return model.named_modules()
+    return model
 
 
 class _Attribute(functools.partial[Any]):

@@ -38,7 +38,9 @@ def faster_forward(forward: Any, ledger: Ledger) -> Callable[..., Any]:
         trace = traces.get(key, ...)
         if trace is ... or (trace and not trace.guard(module)):
             trace = traces[key] = rewritten(module, forward, signature_of(args, kwargs))
-            ledger.gains += bool(trace and trace.is_hindered)  # The hook may be gone later.
+            if trace:
+                ledger.children |= trace.children
+                ledger.gains += trace.is_hindered  # The hook may be gone later.
         if trace is None or trace.run is None:
             return untraced(module, *args, **kwargs)
         return without_mode(trace.run, module, ledger, *args, *kwargs.values())

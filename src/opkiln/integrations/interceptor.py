@@ -10,7 +10,7 @@ import enum
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -19,7 +19,6 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 
 from opkiln.core import torch_private
 from opkiln.core.torch_private import CALL_IMPL
-from opkiln.integrations import ledger
 from opkiln.integrations.forwards import faster_forward
 from opkiln.integrations.ledger import Ledger, alike, is_ordinary
 from opkiln.integrations.loss import with_our_loss
@@ -28,17 +27,21 @@ from opkiln.integrations.tracing import INTERCEPTOR
 
 _forward_ad, _LEVEL = torch_private.variable("forward_ad_level")
 _plain_call = torch_private.call_with_hooks
+# For a smaller input than this, a module's calls are not intercepted one by one.
+SMALLEST_ON_GPU = 2**19
 _NEVER: Any = (None, None, None)
 
 
 class Route(enum.Enum):
-    PLAIN = enum.auto()
+    IDLE = enum.auto()  # Nothing is taken here or below.
+    PLAIN = enum.auto()  # Only descendants gain.
     SITES = enum.auto()  # The forward, or a helper of it, is rewritten.
     MODE = enum.auto()  # Its calls are also intercepted one by one.
 
 
 class _Scouting(threading.local):
-    called: list["Interceptor"] | None = None  # those that ran under the outermost scout
+    # Those that ran under the outermost scout, each with whether it was anything but idle.
+    called: list[tuple["Interceptor", bool]] | None = None
 
 
 _scouting = _Scouting()
@@ -54,19 +57,22 @@ class Interceptor:
         self._routes: dict[tuple[Any, ...], Route] = {}
         self._forwards: dict[Any, Callable[..., Any]] = {}
         self._stays_armed = False
+        self._idlers: set[Interceptor] = set()  # descendants that stay armed, for other inputs
 
     def arm(self) -> None:
         """A module that has been compiled in place is left so."""
-        if vars(self.module()).get(CALL_IMPL) is None:
-            vars(self.module())[CALL_IMPL] = self
+        own = getattr(self.module(), "__dict__", {})
+        if own.get(CALL_IMPL) is None and own.get(INTERCEPTOR) is self:
+            own[CALL_IMPL] = self
 
     def fuse_loss(self, fuses: bool) -> None:
         if fuses != self.fuses_loss:
             self.fuses_loss, self._routes, self._last = fuses, {}, _NEVER
 
-    def disarm(self) -> None:
-        if vars(self.module()).get(CALL_IMPL) is self:
-            del vars(self.module())[CALL_IMPL]
+    def disarm(self) -> bool:
+        """Tell whether the module was armed."""
+        own = getattr(self.module(), "__dict__", {})
+        return own.get(CALL_IMPL) is self and bool(own.pop(CALL_IMPL, None))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """This runs for each layer at each step, so every line here shows."""
@@ -95,33 +101,39 @@ class Interceptor:
             if x.is_floating_point():
                 self._last = alike(x), flags, route
         if _scouting.called is not None:
-            _scouting.called.append(self)
-        if route is Route.PLAIN:
+            _scouting.called.append((self, route is not Route.IDLE))
+        if route is Route.IDLE or route is Route.PLAIN:
+            # Checkpointing may repeat a part of a training step, which then decides for itself.
+            if route is Route.IDLE and self._idlers and not (module.training or flags[2]):
+                return self._call_disarmed(module, args, kwargs)
             return _plain_call(module, *args, **kwargs)
         mode = TakeoverMode(self.ledger) if route is Route.MODE else None
         return self._call(module, mode, args, kwargs)
 
+    def _call_disarmed(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        """Descendants that gain on a prompt would otherwise slow each decoding step."""
+        disarmed = [each for each in self._idlers if each.disarm()]
+        try:
+            return _plain_call(module, *args, **kwargs)
+        finally:
+            for each in disarmed:
+                each.arm()
+
     def _scout(self, module: nn.Module, x: Tensor, kind: Any, args: Any, kwargs: Any) -> Any:
         is_outermost = _scouting.called is None
         if is_outermost:
-            for descendant in module.modules():
-                if interceptor := vars(descendant).get(INTERCEPTOR):
-                    interceptor.arm()
-            _scouting.called = []
-        called, gains = _scouting.called, self.ledger.gains
-        assert called is not None
-        # A few token ids may become large tensors, so only floats count as small.
-        least = ledger.SMALLEST_ON_CPU if x.is_cpu else ledger.SMALLEST_ON_GPU
-        is_small = x.is_floating_point() and x.numel() < least
-        # PyTorch's own modules have fast paths that a mode turns off.
-        is_pytorchs = getattr(type(module).forward, "__module__", "").startswith("torch.")
-        mode = None if is_small or is_pytorchs else TakeoverMode(self.ledger)
+            for _, each in interceptors_in(module):
+                each.arm()
+        called = _scouting.called = [] if _scouting.called is None else _scouting.called
+        gains, first = self.ledger.gains, len(called)
+        mode = TakeoverMode(self.ledger) if _is_worth_a_mode(module, x) else None
         try:
             result = self._call(module, mode, args, kwargs)
         finally:
             if is_outermost:
                 _scouting.called = None
-        route = Route.PLAIN
+
+        route = Route.PLAIN if any(is_busy for _, is_busy in called[first:]) else Route.IDLE
         if mode and mode.gains:
             route = Route.MODE
             for child in mode.entered:  # They must close the mode for their own forward.
@@ -130,13 +142,19 @@ class Interceptor:
             route = Route.SITES
         self._routes[kind] = route
         # One that takes token ids may be called directly, and one that is checkpointed will be.
+        is_entry = is_outermost or not x.is_floating_point()
         is_checkpointed = torch_private.saved_tensors_hooks(True) is not None
-        if route is not Route.PLAIN or not x.is_floating_point() or is_checkpointed or is_outermost:
-            self._stays_armed = True
-        called.append(self)
-        for each in called if is_outermost else ():
-            if not each._stays_armed and each.module() is not None:
+        self._stays_armed |= route in (Route.SITES, Route.MODE) or is_entry or is_checkpointed
+        if children := self.ledger.children:
+            called += [(each, False) for name, each in interceptors_in(module) if name in children]
+        if not is_outermost:
+            called.append((self, route is not Route.IDLE))
+            return result
+        for each, _ in called:
+            if not each._stays_armed:
                 each.disarm()
+            elif route is Route.IDLE:
+                self._idlers.add(each)
         return result
 
     def _call(self, module: Any, mode: TakeoverMode | None, args: Any, kwargs: Any) -> Any:
@@ -176,6 +194,20 @@ class Interceptor:
         if kwargs.get("labels") is None:
             return run()
         return with_our_loss(module, self.ledger, self.fuses_loss, run)
+
+
+def interceptors_in(model: nn.Module) -> Iterator[tuple[str, Interceptor]]:
+    for name, module in model.named_modules():
+        if interceptor := vars(module).get(INTERCEPTOR):
+            yield name, interceptor
+
+
+def _is_worth_a_mode(module: nn.Module, x: Tensor) -> bool:
+    """A few token ids may become large tensors, so only floats count as small."""
+    if x.is_floating_point() and x.numel() < (Ledger.smallest if x.is_cpu else SMALLEST_ON_GPU):
+        return False
+    # PyTorch's own modules have fast paths that a mode turns off.
+    return not getattr(type(module).forward, "__module__", "").startswith("torch.")
 
 
 class _Temporary(functools.partial[Any]):

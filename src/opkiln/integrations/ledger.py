@@ -12,8 +12,6 @@ from opkiln.integrations import rules
 from opkiln.ops.common.takeover import UNMEASURED, Takeover
 
 PLAIN = (Tensor, Parameter)
-# For an input smaller than this, a module's calls are not intercepted one by one, nor reported.
-SMALLEST_ON_CPU, SMALLEST_ON_GPU = 2**13, 2**19
 
 
 class Place(NamedTuple):
@@ -38,10 +36,13 @@ class _Answer(NamedTuple):
 class Ledger:
     """Records which of one module's calls were taken over, and why the others were not."""
 
+    smallest = 2**13  # No single call is taken for a smaller input than this, nor reported.
+
     def __init__(self) -> None:
         # This maps each child and operator to why it was not taken, or to None if it was.
         self.reasons: dict[tuple[str, str], str | None] = {}
         self.gains = 0  # the number of times that intercepting the module has been of use
+        self.children: set[str] = set()  # the paths of those whose calls are in this record
         self._answers: dict[Any, _Answer] = {}
 
     def note(self, op: str, reason: str | None, child: str = "") -> None:
@@ -74,7 +75,7 @@ class Ledger:
             reason = _asked(place, tensors, options, device, switches)
             answer = (alike(*present), len(present), options, device.type, switches, reason)
             self._answers[id(place)] = _Answer(*answer)
-        if reason and isinstance(x := tensors[0], Tensor) and x.numel() >= SMALLEST_ON_CPU:
+        if reason and isinstance(x := tensors[0], Tensor) and x.numel() >= self.smallest:
             self.note(place.takeover.name, reason, place.child)
         return reason is not None
 

@@ -20,6 +20,7 @@ class Rewritten(NamedTuple):
 
     guard: Callable[[Any], bool]
     run: Callable[..., Any] | None  # (module, ledger, *arguments), or None if it has no site
+    children: set[str]
     is_hindered: bool
 
 
@@ -50,7 +51,7 @@ def rewritten(module: nn.Module | None, function: Any, signature: Any) -> Rewrit
     fuse_gated_layers(trace.graph)
     has_sites = any("site" in node.meta for node in trace.graph.nodes)
     run = nodes.as_function(trace.graph) if has_sites else None
-    known.append(Rewritten(trace.guard(), run, trace.is_hindered))
+    known.append(Rewritten(trace.guard(), run, trace.children, trace.is_hindered))
     return known[-1]
 
 

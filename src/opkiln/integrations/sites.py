@@ -28,6 +28,10 @@ class Call:
 
     def run(self, ledger: Ledger, tensors: Any, options: Any, inputs: Any) -> Any:
         x = tensors[0]
+        if (
+            type(x) is Tensor and x.numel() < ledger.smallest
+        ):  # Even asking would show in a decoding step.
+            return self.plain(*inputs)
         if self.takeover.casts_input and (narrow := casts.lowered(x)) is not x:
             ledger.gains += 1
             tensors = (narrow, *tensors[1:])

@@ -52,6 +52,7 @@ class Trace:
         self._stand_ins: dict[int, Any] = {}  # One value has one, so that code may compare them.
         self.conditions: list[str] = []
         self.values: list[Any] = []
+        self.children: set[str] = set()  # the paths of those that were traced in
         self.is_hindered = False  # whether a hook or a patch has kept a child out
 
     def require(self, expression: str, relation: str, value: Any) -> None:
@@ -216,6 +217,7 @@ class _Module:
             trace.require(f"{trace.named(_may_skip_call)}({expression})", "is", may_skip)
             trace.is_hindered |= not may_skip
             if may_skip:
+                trace.children.add(path)
                 before = {*trace.graph.nodes}
                 result = self.forward(*args, **kwargs)
                 for node in {*trace.graph.nodes} - before:

@@ -17,8 +17,9 @@ TOO_SMALL, NO_FASTER = "too small to gain", "PyTorch is as fast"
 UNMEASURED, SCATTERED = "this device has not been measured", "the input is not contiguous"
 # Below this many elements, a GPU is done before the host has made its next call.
 GPU_BOUND = 2**22
-# One kernel in place of this many spares the host more than a takeover costs, at any size.
+# One kernel in place of this many spares a GPU's host more than a takeover costs, at any size.
 MANY_STEPS = 4
+LEAST_FOR_MANY_STEPS = 2**12  # on the CPU, where PyTorch's small calls are cheap
 
 
 class Situation(NamedTuple):
@@ -48,7 +49,7 @@ class Situation(NamedTuple):
     def by_size(self, x: TensorInfo, least_on_cpu: int) -> str | None:
         """This is the rule of a memory-bound kernel."""
         if self.steps >= MANY_STEPS:
-            return None
+            return TOO_SMALL if self.on_cpu and x.numel < LEAST_FOR_MANY_STEPS else None
         if x.numel < (least_on_cpu if self.on_cpu else GPU_BOUND):
             return TOO_SMALL
         return None if x.has_layout("contiguous") else SCATTERED
