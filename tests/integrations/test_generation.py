@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch import nn
 
+import opkiln as ok
 from opkiln.integrations import generation
 
 tf = pytest.importorskip("transformers")
@@ -175,6 +176,16 @@ def test_narrow_logits_are_as_accurate_as_the_plain_ones(device, dtype):
         for generate in (served, model.generate, exact.generate)
     )
     assert served.notes == TAKEN and (ours - wanted).norm() < 1.5 * (plain - wanted).norm()
+
+
+def test_an_accelerated_model_records_once_and_reports_it(device, graphs):
+    model = built(device)
+    given = inputs(model) | {"max_new_tokens": 3}
+    expected = model.generate(**given)
+    ok.accelerate(model)
+    assert all(model.generate(**given).equal(expected) for _ in range(3))
+    report = {each.op: each.reason for each in ok.acceleration_report(model) if not each.module}
+    assert TAKEN.items() <= report.items() and len(graphs) == 1
 
 
 def test_sampling_and_processors_draw_the_same_tokens(llama):
