@@ -453,6 +453,20 @@ def test_a_capture_that_fails_gives_a_reason_and_leaves_the_device_usable():
     assert torch.cuda.memory_reserved() < reserved - 2**29
 
 
+@pytest.mark.gpu
+def test_graphs_outlive_the_workspaces_that_torch_compile_frees():
+    served = Served(built("cuda", dtype=torch.float16, hidden_size=2048, attention_bias=True))
+    given = inputs(served.model, 1, 100, 0) | {"max_new_tokens": 4}
+    before = served(**given)
+    workspace = torch.cuda.memory_allocated()
+    torch._C._cuda_clearCublasWorkspaces()
+    assert torch.cuda.memory_allocated() < workspace
+    torch.cuda.empty_cache()
+    others = [torch.zeros(2**22, device="cuda") for _ in range(8)]
+    assert served(**given).equal(before) and served.notes["generate"] is None
+    assert not any(each.any() for each in others)
+
+
 @FULL
 def test_a_pretrained_model_writes_the_same_text(device):
     name = "distilbert/distilgpt2"

@@ -27,9 +27,10 @@ def captured(function: Callable[[], Tensor], pool: Any) -> Callable[[], Tensor]:
     if pool is None:
         return function
     graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-    beside = _stream_beside(current)
+    beside, workspaces = _beside(current)
     with capturing, torch.cuda.stream(beside):
         beside.wait_stream(current)
+        _make_workspaces(workspaces)
         function()  # Libraries set themselves up for a stream on its first use.
         current.wait_stream(beside)
         with as_reason("the step cannot be a CUDA graph"), _into(graph, pool):
@@ -43,9 +44,21 @@ def captured(function: Callable[[], Tensor], pool: Any) -> Callable[[], Tensor]:
 
 
 @functools.cache
-def _stream_beside(stream: torch.cuda.Stream) -> torch.cuda.Stream:
-    """Graphs of one stream are captured on one other, and so share cuBLAS's workspace for it."""
-    return torch.cuda.Stream(stream.device)
+def _beside(stream: torch.cuda.Stream) -> tuple[torch.cuda.Stream, torch.cuda.MemPool]:
+    """Graphs of one stream are captured on one other, and so share cuBLAS's workspaces for it."""
+    return torch.cuda.Stream(stream.device), torch.cuda.MemPool()
+
+
+def _make_workspaces(pool: torch.cuda.MemPool) -> None:
+    """Have the workspaces of this stream made in a pool that lasts.
+
+    A graph keeps their addresses, but `torch.compile` frees them whenever it records its own.
+    """
+    x = torch.zeros(64, 64, dtype=torch.float16, device="cuda")
+    out = torch.empty_like(x)
+    with torch.cuda.use_mem_pool(pool):
+        torch.mm(x, x, out=out)
+        torch.addmm(x[0], x, x, out=out)  # A bias goes to cuBLASLt, which has its own.
 
 
 @contextlib.contextmanager
