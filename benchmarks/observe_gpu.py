@@ -60,8 +60,6 @@ SECTORS = {
 PASSES = ("memory_l1_wavefronts_shared", "memory_l1_wavefronts_shared_ideal")
 
 SECONDS = 40
-# This kernel hangs the GPU until it is killed, so it runs alone, last, and under a short limit.
-HANGS, SECONDS_FOR_HANG = "barrier_in_each_branch", 5
 
 
 class Rung(NamedTuple):
@@ -145,10 +143,10 @@ def observe(file: Path) -> None:
         metrics = ",".join([*SECTORS.values(), *PASSES])
         return capture([tools["ncu"], *options, "--metrics", metrics, *command], 2 * SECONDS)
 
-    def sanitize(name: str, seconds: float = SECONDS) -> dict[str, Any]:
+    def sanitize(name: str) -> dict[str, Any]:
         options = ["--tool", cases[name], "--print-limit", "4"]
         command = [tools["compute-sanitizer"], *options, built[FINDINGS].result(), name]
-        return {**capture(command, seconds), "tool": cases[name]}
+        return {**capture(command), "tool": cases[name]}
 
     with scratch_folder() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         # The profiler needs the GPU to itself, so only compilers run beside it.
@@ -164,10 +162,9 @@ def observe(file: Path) -> None:
         save(example=profile(built[TRANSPOSES].result()))
 
         programs = {path.name: pool.submit(capture, [built[path].result()]) for path in PROGRAMS}
-        findings = {name: pool.submit(sanitize, name) for name in cases if name != HANGS}
+        findings = {name: pool.submit(sanitize, name) for name in cases}
         save(programs={name: future.result() for name, future in programs.items()})
         save(findings={name: future.result() for name, future in findings.items()})
-        save(findings={**record["findings"], HANGS: sanitize(HANGS, SECONDS_FOR_HANG)})
 
 
 if __name__ == "__main__":

@@ -38,10 +38,6 @@ def read(name: str) -> dict:
     return saved
 
 
-def has_results(name: str) -> bool:
-    return (HERE / "results" / f"{name}.json").exists()
-
-
 def titled(rows: list[dict], title: str) -> dict:
     """Return the row with this title. Jinja's own lookups would print a blank for a missing one."""
     for row in rows:
@@ -148,9 +144,6 @@ def fill(template: str) -> str:
 
 def fill_part(part: re.Match[str]) -> str:
     start, template, _, end = part.groups()
-    # The agreement with a GPU keeps its present text until its results have been recorded.
-    if template == "agreement.md.jinja" and not has_results("simulator-h100"):
-        return part[0]
     return start + fill(template) + end
 
 

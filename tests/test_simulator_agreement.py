@@ -25,7 +25,7 @@ def test_an_h100_launches_the_kernels_that_the_simulator_does(script):
 
 
 def test_a_run_that_was_cut_short_is_refused_with_what_it_lacks(script):
-    observe = script("observe_gpu")
-    findings = {name: {} for name in observe.sanitizer_cases() if name != observe.HANGS}
-    with pytest.raises(SystemExit, match=f"lacks {observe.HANGS}, programs$"):
+    left_out, *others = sorted(script("observe_gpu").sanitizer_cases())
+    findings = {name: {} for name in others}
+    with pytest.raises(SystemExit, match=f"lacks {left_out}, programs$"):
         script("simulator_agreement").compare({"ladders": {}, "example": {}, "findings": findings})

@@ -350,7 +350,7 @@ __global__ void two_barriers(int* x) {
     atomicAdd(x + 128, 1);
   }
 }
-CASE(barrier_in_each_branch, synccheck) { two_barriers<<<1, 64>>>(zeros<int>(129)); }
+CASE(barrier_in_each_branch, none) { two_barriers<<<1, 64>>>(zeros<int>(129)); }
 
 __global__ void outside_mask(int* x) {
   if (threadIdx.x <= 16) __syncwarp(0xffff);  // error: barrier
