@@ -62,7 +62,8 @@ def assert_right(op, arguments, variant=None, grads=None, backend=None):
     if oracle.is_differentiable(op, arguments):
         grads = grads or oracle.incoming_gradients(expected)
         got = oracle.backward_of(op, ours, arguments, grads)()
-        assert first_mismatch(got, oracle.expected_gradients(op, arguments, grads)) is None
+        mismatch = first_mismatch(got, oracle.expected_gradients(op, arguments, grads))
+        assert mismatch is None, mismatch
 
 
 @contextlib.contextmanager

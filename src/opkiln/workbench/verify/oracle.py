@@ -102,4 +102,13 @@ def expected_gradients(op: Operator, arguments: Arguments, grads: list[Tensor]) 
     terms = rule(*wide_grads, *wide) if rule else [Terms()] * len(values)
     inputs = with_gradients(op, arguments)
     found = zip(values, inputs, terms, strict=True)
-    return [Expected(v, x.dtype, t and t.in_dtype(x.dtype)) for v, x, t in found]
+    return [Expected(v, x.dtype, t and _for_gradient(t, x, inputs[0], op)) for v, x, t in found]
+
+
+def _for_gradient(terms: Terms, x: Tensor, first: Tensor, op: Operator) -> Terms:
+    """A float32 mask's gradient is still made from what a 16-bit call has stored."""
+    terms = terms.in_dtype(x.dtype)
+    if not op.own_dtypes or x.dtype.itemsize <= first.dtype.itemsize:
+        return terms
+    coarseness = torch.finfo(first.dtype).eps / torch.finfo(x.dtype).eps
+    return terms._replace(stored=terms.stored * coarseness)
