@@ -62,6 +62,15 @@ def rope_with_fixed_tables(rope):
         like_reference("swiglu.pair", [X, X]),
         like_reference("geglu.pair", [X, ROW]),
         like_reference("softmax", [X], 1),
+        like_reference("max_pool2d", [(2, 7, 9)], (3, 2), (2, 1), (1, 0), (1, 2), True),
+        pytest.param(
+            *(
+                lambda x, f=f: f(x, 3, 2, return_indices=True)[0]
+                for f in (ok.max_pool2d, F.max_pool2d)
+            ),
+            [(2, 7, 9)],
+            id="indices",
+        ),
         like_reference("cumsum", [X], -1),
         like_reference("rms_norm", [X, ROW], EPS),
         like_reference("layer_norm", [X, ROW, ROW], EPS),

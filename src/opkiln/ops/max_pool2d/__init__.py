@@ -21,6 +21,7 @@ from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.dispatch.subclasses import has_own_meaning
 from opkiln.ops.common.arguments import check_alike, integers
+from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.max_pool2d.window import MOST_TAPS, Window
 
 Pair = int | Sequence[int]
@@ -106,6 +107,26 @@ def _infer_grad(grad: TensorInfo, winners: TensorInfo, shape: Shape, *options: A
     if winners.shape != grad.shape or winners.dtype not in (torch.uint8, torch.int64):
         raise OpkilnError(f"winners must be taps or indices of shape {grad.shape}")
     return dense(shape, grad.dtype, (0, 2, 3, 1) if _is_channels_last(winners) else None)
+
+
+def _grad_formula(grad: Tensor, winners: Tensor, shape: Shape, *options: Any) -> Tensor:
+    """A window that has no winner sends its gradient to one more cell, which is dropped."""
+    window, cells = Window(*options), shape[-2] * shape[-1]
+    indices, has_winner = winners.long(), winners >= 0
+    if winners.dtype == torch.uint8:
+        taps, has_winner = (
+            (indices // window.size[1], indices % window.size[1]),
+            winners < MOST_TAPS,
+        )
+        row, column = (
+            torch.arange(n, device=grad.device).view(view) * stride - padding + tap * dilation
+            for tap, n, view, stride, padding, dilation in zip(
+                taps, grad.shape[-2:], ((-1, 1), (-1,)), *window[1:4], strict=True
+            )
+        )
+        indices = row * shape[-1] + column
+    flat, places = grad.new_zeros(*shape[:-2], cells + 1), indices.where(has_winner, cells)
+    return flat.scatter_add(-1, places.flatten(-2), grad.flatten(-2))[..., :-1].reshape(shape)
 
 
 def _from_winners(b: Backward) -> list[Tensor]:
@@ -259,6 +280,7 @@ GRAD: Operator = declare(
         f"(Tensor grad, Tensor winners, SymInt[] shape, {_SETTINGS}) -> Tensor",
         _infer_grad,
         dtypes=(*MAX_POOL2D.dtypes, torch.uint8, torch.int64),
+        gradient=by_autograd(_grad_formula),
     ),
     __name__,
 )
