@@ -1,10 +1,14 @@
 """Record `opkiln bench --models --compile` on a GPU, with all the tasks compiling at once.
 
-python benchmarks/whole_models.py benchmarks/results/models-gpu.json
+python benchmarks/whole_models.py benchmarks/results/models-h100.json
+
+It takes about five minutes. A run that is cut short leaves its results in a `.partial` file.
 """
 
 import argparse
+import json
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -24,10 +28,12 @@ def started(task: tasks.Task) -> list[models.Contender]:
     return found
 
 
-def measured(task: tasks.Task, found: list[models.Contender]) -> dict:
-    result = models.measured(task, found, GPU)
-    print(result, flush=True)
-    return asdict(result)
+def measured(so_far: Path, task: tasks.Task, found: list[models.Contender]) -> dict:
+    """Only one process is here at a time."""
+    result = asdict(models.measured(task, found, GPU))
+    earlier = json.loads(so_far.read_bytes())["models"] if so_far.exists() else []
+    save(so_far, GPU, models=[*earlier, result])
+    return result
 
 
 if __name__ == "__main__":
@@ -36,4 +42,7 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", help="by default, all")
     options = parser.parse_args()
     chosen = tasks.tasks(options.models, GPU)
-    save(options.file, GPU, models=in_processes(started, measured, chosen))
+    so_far = options.file.with_suffix(".partial")
+    so_far.unlink(missing_ok=True)
+    save(options.file, GPU, models=in_processes(started, partial(measured, so_far), chosen))
+    so_far.unlink()
