@@ -108,6 +108,17 @@ def test_logits_that_are_used_for_more_than_the_loss_are_made(why):
     assert not decision.taken and decision.reason
 
 
+def test_logits_that_the_model_overwrites_reach_the_loss_so():
+    class Masking(tf.LlamaForCausalLM):
+        def forward(self, tokens, labels):
+            logits = self.lm_head(self.model(tokens)[0])
+            logits[..., :50] = -1.0
+            return self.loss_function(logits, labels, 99), logits
+
+    plain = Masking(built("LlamaForCausalLM").config)
+    assert_same_step(ok.accelerate(copy.deepcopy(plain), fused_loss=True), plain)
+
+
 def test_the_fused_loss_needs_a_model_of_transformers():
     with pytest.raises(ok.OpkilnError, match="fused_loss needs a model of transformers"):
         ok.accelerate(torch.nn.Linear(2, 2), fused_loss=True)

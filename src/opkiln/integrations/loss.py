@@ -28,21 +28,22 @@ class Logits:
     """`rows` holds the logits, or with a `head`, that layer's input. `make` gives the tensor."""
 
     def __init__(
-        self,
-        ledger: Ledger,
-        make: Callable[[], Tensor],
-        rows: Tensor,
-        head: nn.Linear | None = None,
-        widens: bool = False,
+        self, ledger: Ledger, make: Callable[[], Tensor], rows: Tensor, head: Any = None
     ) -> None:
-        self._ledger, self._make = ledger, functools.cache(make)
-        self._rows, self._head, self._widens = rows, head, widens
-        self.shape = torch.Size((*rows.shape[:-1], (head.weight.mT if head else rows).shape[-1]))
+        self._ledger, self._rows, self._head, self._widens = ledger, rows, head, False
+        self._make = self._make_first = functools.cache(make)
         self.device = rows.device
+
+    @property
+    def shape(self) -> torch.Size:
+        classes = len(self._head.weight) if self._head else self._rows.shape[-1]
+        return torch.Size((*self._rows.shape[:-1], classes))
 
     def _after(self, step: Callable[[Tensor], Tensor], rows: Tensor, widens: bool = False) -> Any:
         make = self._make
-        return Logits(self._ledger, lambda: step(make()), rows, self._head, self._widens or widens)
+        after = Logits(self._ledger, lambda: step(make()), rows, self._head)
+        after._widens, after._make_first = self._widens or widens, self._make_first
+        return after
 
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
@@ -87,7 +88,9 @@ class Logits:
             head = logits._head
             place, own = (_HEAD_AND_LOSS, (head.weight, head.bias)) if head else (_LOSS, ())
             tensors = (logits._rows, *own, *tensors[1:])
-            if len(logits.shape) == 2 and logits._ledger.takes(place, tensors, options):
+            # Once the tensor has been made, the model may have written to it.
+            is_pending = logits._rows.dim() == 2 and not logits._make_first.cache_info().currsize
+            if is_pending and logits._ledger.takes(place, tensors, options):
                 return without_mode(place.takeover.run, *tensors, *options)
             return func(logits._make(), *args[1:], **kwargs or {})
         args, kwargs = torch_private.tree_map_only(Logits, Logits._tensor, (args, kwargs or {}))
@@ -117,10 +120,9 @@ def _with_attribute(module: nn.Module, name: str, value: Any) -> Iterator[None]:
 def with_our_loss(model: nn.Module, ledger: Ledger, fuses: bool, run: Callable[[], Any]) -> Any:
     """Return `run()`, which calls a model that was given labels."""
     owner: Any = next((m for m in model.modules() if hasattr(type(m), "loss_function")), None)
+    # A wrapper of this model may have seen to the loss already.
     if owner is None or getattr(vars(owner).get("_loss_function"), "func", 0) is _loss_function:
-        return _without_logits(
-            run()
-        )  # There is no loss, or a wrapper of this model has seen to it.
+        return _without_logits(run())
     with contextlib.ExitStack() as stack:
         is_standard = "_loss_function" not in vars(owner)
         head = owner.get_output_embeddings() if fuses else None
@@ -141,12 +143,17 @@ def _deferred(ledger: Ledger, head: nn.Linear, x: Tensor) -> Logits:
     return Logits(ledger, lambda: F.linear(x, head.weight, head.bias), x, head)
 
 
-def _loss_function(owner: Any, ledger: Ledger, logits: Any = None, *args: Any, **named: Any) -> Any:
+def _loss_function(owner: Any, ledger: Ledger, /, *args: Any, **named: Any) -> Any:
     vars(owner).pop("_loss_function", None)
     function = owner.loss_function
-    if type(logits) is Tensor and function.__module__ == "transformers.loss.loss_utils":
-        logits = Logits(ledger, lambda tensor=logits: tensor, logits)  # type: ignore[misc]
-    return function(logits, *args, **named) if args else function(logits=logits, **named)
+
+    def pending(x: Any) -> Any:
+        return Logits(ledger, lambda: x, x) if type(x) is Tensor else x
+
+    if getattr(function, "__name__", None) in ("ForCausalLMLoss", "ForMaskedLMLoss"):
+        args = (*map(pending, args[:1]), *args[1:])
+        named = {name: pending(x) if name == "logits" else x for name, x in named.items()}
+    return function(*args, **named)
 
 
 def _without_logits(result: Any) -> Any:

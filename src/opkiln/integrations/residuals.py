@@ -87,7 +87,8 @@ def _fuse(norm: fx.Node) -> None:
 
 
 def _is_sum(node: fx.Node) -> bool:
-    return nodes.name_of(node) == "add" and len(node.all_input_nodes) == 2 and not node.kwargs
+    has_two_terms = len(node.args) == len(node.all_input_nodes) == 2 and not node.kwargs
+    return nodes.name_of(node) == "add" and has_two_terms
 
 
 def _rate(node: fx.Node) -> float | None:
