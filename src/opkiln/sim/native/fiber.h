@@ -69,8 +69,9 @@ namespace oksim {
 struct Fiber : Context {
   // An odd number of pages, or all stacks would share a few sets of the TLB.
   static constexpr size_t kStackBytes = (1 << 20) + 4096, kGuardBytes = 64 << 10;
-  // A stack with a guard takes two of the 65530 mappings that Linux allows a process.
-  static constexpr size_t kMost = 24576;
+  // A stack with a guard takes two of the 65530 mappings that Linux allows a process, and each
+  // loaded kernel takes five. Stacks without one merge into a single mapping.
+  static constexpr size_t kMost = 24576, kMostGuarded = 4096;
   char* const stack = must_have(reserve(kStackBytes));
 
   explicit Fiber(bool has_guard = true) {

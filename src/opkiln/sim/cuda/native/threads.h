@@ -13,7 +13,7 @@ inline void run_threads();
 inline Thread* idle_fiber() {
   if (worker->idle_fibers.empty()) {
     static std::atomic<size_t> made;
-    bool has_guard = made++ < Fiber::kMost || worker->fibers.size() < kMostThreads / 16;
+    bool has_guard = made++ < Fiber::kMostGuarded || worker->fibers.size() < kMostThreads / 16;
     Thread* fiber = worker->fibers.emplace_back(std::make_unique<Thread>(has_guard)).get();
     fiber->start_at(run_threads);
     return fiber;
