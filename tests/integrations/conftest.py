@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from opkiln.integrations import interceptor, ledger, rules
@@ -17,3 +19,10 @@ def always_wins(monkeypatch):
     monkeypatch.setattr(rules, "why_not", why_not)
     monkeypatch.setattr(ledger.Ledger, "smallest", 0)
     monkeypatch.setattr(interceptor, "SMALLEST_ON_GPU", 0)
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()

@@ -1,7 +1,6 @@
 """`ok.accelerate` changes nothing but speed."""
 
 import copy
-import gc
 import inspect
 import io
 import pickle
@@ -259,16 +258,12 @@ def test_a_pickle_holds_the_plain_model():
     assert kernels_run(lambda: model(random(1024, 64).repeat(2, 1))) == {"softmax"}
 
 
-def test_a_model_is_freed_without_the_collector():
+def test_a_model_is_freed_without_the_collector(no_collector):
     model = ok.accelerate(block())
     model(X)
     weight = weakref.ref(model[0].a.weight)
-    gc.disable()
-    try:
-        del model
-        assert weight() is None
-    finally:
-        gc.enable()
+    del model
+    assert weight() is None
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import gc
 import inspect
 import pickle
 import weakref
@@ -16,7 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import opkiln as ok
-from opkiln.integrations import casts, residuals, rules
+from opkiln.integrations import casts, residuals, rewriting, rules
 from opkiln.integrations.backend import backend
 from opkiln.ops.glu import takeover as glu
 from opkiln.ops.residual_norm import takeover as residual
@@ -212,24 +211,21 @@ def test_lora(always_wins, is_first):
     }
 
 
-def test_generate_is_a_method_like_any_other():
+def test_generate_is_a_method_like_any_other(no_collector):
     plain = built("LlamaForCausalLM")
     expected = plain.generate(TOKENS, max_new_tokens=3)
     assert torch.equal(
         ok.accelerate(copy.deepcopy(plain)).generate(TOKENS, max_new_tokens=3), expected
     )
     model = ok.accelerate(copy.deepcopy(plain))
+    rewriting._traces.clear()  # Tracing must leave no cycle that holds the model either.
     model.generate(TOKENS, max_new_tokens=1)
     assert inspect.signature(model.generate) == inspect.signature(plain.generate)
     assert "generate" in {each.op for each in ok.acceleration_report(model)}
     assert b"opkiln" not in pickle.dumps(model)
     weight = weakref.ref(model.lm_head.weight)
-    gc.disable()
-    try:
-        del model
-        assert weight() is None
-    finally:
-        gc.enable()
+    del model
+    assert weight() is None
 
 
 def test_the_compile_backend_reads_logits_before_they_are_widened(always_wins, monkeypatch):

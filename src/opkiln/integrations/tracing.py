@@ -11,7 +11,8 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -153,6 +154,14 @@ class _Proxy(fx.Proxy):
     def __getattr__(self, name: str) -> Any:
         return _Attribute(self, name)
 
+    def __iter__(self) -> Iterator[fx.Proxy]:
+        """Only `a, b = x` tells the length. FX's own method puts its callers in a cycle."""
+        caller = sys._getframe(1)
+        (step,) = (s for s in dis.get_instructions(caller.f_code) if s.offset == caller.f_lasti)
+        if step.opname != "UNPACK_SEQUENCE":
+            raise _UntraceableError
+        return iter([self[at] for at in range(step.argval)])  # type: ignore[index]
+
 
 class _Attribute(_Proxy, fx.proxy.Attribute):
     """FX reads an attribute where it is first used, but a call before that may have changed it."""
@@ -186,10 +195,12 @@ class _Module:
     """Stands for a module, which `expression` gives and which FX knows by `path`."""
 
     def __init__(self, trace: Trace, module: nn.Module, expression: str, path: str) -> None:
-        self.__dict__["_parts"] = trace, module, expression, path
+        # A trace is full of cycles, which must not keep a model's memory until a collection.
+        self.__dict__["_parts"] = trace, weakref.ref(module), expression, path
 
     def __getattr__(self, name: str) -> Any:
-        trace, module, expression, path = self._parts
+        trace, alive, expression, path = self._parts
+        module = alive()
         path, own = f"{path}.{name}".lstrip("."), vars(module)
         trace.require(f"type({expression})", "is", type(module))
         table = next((each for each in torch_private.MEMBER_TABLES if name in own[each]), None)
@@ -207,12 +218,12 @@ class _Module:
             return trace.lifted(value, expression)
         trace.require(expression, "is not", None)
         weight = _Weight(trace.graph.get_attr(path), trace.tracer)
-        weight.read_dtype = lambda: trace.lifted(value.dtype, f"{expression}.dtype")
+        weight.read_dtype = functools.partial(trace.lifted, value.dtype, f"{expression}.dtype")
         return weight
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        trace, module, expression, path = self._parts
-        if _is_traceable(module, args, kwargs):
+        trace, alive, expression, path = self._parts
+        if _is_traceable(module := alive(), args, kwargs):
             may_skip = _may_skip_call(module)
             trace.require(f"{trace.named(_may_skip_call)}({expression})", "is", may_skip)
             trace.is_hindered |= not may_skip
