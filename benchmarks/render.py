@@ -65,8 +65,11 @@ def operators(name: str) -> dict:
 def models(name: str) -> dict:
     saved = read(f"models-{name}")
     for row in saved["models"]:
-        words = [row["model"], row["dtype"], row["step"], "x".join(map(str, row["shape"]))]
-        row["title"] = " ".join(words)
+        dtype = "autocast" if row.get("autocast") else row["dtype"]
+        row["title"] = " ".join(
+            [row["model"], dtype, row["step"], "x".join(map(str, row["shape"]))]
+        )
+        row["by_name"] = {entry["name"]: entry for entry in row["entries"]}
     return saved
 
 
@@ -133,10 +136,14 @@ def microseconds(entry: dict | jinja2.Undefined) -> str:
     return f"{entry['median_us']:.{0 if entry['median_us'] >= 1000 else 1}f}"
 
 
+def milliseconds(entry: dict | jinja2.Undefined) -> str:
+    return f"{entry['median_ms']:.1f}" if entry and entry["median_ms"] else ""
+
+
 def fill(template: str) -> str:
     loader = jinja2.FileSystemLoader(HERE / "templates")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters.update(us=microseconds, titled=titled)
+    environment.filters.update(us=microseconds, ms=milliseconds, titled=titled)
     readers = (read, operators, models, sweeps, shape_groups, agreement)
     environment.globals.update({reader.__name__: reader for reader in readers})
     return environment.get_template(template).render(takeovers=TAKEOVERS)
