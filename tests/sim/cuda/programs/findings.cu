@@ -9,9 +9,9 @@
 #include "testing.h"
 
 std::map<std::string, void (*)()> cases;
-#define CASE(name, tool)                               \
-  void run_##name();                                   \
-  bool has_##name = (cases[#name] = run_##name, true); \
+#define CASE(name, tool)                                  \
+  void run_##name();                                      \
+  bool has_##name = (cases[#name] = run_##name, true);    \
   void run_##name()
 
 __global__ void guarded(int* x, int n) {
@@ -55,8 +55,7 @@ CASE(host_pointer, memcheck) { through_host<<<1, 32>>>((int*)malloc(128)); }
 
 __device__ float4 doubled(float4 v) { return make_float4(2 * v.x, 2 * v.y, 2 * v.z, 2 * v.w); }
 __global__ void vector_tail(const float* x, float4* y) {
-  y[threadIdx.x] =
-      doubled(reinterpret_cast<const float4*>(x)[threadIdx.x]);  // error: out-of-bounds
+  y[threadIdx.x] = doubled(reinterpret_cast<const float4*>(x)[threadIdx.x]);  // error: out-of-bounds
 }
 CASE(vector_past_end, memcheck) { vector_tail<<<1, 8>>>(zeros<float>(30), zeros<float4>(8)); }
 
@@ -83,13 +82,9 @@ __global__ void shifted(const float* x, float4* y) {
 }
 CASE(misaligned_vector, memcheck) { shifted<<<1, 8>>>(zeros<float>(64) + 2, zeros<float4>(8)); }
 
-struct Pair {
-  double first, second;
-};
+struct Pair { double first, second; };
 __global__ void pairs(const Pair* x, Pair* y) { y[threadIdx.x] = x[threadIdx.x]; }
-CASE(right_struct_on_eight_bytes, memcheck) {
-  pairs<<<1, 8>>>((Pair*)(zeros<double>(32) + 1), zeros<Pair>(8));
-}
+CASE(right_struct_on_eight_bytes, memcheck) { pairs<<<1, 8>>>((Pair*)(zeros<double>(32) + 1), zeros<Pair>(8)); }
 
 __global__ void nothing() {}
 CASE(block_too_large, memcheck) {
@@ -222,8 +217,7 @@ __global__ void in_step(int* total) {
   __syncthreads();
   volatile int* v = part;
   if (threadIdx.x < 32)
-    for (int step = 32; step > 0; step /= 2)
-      v[threadIdx.x] += v[threadIdx.x + step];  // warning: race
+    for (int step = 32; step > 0; step /= 2) v[threadIdx.x] += v[threadIdx.x + step];  // warning: race
   if (threadIdx.x == 0) *total = part[0];
 }
 CASE(volatile_warp_reduction, racecheck) {
@@ -289,24 +283,21 @@ __global__ void no_fence(int* data, int* flag) {
     data[0] = 7;
     atomicExch(flag, 1);
   } else {
-    while (atomicAdd(flag, 0) == 0) {
-    }
+    while (atomicAdd(flag, 0) == 0) {}
     data[1] = data[0];  // warning: race
   }
 }
 CASE(flag_without_fence, none) { no_fence<<<2, 1>>>(zeros<int>(2), zeros<int>(1)); }
 
 __global__ void locked(int* lock, volatile int* total, float* largest) {
-  while (atomicCAS(lock, 0, 1) != 0) {
-  }
+  while (atomicCAS(lock, 0, 1) != 0) {}
   __threadfence();
   *total = *total + 1;
   __threadfence();
   atomicExch(lock, 0);
   int* bits = reinterpret_cast<int*>(largest);
   for (int seen = *bits, assumed = -1; seen != assumed;)
-    assumed = seen,
-    seen = atomicCAS(bits, assumed, __float_as_int(fmaxf(__int_as_float(assumed), threadIdx.x)));
+    assumed = seen, seen = atomicCAS(bits, assumed, __float_as_int(fmaxf(__int_as_float(assumed), threadIdx.x)));
 }
 CASE(right_lock_and_swap_loop, racecheck) {
   int* total = zeros<int>(1);
@@ -322,8 +313,7 @@ __global__ void rendezvous(int* values, int* arrived, int* sums) {
     values[blockIdx.x] = mine = blockIdx.x;
     __threadfence();
     atomicAdd(arrived, 1);
-    while (*(volatile int*)arrived < gridDim.x) {
-    }
+    while (*(volatile int*)arrived < gridDim.x) {}
     __threadfence();
   }
   __syncthreads();
@@ -375,8 +365,7 @@ __global__ void crossed(int* x) {
 CASE(shuffle_deadlock, none) { crossed<<<1, 32>>>(zeros<int>(32)); }
 
 __global__ void for_ever(volatile int* flag) {
-  while (*flag == 0) {
-  }  // error: barrier
+  while (*flag == 0) {}  // error: barrier
 }
 CASE(spin_deadlock, none) { for_ever<<<2, 32>>>(zeros<int>(1)); }
 
