@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from opkiln.core.tensors import TensorInfo
+from opkiln.dispatch.subclasses import is_plain
 from opkiln.ops.common.takeover import GPU_BOUND, NO_FASTER, Request, Situation, Takeover, power
 from opkiln.ops.copy import copy
 from opkiln.ops.cross_entropy import CROSS_ENTROPY, cross_entropy, with_padded_rows
@@ -52,7 +53,8 @@ class _Copy(torch.autograd.Function):
 def _run(logits: Tensor, target: Tensor, *rest: Any) -> Tensor:
     _, widens, _, ignored, reduction, smoothing = rest
     # PyTorch does not save the logits, so the caller may overwrite them before the backward pass.
-    if logits.requires_grad and torch.is_grad_enabled() and not torch.compiler.is_compiling():
+    # A compiler, whose tensors are not plain, sees to that itself.
+    if logits.requires_grad and torch.is_grad_enabled() and is_plain(logits):
         logits = _Copy.apply(logits)
     loss = cross_entropy(
         logits, target, ignore_index=ignored, reduction=reduction, label_smoothing=smoothing
