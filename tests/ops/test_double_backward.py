@@ -10,6 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 import opkiln as ok
 from opkiln.core.signature import as_tuple
+from opkiln.ops.glu.with_linear import swiglu_linear
 from opkiln.ops.residual_norm import residual_norm
 
 F64, EPS, FULL = torch.float64, 0.1, pytest.mark.full
@@ -178,3 +179,11 @@ def test_with_the_rest_of_pytorch(transform):
     (x,) = leaves([X])
     got = transform(lambda x: ok.silu(ok.layer_norm(x, eps=EPS)), x)
     torch.testing.assert_close(got, transform(lambda x: F.silu(norm(x)), x))
+
+
+def test_a_gated_layer_whose_factors_depend_on_each_other():
+    def layer(function):
+        return lambda gate, weight: function(gate, 2 * gate, weight, None)
+
+    plain = layer(lambda gate, up, *rest: F.linear(F.silu(gate) * up, *rest))
+    assert_same_derivatives(layer(swiglu_linear), plain, leaves([X, (5, 8)]))

@@ -14,36 +14,34 @@ from opkiln.core.contract import Operator
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_alike
+from opkiln.ops.common.double_backward import vjp
 from opkiln.ops.common.pointwise_variants import elementwise
 from opkiln.ops.glu import SWIGLU_PAIR, swiglu
 
 
-def swiglu_linear(
-    gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None, backend: str | None = None
-) -> Tensor:
+def swiglu_linear(gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     layer = (each if each is None else each.to(gate.dtype) for each in (weight, bias))
-    return _SwigluLinear.apply(gate, up, *layer, backend)
+    return _SwigluLinear.apply(gate, up, *layer)
 
 
 class _SwigluLinear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, gate: Tensor, up: Tensor, weight: Tensor, *rest: Any) -> Tensor:
-        bias, ctx.backend = rest
+    def forward(ctx: Any, gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(gate, up, weight)
-        return F.linear(swiglu(gate, up, backend=ctx.backend), weight, bias)
+        return F.linear(swiglu(gate, up), weight, bias)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         gate, up, weight = ctx.saved_tensors
         if torch.is_grad_enabled():  # A double backward needs steps that autograd can follow.
-            hidden = F.silu(gate) * up
-            dgate, dup = torch.autograd.grad(hidden, (gate, up), dy @ weight, create_graph=True)
+            hidden = swiglu(gate, up)
+            dgate, dup = vjp(swiglu, (gate, up), (dy @ weight,))
         else:
             tensors = (dy @ weight, gate, up)
-            dgate, dup, hidden = call(_GRAD_AND_RESULT, tensors, (), (), ctx.backend, None)
+            dgate, dup, hidden = call(_GRAD_AND_RESULT, tensors, (), (), None, None)
         rows = dy.reshape(-1, dy.shape[-1])
         dweight = rows.mT @ hidden.reshape(-1, hidden.shape[-1])
-        return dgate, dup, dweight, rows.sum(0) if ctx.needs_input_grad[3] else None, None
+        return dgate, dup, dweight, rows.sum(0) if ctx.needs_input_grad[3] else None
 
 
 def _infer(grad: TensorInfo, gate: TensorInfo, up: TensorInfo) -> list[Any]:
