@@ -20,6 +20,7 @@ from opkiln.core.errors import OpkilnError
 from opkiln.core.torch_private import REPLICATE
 from opkiln.integrations.generation import Generation
 from opkiln.integrations.interceptor import Interceptor, interceptors_in
+from opkiln.integrations.loss import owner_of_loss
 from opkiln.integrations.tracing import INTERCEPTOR
 
 M = TypeVar("M", bound=nn.Module)
@@ -45,7 +46,7 @@ def accelerate(model: M, *, fused_loss: bool = False) -> M:
     loss comes from `linear_cross_entropy`, and its `logits` is None.
     """
     modules = list(_checked(model, "accelerate").modules())
-    owner = next((each for each in modules if hasattr(type(each), "loss_function")), None)
+    owner = owner_of_loss(model)
     if fused_loss and owner is None:
         raise OpkilnError(
             f"accelerate: fused_loss needs a model of transformers, got {type(model).__name__}"

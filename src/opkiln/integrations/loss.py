@@ -117,9 +117,14 @@ def _with_attribute(module: nn.Module, name: str, value: Any) -> Iterator[None]:
         vars(module).pop(name, None)
 
 
+def owner_of_loss(model: nn.Module) -> Any:
+    """Return the outermost model of `transformers` in this one, or None."""
+    return next((each for each in model.modules() if hasattr(type(each), "loss_function")), None)
+
+
 def with_our_loss(model: nn.Module, ledger: Ledger, fuses: bool, run: Callable[[], Any]) -> Any:
     """Return `run()`, which calls a model that was given labels."""
-    owner: Any = next((m for m in model.modules() if hasattr(type(m), "loss_function")), None)
+    owner = owner_of_loss(model)
     # A wrapper of this model may have seen to the loss already.
     if owner is None or getattr(vars(owner).get("_loss_function"), "func", 0) is _loss_function:
         return _without_logits(run())

@@ -28,9 +28,8 @@ class Call:
 
     def run(self, ledger: Ledger, tensors: Any, options: Any, inputs: Any) -> Any:
         x = tensors[0]
-        if (
-            type(x) is Tensor and x.numel() < ledger.smallest
-        ):  # Even asking would show in a decoding step.
+        # For a small input, even asking the rule would show in a decoding step.
+        if type(x) is Tensor and x.numel() < ledger.smallest:
             return self.plain(*inputs)
         if self.takeover.casts_input and (narrow := casts.lowered(x)) is not x:
             ledger.gains += 1

@@ -15,7 +15,7 @@ from torch import Tensor
 from opkiln.core.contract import Backward, Batching, Gradient, Operator
 from opkiln.core.dtypes import widened
 from opkiln.core.errors import OpkilnError, unknown_name
-from opkiln.core.tensors import ALIGNMENT, TensorInfo, dense
+from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_given, real_number
 from opkiln.ops.common.double_backward import by_autograd
@@ -99,8 +99,13 @@ def with_padded_rows(logits: TensorInfo) -> TensorInfo:
     """Start each row of a ragged matrix on a cache line, where a product can read it in place."""
     if logits.rank != 2 or logits.shape[1] * logits.dtype.itemsize % ALIGNMENT == 0:
         return dense(logits.shape, logits.dtype)
-    line = _LINE_BYTES // logits.dtype.itemsize
-    return TensorInfo(logits.shape, ((logits.shape[1] + line - 1) // line * line, 1), logits.dtype)
+    return on_cache_lines(logits.shape, logits.dtype)
+
+
+def on_cache_lines(shape: Shape, dtype: torch.dtype) -> TensorInfo:
+    """Describe a new matrix whose rows are padded to whole cache lines."""
+    line = _LINE_BYTES // dtype.itemsize
+    return TensorInfo(shape, ((shape[1] + line - 1) // line * line, 1), dtype)
 
 
 def _from_stats(b: Backward, *saved: Tensor) -> list[Tensor | None]:

@@ -22,11 +22,11 @@ from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import widened
-from opkiln.core.tensors import TensorInfo, dense
+from opkiln.core.tensors import dense
 from opkiln.ops.common.nesting import Nesting
 from opkiln.ops.common.rows import RowLoop, Rule
 from opkiln.ops.copy import COPY
-from opkiln.ops.cross_entropy import loops
+from opkiln.ops.cross_entropy import loops, on_cache_lines
 from opkiln.ops.cross_entropy.loops import Labels
 from opkiln.ops.matmul import LINEAR, MATMUL
 from opkiln.ops.matmul.cuda import adding
@@ -36,7 +36,7 @@ _FOLDER = Path(__file__).parent
 _SUM = Rule(_FOLDER, "SumOfTerms", summarizes=False)
 _COMPENSATED_SUM = Rule(_FOLDER, "CompensatedSum", summarizes=False)
 _COUNT = Rule(_FOLDER, "CountTargets", maps=False)
-_LINE_BYTES, _VECTOR, _TILE = 128, 8, 256
+_VECTOR, _TILE = 8, 256
 
 
 def _sum(out: View, terms: list[View]) -> RowLoop:
@@ -100,9 +100,7 @@ class Chunks:
     def _logits(self, x: View) -> View:
         """Rows are padded to whole cache lines, so the products can read them where they lie."""
         rows, classes = x.info.shape[0], self.weight.info.shape[0]
-        line = _LINE_BYTES // self.dtype.itemsize
-        info = TensorInfo((rows, classes), (ceil_div(classes, line) * line, 1), self.dtype)
-        logits = self.nested.room("logits", info)
+        logits = self.nested.room("logits", on_cache_lines((rows, classes), self.dtype))
         # A 16-bit product stores faster in whole vectors, so the last few classes get their own.
         whole = classes - classes % _VECTOR if self.dtype.itemsize == 2 else classes
         for first, size in ((0, whole), (whole, classes - whole)):

@@ -7,19 +7,9 @@ namespace ok {
 
 using Eight = Vector<u16, 8>;
 
-// Eight of the sixteen elements at `aligned`, after the first `skipped`. Registers cannot be
-// indexed, so the words move down by two, then by one, and then by a half.
+// Eight of the sixteen elements at `aligned`, after the first `skipped`.
 OK_INLINE Eight realigned(const u16* aligned, int skipped) {
-  auto words = bit_cast<Array<u32, 8>>(Vector<u16, 16>::load(aligned));
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = skipped & 4 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = skipped & 2 ? words[i + 1] : words[i];
-  Eight result;
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    result.words[i] = (u64(words[i + 1]) << 32 | words[i]) >> skipped % 2 * 16;
-  return result;
+  return Eight::load(aligned).joined(Eight::load(aligned + 8), skipped);
 }
 
 // `vectors` gives each vector's offset in both tensors, and its place along its row.
