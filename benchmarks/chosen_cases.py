@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from passes import job
 from saving import save
 from sharing import in_processes
 from torch import Tensor
@@ -41,6 +42,7 @@ def pytorch_attention(backend: SDPBackend, *tensors: Tensor, **options: Any) -> 
 
 cudnn = partial(pytorch_attention, SDPBackend.CUDNN_ATTENTION)
 flash = partial(pytorch_attention, SDPBackend.FLASH_ATTENTION)
+efficient = partial(pytorch_attention, SDPBackend.EFFICIENT_ATTENTION)
 
 
 def cases() -> Iterator[Case]:
@@ -83,22 +85,13 @@ def cases() -> Iterator[Case]:
 
 def jobs(case: Case) -> list[Callable[[], tuple[Tensor, ...]]]:
     torch.manual_seed(0)
-    inputs = [
-        torch.randn(shape, dtype=case.dtype, device=DEVICE, requires_grad=case.backward)
-        for shape in case.shapes
-    ]
-    grad = torch.randn_like(inputs[0])
-
-    def run(function: Function) -> tuple[Tensor, ...]:
-        result = function(*inputs)
-        return (result, *torch.autograd.grad(result, inputs, grad)) if case.backward else (result,)
-
-    return [partial(run, function) for function in (case.ours, *case.peers.values())]
+    inputs = [torch.randn(shape, dtype=case.dtype, device=DEVICE) for shape in case.shapes]
+    return [job(f, inputs, case.backward, case.dtype) for f in (case.ours, *case.peers.values())]
 
 
 def check(number: int) -> None:
     case = list(cases())[number]
-    ours, theirs, *_ = (job() for job in jobs(case))
+    ours, theirs, *_ = (each() for each in jobs(case))
     allowed = 1e-4 if case.dtype == torch.float32 else 2e-2
     for a, b in zip(ours, theirs, strict=True):
         if not case.is_random and not (a - b).norm() <= allowed * b.norm():

@@ -1,24 +1,28 @@
 """Time the three products of real models' linear layers on a GPU, beside cuBLAS.
 
-python benchmarks/linear_layers.py results.json
+python benchmarks/linear_layers.py benchmarks/results/linear-h100.json
 """
 
-import json
 import sys
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
+from saving import save
+from sharing import in_processes
+from torch import Tensor
 
 import opkiln as ok
-from opkiln.core.cache import write_atomically
+from opkiln.core.dtypes import dtype_name
 from opkiln.core.samples import Samples
 from opkiln.ops.matmul import MATMUL
 from opkiln.workbench.measure import timing
 from opkiln.workbench.verify import oracle
 from opkiln.workbench.verify.accuracy import mismatch
 
-# (inputs, outputs) of the layers inside a block.
+DEVICE = torch.device("cuda", 0)
+# These are the (inputs, outputs) of the layers inside a block.
 LAYERS = {
     "GPT-2 and BERT-base": [(768, 2304), (768, 768), (768, 3072), (3072, 768)],
     "Llama-3-8B": [(4096, 4096), (4096, 1024), (4096, 14336), (14336, 4096)],
@@ -26,39 +30,40 @@ LAYERS = {
 TOKENS = {torch.bfloat16: (1, 64, 2048, 8192), torch.float32: (2048, 8192)}
 
 
-def main(file: Path) -> None:
-    device, rows = torch.device("cuda"), []
-    for dtype, counts in TOKENS.items():
-        samples = Samples.seeded(dtype, device)
-        for model, layers in LAYERS.items():
-            for tokens, (k, n) in ((tokens, layer) for tokens in counts for layer in layers):
-                x, weight, grad = (
-                    samples.random(tokens, k),
-                    samples.random(n, k),
-                    samples.random(tokens, n),
-                )
-                products = {
-                    "forward": (x, weight.T),
-                    "input": (grad, weight),
-                    "weight": (grad.T, x),
-                }
-                for product, pair in products.items():
-                    if problem := mismatch(
-                        ok.matmul(*pair), *oracle.expected_outputs(MATMUL, pair)
-                    ):
-                        sys.exit(f"{product} of {tokens} x {k} x {n} is wrong: {problem}")
-                    jobs = [partial(function, *pair) for function in (ok.matmul, torch.matmul)]
-                    ours, cublas = (each.median for each in timing.measure(jobs, device))
-                    what = {
-                        "dtype": str(dtype)[6:],
-                        "model": model,
-                        "tokens": tokens,
-                        "layer": [k, n],
-                    }
-                    rows.append({**what, "product": product, "us": ours, "cublas_us": cublas})
-    saved = {"schema": 1, "device": torch.cuda.get_device_name(), "results": rows}
-    write_atomically(file, json.dumps(saved).encode() + b"\n")
+class Task(NamedTuple):
+    dtype: torch.dtype
+    model: str
+    tokens: int
+    layer: tuple[int, int]
+    product: str  # "forward", or the gradient of the "input" or of the "weight"
+
+
+def factors(task: Task) -> tuple[Tensor, Tensor]:
+    random, (k, n) = Samples.seeded(task.dtype, DEVICE).random, task.layer
+    x, weight, grad = random(task.tokens, k), random(n, k), random(task.tokens, n)
+    return {"forward": (x, weight.T), "input": (grad, weight), "weight": (grad.T, x)}[task.product]
+
+
+def check(task: Task) -> None:
+    pair = factors(task)
+    if problem := mismatch(ok.matmul(*pair), *oracle.expected_outputs(MATMUL, pair)):
+        raise AssertionError(f"{task} is wrong: {problem}")
+
+
+def time(task: Task, _: None) -> dict[str, Any]:
+    pair = factors(task)
+    jobs = [partial(function, *pair) for function in (ok.matmul, torch.matmul)]
+    ours, cublas = (each.median for each in timing.measure(jobs, DEVICE))
+    return {**task._asdict(), "dtype": dtype_name(task.dtype), "us": ours, "cublas_us": cublas}
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    tasks = [
+        Task(dtype, model, tokens, layer, product)
+        for dtype, counts in TOKENS.items()
+        for model, layers in LAYERS.items()
+        for tokens in counts
+        for layer in layers
+        for product in ("forward", "input", "weight")
+    ]
+    save(Path(sys.argv[1]), DEVICE, results=in_processes(check, time, tasks))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import passes
 import torch
 from drawn_cases import GROUPS, Case, draw
 from saving import save
@@ -29,21 +30,10 @@ def inputs_of(case: Case) -> tuple[Tensor, ...]:
     )
 
 
-def job(case: Case, function: Callable[..., Tensor], inputs: tuple[Tensor, ...]) -> timing.Job:
-    """Return a function that gives the result, and the gradients of the first three inputs."""
-    if not case.backward:
-        return lambda: (function(*inputs),)
-    leaves = [x.detach().requires_grad_() for x in inputs[:3]]
-    with torch.no_grad():
-        like = function(*inputs)
-    noise = torch.randn(like.shape, generator=torch.Generator(DEVICE).manual_seed(1), device=DEVICE)
-    grad = torch.empty_like(like).copy_(noise.to(case.dtype))
-
-    def both_passes() -> tuple[Tensor, ...]:
-        result = function(*leaves, *inputs[3:])
-        return result, *torch.autograd.grad(result, leaves, grad)
-
-    return both_passes
+def job(
+    case: Case, function: Callable[..., Tensor], inputs: tuple[Tensor, ...]
+) -> Callable[[], tuple[Tensor, ...]]:
+    return passes.job(function, inputs, case.backward, case.dtype)
 
 
 def check(task: tuple[str, int, int]) -> bool:

@@ -2,10 +2,12 @@
 
 python benchmarks/record.py cuda benchmarks/results/h100.json
 python benchmarks/record.py cpu benchmarks/results/cpu.json
+
+On a GPU, a run that is cut short leaves its results in a `.partial` file.
 """
 
 import argparse
-import datetime
+import contextlib
 import json
 import os
 import subprocess
@@ -13,17 +15,22 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import torch
+from saving import save
+from sharing import in_processes
 
-from opkiln.core.cache import write_atomically
+from opkiln.core.dtypes import is_inexact
 from opkiln.core.samples import Samples
+from opkiln.core.signature import as_tuple
 from opkiln.dispatch.routes import run
 from opkiln.workbench.bench import runner
 from opkiln.workbench.measure import limits
-from opkiln.workbench.support import machine, selection
-from opkiln.workbench.support.workloads import takes, workloads
+from opkiln.workbench.support import selection
+from opkiln.workbench.support.workloads import workloads
+from opkiln.workbench.verify import oracle
 
 
 def first_calls(backend: str) -> dict[str, float]:
@@ -54,6 +61,39 @@ def in_child(*arguments: str, **environment: str) -> dict:
     return json.loads(done.stdout)
 
 
+def gpu_row(number: int) -> tuple:
+    """Return the arguments of `runner.bench`. An operator cannot be sent to another process."""
+    op, workload, backends, device = runner.work([], ["cuda", "triton"])[number]
+    # Attention's textbook kernel would take minutes over the other workloads.
+    has_ladder = op.base != "attention" or workload == op.workloads[0]
+    return op, workload, backends, device, has_ladder, True
+
+
+def compile_row(number: int) -> None:
+    """Run each implementation once. Whatever fails here fails again when it is verified."""
+    op, workload, backends, device, *choice = gpu_row(number)
+    arguments = workload.arguments(Samples.seeded(workload.dtype, device), workload.shape)
+    for _, function in runner.rivals_of(op, arguments, backends, device, *choice):
+        with contextlib.suppress(Exception):
+            job = partial(function, *arguments)
+            if workload.backward:
+                grads = [torch.ones_like(y) for y in as_tuple(job()) if is_inexact(y.dtype)]
+                job = oracle.timed_backward_of(op, function, arguments, grads)
+            job()
+            torch.cuda.empty_cache()
+
+
+def time_row(number: int, _: None) -> dict:
+    return asdict(runner.bench(*gpu_row(number)))
+
+
+def cpu_rows() -> list[dict]:
+    """Each operator gets a process, since what malloc has kept decides if an output page-faults."""
+    names = sorted({op.base for op in selection.operators_named([])})
+    options = ("--backend", "cpu", "--json")
+    return [row for n in names for row in in_child("-m", "opkiln", "bench", n, *options)["results"]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backend", choices=["cuda", "cpu"])
@@ -64,33 +104,22 @@ def main() -> None:
         print(json.dumps(first_calls(backend)))
         return
 
-    device = selection.hardware_for(backend)
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = (in_child(__file__, backend, OPKILN_CACHE_DIR=cache) for _ in range(2))
-    saved = {
-        "schema": 1,
-        "date": datetime.date.today().isoformat(),
-        "device": machine.device_name(device),
-        "versions": machine.versions(),
-        "copy_bytes_per_second": limits.copy_rate(device, 2**30),
-        "first_call_ms": {"cold": cold, "warm": warm},
-        "results": [],
-    }
-    operators = sorted(selection.operators_named([]), key=lambda op: op.name)
-    for op in operators:
-        if backend == "cuda":
-            for workload in workloads(op, backend):
-                able = [each for each in ("cuda", "triton") if takes(op, each, workload.dtype)]
-                # Attention's textbook kernel would take minutes over the other workloads.
-                ladder = op.base != "attention" or workload == op.workloads[0]
-                row = runner.bench(op, workload, able, device, ladder, True)
-                saved["results"].append(asdict(row))
-        elif op.overload == "default":
-            # A process each, since what malloc has kept decides whether an output page-faults.
-            command = ("-m", "opkiln", "bench", op.base, "--backend", "cpu", "--json")
-            saved["results"] += in_child(*command)["results"]
-        write_atomically(options.file, json.dumps(saved, indent=1).encode() + b"\n")
-        print(op.name, file=sys.stderr)
+    device, journal = selection.hardware_for(backend), options.file.with_suffix(".partial")
+    if backend == "cuda":
+        numbers = range(len(runner.work([], ["cuda", "triton"])))
+        results = in_processes(compile_row, time_row, numbers, journal)
+    else:
+        results = cpu_rows()
+    save(
+        options.file,
+        device,
+        copy_bytes_per_second=limits.copy_rate(device, 2**30),
+        first_call_ms={"cold": cold, "warm": warm},
+        results=results,
+    )
+    journal.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

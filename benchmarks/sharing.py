@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import fcntl
+import json
 import multiprocessing
 import os
 import tempfile
@@ -17,30 +18,45 @@ _BYTES_FOR_EACH = 9 * 2**30
 
 
 def in_processes(
-    prepare: Callable[[Any], Any], time: Callable[[Any, Any], Any], tasks: Sequence[Any]
+    prepare: Callable[[Any], Any],
+    time: Callable[[Any, Any], Any],
+    tasks: Sequence[Any],
+    journal: Path = Path(os.devnull),
 ) -> list[Any]:
-    """Return `time(task, prepare(task))` for each task. One process makes both calls."""
+    """Return `time(task, prepare(task))` for each task. One process makes both calls.
+
+    Each result is also added to `journal` as a line of JSON, for a long run that may be cut short.
+    """
     fitting = torch.cuda.get_device_properties(0).total_memory // _BYTES_FOR_EACH
     count = max(1, min(_MOST_PROCESSES, os.cpu_count() or 1, fitting, len(tasks)))
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(count, context) as pool:
-        shares = [pool.submit(_serve, prepare, time, tasks[at::count]) for at in range(count)]
+        shares = [
+            pool.submit(_serve, prepare, time, tasks[at::count], journal) for at in range(count)
+        ]
         return [shares[at % count].result()[at // count] for at in range(len(tasks))]
 
 
 def _serve(
-    prepare: Callable[[Any], Any], time: Callable[[Any, Any], Any], tasks: Sequence[Any]
+    prepare: Callable[[Any], Any],
+    time: Callable[[Any, Any], Any],
+    tasks: Sequence[Any],
+    journal: Path,
 ) -> list[Any]:
     def then_release(result: Any) -> Any:
         if torch.cuda.memory_reserved() > _BYTES_FOR_EACH // 8:
             torch.cuda.empty_cache()
         return result
 
-    with LOCK.open("a") as lock:
+    with LOCK.open("a") as lock, journal.open("a") as lines:
         fcntl.flock(lock, fcntl.LOCK_SH)
         prepared = [then_release(prepare(task)) for task in tasks]
         torch.cuda.synchronize()
+        torch.cuda.empty_cache()
         fcntl.flock(lock, fcntl.LOCK_EX)
-        results = list(map(time, tasks, prepared))
+        results = []
+        for result in map(time, tasks, prepared):
+            results.append(result)
+            print(json.dumps(result), file=lines, flush=True)
         torch.cuda.empty_cache()
         return results

@@ -6,9 +6,7 @@ It takes about five minutes. A run that is cut short leaves its results in a `.p
 """
 
 import argparse
-import json
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -28,12 +26,8 @@ def started(task: tasks.Task) -> list[models.Contender]:
     return found
 
 
-def measured(so_far: Path, task: tasks.Task, found: list[models.Contender]) -> dict:
-    """Only one process is here at a time."""
-    result = asdict(models.measured(task, found, GPU))
-    earlier = json.loads(so_far.read_bytes())["models"] if so_far.exists() else []
-    save(so_far, GPU, models=[*earlier, result])
-    return result
+def measured(task: tasks.Task, found: list[models.Contender]) -> dict:
+    return asdict(models.measured(task, found, GPU))
 
 
 if __name__ == "__main__":
@@ -42,7 +36,6 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", help="by default, all")
     options = parser.parse_args()
     chosen = tasks.tasks(options.models, GPU)
-    so_far = options.file.with_suffix(".partial")
-    so_far.unlink(missing_ok=True)
-    save(options.file, GPU, models=in_processes(started, partial(measured, so_far), chosen))
-    so_far.unlink()
+    journal = options.file.with_suffix(".partial")
+    save(options.file, GPU, models=in_processes(started, measured, chosen, journal))
+    journal.unlink()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from types import ModuleType
 
 import torch
 import torch.nn.functional as F
@@ -78,6 +79,13 @@ def _gradient(b: Backward) -> list[Tensor | None]:
     ]
 
 
+def _by_fft(fft: ModuleType, signal: Tensor, kernel: Tensor) -> Tensor:
+    n = signal.shape[-1]
+    size = 1 << (n - 1).bit_length()
+    spectrum = fft.rfft(signal, size) * fft.rfft(kernel, size).conj()
+    return fft.irfft(spectrum, size)[..., : n - len(kernel) + 1]
+
+
 def _reference(signal: Tensor, kernel: Tensor) -> Tensor:
     *batch, n = signal.shape
     k = len(kernel)
@@ -87,9 +95,7 @@ def _reference(signal: Tensor, kernel: Tensor) -> Tensor:
         return F.conv1d(rows, kernel[None, None]).view(*batch, outputs)
     if signal.isfinite().all() and kernel.isfinite().all():
         # Only workloads are this large, and on their even data a float64 FFT is a sound oracle.
-        size = 1 << (n - 1).bit_length()
-        spectrum = torch.fft.rfft(signal, size) * torch.fft.rfft(kernel, size).conj()
-        return torch.fft.irfft(spectrum, size)[..., :outputs]
+        return _by_fft(torch.fft, signal, kernel)
     # An FFT would spread a NaN over its whole row.
     bands = signal.unfold(-1, k, 1).split(max(1, _LARGEST_UNFOLDED // (math.prod(batch) * k)), -2)
     return torch.cat([band @ kernel for band in bands], -1)
@@ -149,6 +155,7 @@ CORRELATE = declare(
             Workload(device, (length,), torch.float32, _with_taps, "2047 taps")
             for device, length in (("cuda", 1_500_000), ("cpu", 1_500_000), ("bang", 30_000))
         ),
+        peers={"torch.fft": _by_fft},
         batching=Batching(shared=("kernel",)),
         autocast="lower",
         autocast_as="conv1d",

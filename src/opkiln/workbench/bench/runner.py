@@ -102,15 +102,13 @@ def bench(
             return oracle.timed_backward_of(op, function, arguments, grads)
         return functools.partial(function, *arguments)
 
-    rivals = [r for each in backends for r in _ours(op, arguments, each, device, all_variants)]
+    rivals = rivals_of(op, arguments, backends, device, all_variants, compiled)
     largest = max(e.value.numel() * e.dtype.itemsize for e in expected)
     if backends == ["cpu"] and largest >= HUGE_PAGES_FROM:
         entry, function = rivals[0]
         twin = replace(entry, name="opkiln, small pages", role=Role.SMALL_PAGES, default=False)
         rivals.insert(1, Rival(twin, function))
     rivals = [Rival(replace(entry), function) for entry, function in guests] + rivals
-    if kind != "bang":
-        rivals += _peers(op, device, compiled)
     row.entries = [entry for entry, _ in rivals]
     with contextlib.redirect_stdout(sys.stderr):
         passed = [
@@ -128,6 +126,19 @@ def bench(
         row.limit_us = max(row.bytes / bandwidth, row.flops / flop_rate) * 1e6
         _time(row, passed, device)
     return row
+
+
+def rivals_of(
+    op: Operator,
+    arguments: Arguments,
+    backends: Sequence[str],
+    device: torch.device,
+    all_variants: bool,
+    compiled: bool,
+) -> list[Rival]:
+    """Return our implementations, and then the peers, of which BANG C has none."""
+    ours = [r for each in backends for r in _ours(op, arguments, each, device, all_variants)]
+    return ours if "bang" in backends else ours + _peers(op, device, compiled)
 
 
 def _ours(

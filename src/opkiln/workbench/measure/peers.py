@@ -25,11 +25,13 @@ def pytorch_peers(op: Operator, compiled: bool) -> dict[str, Callable[..., Any]]
 
 
 def library_peers(op: Operator, device: torch.device) -> dict[str, Callable[..., Any]]:
-    """Return the versions of those other libraries that are installed and can use the device."""
+    """Return PyTorch's other ways, and the versions of installed libraries that use the device."""
     found: dict[str, Callable[..., Any]] = {}
     for module, adapter in op.peers.items():
         package = module.partition(".")[0]
-        if device.type == "cuda" and importlib.util.find_spec(package):
+        if package == "torch":
+            found[module] = functools.partial(_through, module, adapter)
+        elif device.type == "cuda" and importlib.util.find_spec(package):
             found[LIBRARIES[package]] = functools.partial(_through, module, adapter)
     return found
 
