@@ -22,7 +22,6 @@ import torch
 from saving import save
 from sharing import in_processes
 
-from opkiln.core.dtypes import is_inexact
 from opkiln.core.samples import Samples
 from opkiln.core.signature import as_tuple
 from opkiln.dispatch.routes import run
@@ -31,6 +30,7 @@ from opkiln.workbench.measure import limits
 from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import workloads
 from opkiln.workbench.verify import oracle
+from opkiln.workbench.verify.accuracy import is_inexact
 
 
 def first_calls(backend: str) -> dict[str, float]:
