@@ -198,6 +198,8 @@ def link(
                 "-g",
                 "-shared" if kind == "library" else "-pthread",
             ]
+            if kind == "program" and is_clang():
+                flags.append("-pie")  # zig would fix the addresses, but symbolic takes offsets.
             for option in (f"--version-script={folder / 'exports'}", "-rpath", home):
                 flags += ["-Xlinker", option]
         _run([*(str(folder / name) for name in files), *more_flags, *flags, "-o", f"{folder}/out"])

@@ -1,6 +1,7 @@
 """Whole programs that check themselves: the language, the API and the examples."""
 
 import importlib.util
+import os
 from pathlib import Path
 
 import pytest
@@ -128,4 +129,13 @@ def test_other_ways_to_build_the_simulator(compiler):
     right = python(*command, PROGRAMS / "warps.cu", CXX=compiler)
     assert right.returncode == 0 and "warning" not in right.stderr, right.stderr
     faulty = python(*command, EXAMPLES / "reduction.cu", "-DBARRIER=0", CXX=compiler)
+    assert "reduction.cu:18: error: race" in faulty.stderr
+
+
+@pytest.mark.full
+def test_the_cc_extra_alone_gives_findings_their_lines():
+    pytest.importorskip("ziglang")
+    pytest.importorskip("symbolic")
+    command = ["-m", "opkiln", "run", "--sim", EXAMPLES / "reduction.cu", "-DBARRIER=0"]
+    faulty = python(*command, PATH=os.devnull, CXX="")
     assert "reduction.cu:18: error: race" in faulty.stderr
