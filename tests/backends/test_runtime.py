@@ -11,7 +11,7 @@ import opkiln as ok
 from opkiln.backends import runtime_for
 from opkiln.backends.indexing import Index
 from opkiln.core.bound import BoundPlan
-from opkiln.core.packing import packer
+from opkiln.core.packing import pack
 from opkiln.core.plan import Buffer, Fill, Scalar, constant, struct
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import executor
@@ -64,9 +64,8 @@ def test_many_threads_call_at_once(device):
 
 def test_arguments_are_laid_out_as_in_c():
     inner = struct(Scalar(0, "f"), Buffer(1), constant("i", 7))
-    pack, size = packer([struct(), inner, constant("i", 8, 9), Scalar(1, "q")])
-    words = memoryview(pack([0, 5], (1e300, 2**64 - 1))).cast("I").tolist()
-    assert size == 48
+    arguments = [struct(), inner, constant("i", 8, 9), Scalar(1, "q")]
+    words = memoryview(pack(arguments, [0, 5], (1e300, 2**64 - 1))).cast("I").tolist()
     assert words == [0, 0, 0x7F800000, 0, 5, 0, 7, 0, 8, 9, 2**32 - 1, 2**32 - 1]
 
 

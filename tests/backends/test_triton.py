@@ -8,7 +8,7 @@ from plans import launches, plans_of
 import opkiln as ok
 from opkiln.backends.triton.compiler import compile_kernel, for_the_driver
 from opkiln.core.dtypes import dtype_name
-from opkiln.core.packing import packer
+from opkiln.core.packing import lay_out
 from opkiln.core.samples import Samples
 from opkiln.workbench import check
 from opkiln.workbench.support.workloads import shapes_of, workloads
@@ -81,7 +81,7 @@ def compile_all(op, chosen, arch, most_shared):
         # What the plan packs must be what the compiled kernel declares.
         declared = binary.ptx.partition(".entry")[2].partition(")")[0].count(".param")
         arguments = for_the_driver(step, binary).arguments
-        assert declared == len(arguments) and packer(arguments)[1] <= 4096
+        assert declared == len(arguments) and lay_out(arguments).size <= 4096
     return len(found)
 
 

@@ -16,6 +16,7 @@ from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import NULL, Buffer, Struct, instance, struct
 from opkiln.core.tensors import (
     ALIGNMENT,
+    CACHE_LINE,
     Shape,
     TensorInfo,
     broadcast_strides,
@@ -23,8 +24,7 @@ from opkiln.core.tensors import (
     last_two_swapped,
 )
 
-_LINE_BYTES = 128
-_GROUPS = ("outputs", "inputs", "row_inputs", "row_outputs")
+GROUPS = ("outputs", "inputs", "row_inputs", "row_outputs")
 ABSENT = -1  # the slot of a tensor that a call does not have
 TRITON_SPACE = {"block": (1024, 2048, 4096, 8192, 16384), "warps": (2, 4, 8, 16, 32)}
 
@@ -112,7 +112,7 @@ class TritonTiling(NamedTuple):
 class RowTensor(NamedTuple):
     view: View
     info: TensorInfo  # broadcast to the full shape
-    group: str  # one of _GROUPS
+    group: str  # one of GROUPS
     values: int = 1  # that a row input or a row output has for each row
 
     @property
@@ -122,12 +122,12 @@ class RowTensor(NamedTuple):
     @property
     def is_streamed(self) -> bool:
         """Whether it has the full shape, and so takes part in deciding the vectors."""
-        return self.group in _GROUPS[:2] and not (self.view.is_parameter or self.is_absent)
+        return self.group in GROUPS[:2] and not (self.view.is_parameter or self.is_absent)
 
 
 @dataclass(frozen=True)
 class Rows:
-    members: tuple[RowTensor, ...]  # in the order of _GROUPS
+    members: tuple[RowTensor, ...]  # in the order of GROUPS
     space: Space  # with one position for each row
     length: int
     steps: tuple[int, ...]  # along a row, or between the values that a tensor has for one row
@@ -154,12 +154,12 @@ class Rows:
         shape = inputs[0].info.shape or (1,)
         along = dim % len(shape)
         members, steps = [], []
-        for group, views in zip(_GROUPS, (outputs, inputs, row_inputs, row_outputs), strict=True):
+        for group, views in zip(GROUPS, (outputs, inputs, row_inputs, row_outputs), strict=True):
             for view in views:
                 info, values, step = view.info, 1, None
                 if view.is_parameter:
                     info = _with_ones(info, info.rank, len(shape) - 1 - along)
-                elif group in _GROUPS[2:]:
+                elif group in GROUPS[2:]:
                     info = _with_ones(info, along, len(shape) - info.rank)
                     values, step = int(info.shape[along]), info.strides[along]
                 strides = broadcast_strides(info, shape)
@@ -235,7 +235,7 @@ class Rows:
         space = self.space.in_steps_of(width)
         each = min(most_vectors, power_of_two_from(self.length))
         down = power_of_two_from(ceil_div(self.length, each))
-        a_line = _LINE_BYTES // (width * self.itemsize)
+        a_line = CACHE_LINE // (width * self.itemsize)
         across = max(threads // down, min(a_line, power_of_two_from(space.count)))
         blocks = ceil_div(space.count, across)
         chunks = ceil_div(self.length, threads // across * each)
@@ -245,7 +245,7 @@ class Rows:
     def triton_tiling(self, call: Call, elements: int) -> TritonTiling:
         """Cut the rows into tiles of so many elements."""
         most = power_of_two_from(self.space.count)
-        rows = min(most, 2 * _LINE_BYTES // self.itemsize) if self.lie_side_by_side else 1
+        rows = min(most, 2 * CACHE_LINE // self.itemsize) if self.lie_side_by_side else 1
         block = min(power_of_two_from(self.length), max(1, elements // rows))
         rows = min(most, elements // block)
         programs = ceil_div(self.space.count, rows)
@@ -277,7 +277,7 @@ class Rows:
 
         space_type, argument = self.encode(index, space)
         starts = index(*(each.view.start for each in self.members))
-        lists = (instance("TensorList", *map(tensor, self.group(name))) for name in _GROUPS)
+        lists = (instance("TensorList", *map(tensor, self.group(name))) for name in GROUPS)
         return instance("Rows", space_type, *lists), struct(*argument.fields, starts)
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import torch
 
 from opkiln.backends.checking import Checks, current_checks
-from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
+from opkiln.backends.runtime import allocate_on, slots_of
+from opkiln.core.bound import Allocate, Run
 from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
-from opkiln.core.packing import packer
+from opkiln.core.packing import pack
 from opkiln.core.plan import Fill, Launch, Plan, Source, Step
 from opkiln.core.tensors import TensorInfo
 from opkiln.sim.device import Allocation, Device
@@ -85,7 +86,7 @@ class SimulatedRuntime:
 def entry_arguments(
     library: ctypes.CDLL, step: Launch, addresses: list[int], scalars: Sequence[Any]
 ) -> tuple[Any, bytes]:
-    arguments = packer(step.arguments)[0](addresses, scalars)
+    arguments = pack(step.arguments, addresses, scalars)
     expected = ctypes.c_size_t.in_dll(library, "oksim_entry_bytes").value
     if len(arguments) != expected:
         raise OpkilnError(

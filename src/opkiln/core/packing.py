@@ -12,7 +12,6 @@ from opkiln.core.symbolic import Symbol, known
 
 TENSOR_MAP_BYTES = 128
 PATCH = struct.Struct("=4i")
-Pack = Callable[[list[Any], Sequence[Any]], bytes]
 
 
 class Layout:
@@ -82,22 +81,18 @@ def lay_out(arguments: Sequence[Argument]) -> Layout:
     return layout
 
 
-def packer(arguments: Sequence[Argument]) -> tuple[Pack, int]:
-    """Return a function from (slot addresses, scalars) to argument bytes, and their length.
+def pack(arguments: Sequence[Argument], addresses: list[Any], scalars: Sequence[Any]) -> bytes:
+    """Return the arguments' bytes for one call, given the address of each slot.
 
     If there are tensor maps, the bytes of each follow the addresses, in the order of `Layout.maps`.
     """
     layout = lay_out(arguments)
-
-    def pack(addresses: list[Any], scalars: Sequence[Any]) -> bytes:
-        record = bytearray(layout.record)
-        for patch in layout.patches:
-            apply(patch, record, addresses, scalars)
-        for at, offset in enumerate(layout.map_offsets, start=-len(layout.maps)):
-            record[offset : offset + len(addresses[at])] = addresses[at]
-        return bytes(record)
-
-    return pack, layout.size
+    record = layout.record
+    for patch in layout.patches:
+        apply(patch, record, addresses, scalars)
+    for at, offset in enumerate(layout.map_offsets, start=-len(layout.maps)):
+        record[offset : offset + len(addresses[at])] = addresses[at]
+    return bytes(record)
 
 
 def apply(

@@ -10,6 +10,7 @@ import torch
 MAX_RANK = 16
 # The widest access a kernel makes, in bytes. Plans depend on addresses only modulo this.
 ALIGNMENT = 16
+CACHE_LINE = 128  # a GPU's, in bytes
 
 Shape = tuple[int, ...]
 

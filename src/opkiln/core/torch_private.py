@@ -101,6 +101,10 @@ def has_hooks(m: Any) -> bool:
     )
 
 
+def forward_hooks(m: Any) -> tuple[Any, ...]:
+    return (*m._forward_hooks.values(), *m._forward_pre_hooks.values())
+
+
 def __getattr__(name: str) -> Any:
     if name in VARIABLES:
         variables, key = variable(name)

@@ -18,8 +18,9 @@ Call = Callable[[Arguments, Arguments, Arguments], Any]  # of tensors, scalars a
 def run_batched(op: Operator, call: Call, size: int, dims: Arguments, arguments: Arguments) -> Any:
     """Return the results with the batch in front. `dims` says where each argument has it."""
     tensors, scalars, options = op.signature.split(arguments)
-    batched = [dim is not None for dim in op.signature.split(dims)[0]]
-    pairs = zip(tensors, op.signature.split(dims)[0], strict=True)
+    tensor_dims = op.signature.split(dims)[0]
+    batched = [dim is not None for dim in tensor_dims]
+    pairs = zip(tensors, tensor_dims, strict=True)
     tensors = tuple(x if dim is None else x.movedim(dim, 0) for x, dim in pairs)
     items = tuple(_info(x, is_batched) for x, is_batched in zip(tensors, batched, strict=True))
     of_an_item = describe(op, items, scalars, options)

@@ -26,8 +26,10 @@ from opkiln.core.sources import joined
 
 # Takes (op, tensors, scalars, options, backend, variant, out).
 Way = Callable[..., Any]
-_FLAGS = ("-std=c++17", "-O2", "-g0", "-DNDEBUG", "-DPY_SSIZE_T_CLEAN", "-fvisibility=hidden")
-_FLAGS += ("-fno-exceptions", "-fno-rtti", "-fwrapv", "-fno-strict-aliasing")  # type: ignore[assignment]
+_FLAGS = (
+    *("-std=c++17", "-O2", "-g0", "-DNDEBUG", "-DPY_SSIZE_T_CLEAN", "-fvisibility=hidden"),
+    *("-fno-exceptions", "-fno-rtti", "-fwrapv", "-fno-strict-aliasing"),
+)
 
 call: Way
 launch: Way

@@ -12,8 +12,9 @@ import torch
 from opkiln.backends.bang.cncc import Cncc
 from opkiln.backends.bang.steps import INCLUDE, library_text
 from opkiln.backends.checking import current_checks
-from opkiln.backends.runtime import Allocate, Run, allocate_on, slots_of
+from opkiln.backends.runtime import allocate_on, slots_of
 from opkiln.backends.simulated import entry_arguments
+from opkiln.core.bound import Allocate, Run
 from opkiln.core.call import Target
 from opkiln.core.errors import OpkilnError
 from opkiln.core.host_compiler import load_library
@@ -25,7 +26,7 @@ from opkiln.sim.device import Allocation, merged
 from opkiln.sim.report import Report
 
 _TO_DEVICE, _TO_HOST = 0, 2
-# CNRT's attributes are asked for by name, since their numbers are not documented.
+# CNRT's attributes have names but no documented numbers, so compiled code must ask for them.
 _PROBE = "probe.mlu"
 
 

@@ -27,7 +27,7 @@ HUGE_PAGES_FROM = 16 * 2**20
 _ANY_THREADS = 2**20
 
 # No flag here changes a value, other than by fusing a multiplication with an addition. Without
-# -fno-trapping-math, GCC will not vectorise a loop that chooses between two floats.
+# -fno-trapping-math, GCC will not vectorize a loop that chooses between two floats.
 _FLAGS = [
     *("-std=c++17", "-O3", "-g0", "-fno-exceptions", "-fno-rtti", "-fvisibility=hidden"),
     *("-fno-trapping-math", "-fno-math-errno", "-ffp-contract=fast"),
@@ -106,9 +106,8 @@ def find_thread_pool() -> "ctypes.Array[ctypes.c_void_p]":
     """Fill in parallel.h's `ThreadPool` from PyTorch's OpenMP runtime, or with zeros if none."""
     names = ("GOMP_parallel", "omp_get_thread_num", "omp_get_num_threads")
     try:
-        library = ctypes.CDLL(
-            torch_private.extension_file
-        )  # a look-up in it searches its dependencies
+        # A look-up in this library also searches the libraries that it depends on.
+        library = ctypes.CDLL(torch_private.extension_file)
         found = [ctypes.cast(getattr(library, name), ctypes.c_void_p) for name in names]
     except (OSError, AttributeError):
         found = []

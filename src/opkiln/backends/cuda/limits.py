@@ -5,6 +5,8 @@ import re
 from opkiln.core.call import Target
 from opkiln.core.tuning import Hardware
 
+WARP = 32  # threads
+
 
 def most_shared_bytes(target: Target, residents: int = 1) -> int:
     """Return the most shared memory that a block may have, if an SM is to hold so many blocks."""

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from opkiln.backends.cuda.compiler import INCLUDE_DIRS
+from opkiln.backends.cuda.compiler import text_of
 from opkiln.backends.simulated import SimulatedRuntime
 from opkiln.core.call import Target
 from opkiln.core.packing import lay_out
 from opkiln.core.plan import Launch, Source
-from opkiln.core.sources import joined
 from opkiln.sim.cuda.build import DEVICE, build_kernel
 from opkiln.sim.cuda.cards import CARDS, DEFAULT_ARCH
 
@@ -24,7 +23,7 @@ class SimulatedCuda(SimulatedRuntime):
     device = DEVICE
 
     def build(self, source: Source, checked: bool, counted: bool) -> bytes:
-        text = joined(source.files, INCLUDE_DIRS) + "using namespace ok;\n"
+        text = text_of(source)
         return build_kernel(text, f"ok::{source.entry}", checked, self.target.arch, counted)
 
     def operands(self, step: Launch, addresses: list[int]) -> list[Any]:

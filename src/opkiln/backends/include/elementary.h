@@ -1,5 +1,5 @@
 // The functions that activations are made of. On the CPU they have no branch and call no library,
-// so that loops over them vectorise.
+// so that loops over them vectorize.
 #pragma once
 #include "numeric.h"
 
@@ -72,7 +72,7 @@ OK_INLINE V exp_without_overflow(V x) {
 OK_INLINE float exp(float x) { return exp_without_overflow<float>(smaller(x, 88.8f)); }
 OK_INLINE double exp(double x) { return exp_without_overflow<double>(smaller(x, 709.9)); }
 
-// These are for a value of a whole row, and need not vectorise.
+// These are for a value of a whole row, and need not vectorize.
 OK_INLINE float log(float x) { return __builtin_logf(x); }
 OK_INLINE double log(double x) { return __builtin_log(x); }
 OK_INLINE float inverse_root(float x) { return 1 / __builtin_sqrtf(x); }

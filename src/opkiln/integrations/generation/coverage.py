@@ -18,9 +18,9 @@ _TABLES = ("vocab_size", "max_position_embeddings")
 _METHODS = ("_sample", "_prefill", "_update_model_kwargs_for_generation")
 _DECORATING = ("torch.", "transformers.", "kernels.")  # Models use these packages' decorators.
 _PLAIN = {bool, int, float, str, type(None), torch.dtype}
-_OF_EVERY_MODULE = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+_OF_EVERY_MODULE = vars(nn.Module()).keys() - set(torch_private.MEMBER_TABLES)
 # These differ from call to call, and do not affect a forward pass.
-_IGNORED = _OF_EVERY_MODULE | {"generation_config", "generate", "_compiled_call_impl"}
+_IGNORED = _OF_EVERY_MODULE | {"generation_config", "generate", torch_private.CALL_IMPL}
 
 
 def why_not_the_call(model: Any, ids: Tensor, config: Any, keywords: dict[str, Any]) -> str | None:
@@ -91,7 +91,7 @@ def why_not_the_model(model: Any, modules: list[nn.Module]) -> str | None:
     for module in modules:
         if module.training:
             return "the model is in training mode"
-        hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        hooks = torch_private.forward_hooks(module)
         # Transformers leaves hooks of its own, which do nothing unless outputs are asked for.
         if any(_home(hook) != "transformers.utils.output_capturing" for hook in hooks):
             return f"a {type(module).__name__} has a hook"

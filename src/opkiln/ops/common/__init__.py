@@ -1,1 +1,1 @@
-"""What several operators share: argument checks, gradient helpers and pointwise contracts."""
+"""What several operators share: checks, gradients, takeovers, and pointwise and row toolkits."""

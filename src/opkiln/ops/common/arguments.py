@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from opkiln.core.dtypes import dtype_name, widened
+from opkiln.core.dtypes import dtype_name, dtype_names, widened
 from opkiln.core.errors import DimensionError, OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo
 from opkiln.dispatch.planning import is_integer
@@ -25,10 +25,6 @@ def real_number(op: str, name: str, value: Any) -> float:
     if not isinstance(value, (float, numbers.Real, torch.SymFloat)):
         raise OpkilnError(f"{op}: {name} must be a number, got {type(value).__name__}")
     return float(value)
-
-
-def at_least_1d(x: TensorInfo) -> TensorInfo:
-    return x if x.rank else TensorInfo((1,), (1,), x.dtype, x.misalignment)
 
 
 def broadcast_shape(a: TensorInfo, b: TensorInfo) -> Shape:
@@ -72,6 +68,13 @@ def check_alike(a: TensorInfo, b: TensorInfo) -> None:
             f"both tensors must have the same shape and dtype, got {dtype_name(a.dtype)} "
             f"{a.shape} and {dtype_name(b.dtype)} {b.shape}"
         )
+
+
+def check_same_dtype(*tensors: TensorInfo | None) -> None:
+    """Check the operands of a product, which autocast would have cast to one dtype."""
+    dtypes = [info.dtype for info in tensors if info is not None]
+    if len(set(dtypes)) > 1:
+        raise OpkilnError(f"the dtypes must match outside autocast, got {dtype_names(dtypes)}")
 
 
 def check_given(name: str, given: TensorInfo, wanted: TensorInfo) -> None:

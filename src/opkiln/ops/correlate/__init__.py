@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from opkiln.backends.indexing import power_of_two_from
 from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
@@ -81,7 +82,7 @@ def _gradient(b: Backward) -> list[Tensor | None]:
 
 def _by_fft(fft: ModuleType, signal: Tensor, kernel: Tensor) -> Tensor:
     n = signal.shape[-1]
-    size = 1 << (n - 1).bit_length()
+    size = power_of_two_from(n)
     spectrum = fft.rfft(signal, size) * fft.rfft(kernel, size).conj()
     return fft.irfft(spectrum, size)[..., : n - len(kernel) + 1]
 

@@ -15,14 +15,13 @@ from torch import Tensor
 from opkiln.core.contract import Backward, Batching, Gradient, Operator
 from opkiln.core.dtypes import widened
 from opkiln.core.errors import OpkilnError, unknown_name
-from opkiln.core.tensors import ALIGNMENT, Shape, TensorInfo, dense
+from opkiln.core.tensors import ALIGNMENT, CACHE_LINE, Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
 from opkiln.ops.common.arguments import check_given, real_number
 from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 from opkiln.ops.cross_entropy import reference
 
-_LINE_BYTES = 128
 _REDUCTIONS = ("mean", "sum", "none")
 
 
@@ -104,7 +103,7 @@ def with_padded_rows(logits: TensorInfo) -> TensorInfo:
 
 def on_cache_lines(shape: Shape, dtype: torch.dtype) -> TensorInfo:
     """Describe a new matrix whose rows are padded to whole cache lines."""
-    line = _LINE_BYTES // dtype.itemsize
+    line = CACHE_LINE // dtype.itemsize
     return TensorInfo(shape, ((shape[1] + line - 1) // line * line, 1), dtype)
 
 

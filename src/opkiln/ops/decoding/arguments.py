@@ -15,7 +15,6 @@ from opkiln.dispatch import executor
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 OLDEST_ARCH = 80
-WARP = 32
 
 
 class Norm(NamedTuple):

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from opkiln.backends.cuda.limits import WARP
 from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.builder import sources_beside
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import Launch, Struct, constant, struct
-from opkiln.ops.decoding.arguments import DTYPES, WARP, Arguments, Norm
+from opkiln.ops.decoding.arguments import DTYPES, Arguments, Norm
 
 _COLUMNS_OF_LANE, _LARGEST_HEAD = 8, 256
 _PART_FLOATS = 3  # A part is a maximum, a sum and an output.

@@ -2,12 +2,13 @@
 
 from torch import Tensor
 
+from opkiln.backends.cuda.limits import WARP
 from opkiln.backends.indexing import ceil_div
 from opkiln.core.builder import sources_beside
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import Launch, constant
 from opkiln.core.tensors import ALIGNMENT
-from opkiln.ops.decoding.arguments import WARP, Arguments, Norm, in_vectors
+from opkiln.ops.decoding.arguments import Arguments, Norm, in_vectors
 
 _MOST_WARPS = 16
 

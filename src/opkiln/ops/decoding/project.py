@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from opkiln.backends.cuda.limits import WARP
 from opkiln.backends.indexing import ceil_div
 from opkiln.core.builder import sources_beside
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import NULL, Launch, constant, struct
 from opkiln.core.tensors import ALIGNMENT
-from opkiln.ops.decoding.arguments import WARP, Arguments, Norm, has_whole_vectors, in_vectors
+from opkiln.ops.decoding.arguments import Arguments, Norm, has_whole_vectors, in_vectors
 from opkiln.ops.decoding.normalize import normalize
 
 ACTIVATIONS = (None, "silu", "gelu", "gelu_tanh", "relu")  # This is the order in project.cu.

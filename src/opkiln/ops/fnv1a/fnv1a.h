@@ -32,7 +32,7 @@ struct Fnv1a {
 };
 
 // Where there are several elements, the rounds go outside: on a GPU their hashes then overlap, and
-// on the CPU only an innermost loop vectorises.
+// on the CPU only an innermost loop vectorizes.
 #ifdef __CUDACC__
 template <int kWidth, class Y, class X>
 OK_INLINE void apply_vector(const Fnv1a& f, Y& y, X& x) {

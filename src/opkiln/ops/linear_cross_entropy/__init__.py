@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from opkiln.core.contract import Backward, Batching, Gradient, Operator
-from opkiln.core.dtypes import dtype_names, widened
+from opkiln.core.dtypes import widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_given
+from opkiln.ops.common.arguments import check_given, check_same_dtype
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 from opkiln.ops.cross_entropy import check_options, checked_options
 from opkiln.ops.linear_cross_entropy import reference
@@ -51,9 +51,7 @@ def _infer(
     x: TensorInfo, weight: TensorInfo, target: TensorInfo, bias: TensorInfo | None, *options: Any
 ) -> TensorInfo:
     check_options(*options)
-    dtypes = [info.dtype for info in (x, weight, bias) if info is not None]
-    if len(set(dtypes)) > 1:
-        raise OpkilnError(f"the dtypes must match outside autocast, got {dtype_names(dtypes)}")
+    check_same_dtype(x, weight, bias)
     if weight.rank != 2 or x.shape != (*target.shape, weight.shape[1]):
         raise OpkilnError(
             "x must be (..., k), weight (classes, k) and target (...), "

@@ -1,5 +1,8 @@
-"""When `residual_norm` replaces a norm and what surrounds it. Its rule ignores whether the call
-trains, for the reason that attention's takeover gives."""
+"""When `residual_norm` replaces a norm and what surrounds it.
+
+With dropout, ours removes other elements than PyTorch's. So, as in attention's takeover, the rule
+must not ask whether the call trains.
+"""
 
 from typing import Any
 

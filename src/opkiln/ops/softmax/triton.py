@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opkiln.backends.indexing import power_of_two_from
+from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.backends.rows import TRITON_SPACE, Rows
 from opkiln.backends.triton.steps import TritonSteps, functions_beside, variant
 from opkiln.core.call import Call
@@ -47,7 +47,7 @@ def _block(steps: TritonSteps) -> None:
     )
     steps.launch(
         _kernel("block"),
-        -(-rows.space.count // together),
+        ceil_div(rows.space.count, together),
         steps.choice("warps", min(32, max(4, together * block // 512))),
         **_tensors(steps, rows),
         count=rows.space.count,

@@ -66,7 +66,7 @@ struct Stage {
   }
 };
 
-// The loop that the compiler vectorises. A functor with a loop of its own can overload it.
+// The loop that the compiler vectorizes. A functor with a loop of its own can overload it.
 template <class F, class... Elements>
 OK_INLINE void apply_run(F f, i64 n, Elements*... runs) {
   OK_SIMD for (i64 i = 0; i < n; ++i) f(runs[i]...);

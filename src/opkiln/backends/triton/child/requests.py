@@ -1,4 +1,4 @@
-"""Read the JSON that `Steps.launch` wrote."""
+"""Read the JSON that `TritonSteps.launch` wrote."""
 
 import functools
 import importlib.util

@@ -1,7 +1,7 @@
 """The row toolkit: from an operator's rule to its variants on each backend.
 
-backends/include/row_rule.h says what a rule is. Each module here has two functions. `variants`
-makes an operator's ladder, and `add` puts a loop into any plan, in the form that suits it.
+backends/include/row_rule.h says what a rule is. In the module named after each backend,
+`variants` makes an operator's ladder, and `add` puts a loop into any plan, in its best form.
 """
 
 from collections.abc import Callable, Mapping

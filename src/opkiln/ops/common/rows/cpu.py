@@ -19,12 +19,12 @@ def variants(describe: Describe) -> list[Variant]:
     def build(worker: str, plan: PlanBuilder) -> None:
         add_each(plan, describe(plan), partial(_launch, worker))
 
-    workers = {"simd": "Vectorised", "naive": "Naive"}
+    workers = {"simd": "Vectorized", "naive": "Naive"}
     return [Variant(name, PlanBuilder.planner(partial(build, w))) for name, w in workers.items()]
 
 
 def add(plan: PlanBuilder, loop: RowLoop) -> None:
-    add_each(plan, loop, partial(_launch, "Vectorised"))
+    add_each(plan, loop, partial(_launch, "Vectorized"))
 
 
 def _launch(worker: str, plan: PlanBuilder, loop: RowLoop) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import opkiln.backends.triton
 from opkiln.backends.indexing import ceil_div, power_of_two_from
-from opkiln.backends.rows import TRITON_SPACE, Rows
+from opkiln.backends.rows import GROUPS, TRITON_SPACE, Rows
 from opkiln.backends.triton.steps import Function, Plain, TritonSteps, variant
 from opkiln.core.registry import Variant
 from opkiln.ops.common.rows import Describe, RowLoop, add_each
@@ -42,8 +42,7 @@ def _launch(steps: TritonSteps, loop: RowLoop) -> None:
     count, block = rows.space.count, min(_LARGEST_BLOCK, power_of_two_from(max(2, rows.length)))
     together = max(1, min(steps.choice("block", 2048) // block, power_of_two_from(count)))
     warps = steps.choice("warps", max(4, together * block // 512))
-    groups = ("outputs", "inputs", "row_inputs", "row_outputs")
-    problem: dict[str, Any] = {group: _tensors(steps, rows, group) for group in groups}
+    problem: dict[str, Any] = {group: _tensors(steps, rows, group) for group in GROUPS}
     problem |= {"count": Plain(count), "length": rows.length, **loop.members}
     problem |= {name.upper(): flag for name, flag in loop.flags.items()}
     problem |= {"WIDE": loop.wide, "ROWS": together, "BLOCK": block, "SUMMARIZES": rule.summarizes}

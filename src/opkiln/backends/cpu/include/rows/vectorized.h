@@ -1,4 +1,4 @@
-// A row in dense pieces that stay in the cache, over which the compiler vectorises the rule.
+// A row in dense pieces that stay in the cache, over which the compiler vectorizes the rule.
 #pragma once
 #include "rows/loop.h"
 
@@ -100,10 +100,10 @@ struct Staged {
   }
 };
 
-template <class Rule, class Rows, class Outputs, class Inputs> struct Vectorised;
+template <class Rule, class Rows, class Outputs, class Inputs> struct Vectorized;
 
 template <class Rule, class Rows, class... Out, class... In>
-struct Vectorised<Rule, Rows, TensorList<Out...>, TensorList<In...>> : Staged<Out>...,
+struct Vectorized<Rule, Rows, TensorList<Out...>, TensorList<In...>> : Staged<Out>...,
                                                                        Staged<In>... {
   using W = Wide<typename Rows::Stored>;
 
