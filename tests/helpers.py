@@ -28,6 +28,10 @@ OPERATORS = [op for op in registry.operators() if op.reference]
 BY_NAME = {op.name: op for op in registry.operators()}
 
 
+def torch_op(op):
+    return getattr(getattr(torch.ops.opkiln, op.base), op.overload)
+
+
 def unregister(op):
     """Take a test's own operator out again, so that later tests do not list it."""
     del registry._variants[op]

@@ -43,7 +43,8 @@ def test_every_variant_meets_the_rule_with_no_findings(op, pytestconfig, fewer_c
         assert verdict.subject.variant or not verdict.skipped
     with checking() as reports:
         for case in op.cases(Samples.seeded(op.dtypes[0])):
-            assert_right(op, case.arguments, backend="bang") if not case.exact else None
+            if not case.exact:
+                assert_right(op, case.arguments, backend="bang")
     assert reports and not [finding for report in reports for finding in report.findings]
 
 

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from helpers import BY_NAME, OPERATORS, as_leaf, random, typical_case
+from helpers import BY_NAME, OPERATORS, as_leaf, random, torch_op, typical_case
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -25,10 +25,6 @@ NO_OPERATORS = (
     "nn",
     "restore",
 )
-
-
-def torch_op(op):
-    return getattr(getattr(torch.ops.opkiln, op.base), op.overload)
 
 
 @pytest.mark.parametrize("op", OPERATORS, ids=lambda op: op.name)

@@ -247,8 +247,8 @@ def test_the_compile_backend_reads_logits_before_they_are_widened(always_wins, m
 
 
 @pytest.mark.gpu
-def test_the_compile_backend_trains_a_model(always_wins, device="cuda"):
-    plain = built("GPT2LMHeadModel", device, num_hidden_layers=1)
+def test_the_compile_backend_trains_a_model(always_wins):
+    plain = built("GPT2LMHeadModel", "cuda", num_hidden_layers=1)
     model = torch.compile(copy.deepcopy(plain), backend=backend)
     assert_same_step(model, plain, 0.03, autocast=torch.bfloat16)
     run = kernels_run(lambda: step(model, torch.bfloat16))

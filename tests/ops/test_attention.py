@@ -101,7 +101,7 @@ def test_scratch_is_linear_in_the_length():
         sum(sum(plan.scratch) for plan in planned((16, length, 128), torch.bfloat16, 90))
         for length in (8192, 81920)
     )
-    assert long == 10 * short == 16 * 81920 * (3 + 128) * 4  # three notes and dq, in float32
+    assert long == 10 * short == 16 * 81920 * (3 + 128) * 4  # three statistics and dq, in float32
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import BY_NAME, random
+from helpers import BY_NAME, random, torch_op
 from torch.utils.checkpoint import checkpoint
 
 import opkiln as ok
@@ -43,7 +43,7 @@ def norm(x, weight=1, bias=0, centered=True):
 
 def like_reference(name, shapes, *attributes):
     op = BY_NAME[name]
-    pair = (getattr(getattr(torch.ops.opkiln, op.base), op.overload), op.reference)
+    pair = (torch_op(op), op.reference)
     ours, theirs = (lambda *tensors, f=f: f(*tensors, *attributes) for f in pair)
     return pytest.param(ours, theirs, shapes, id=name)
 

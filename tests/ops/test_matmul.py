@@ -94,7 +94,8 @@ def test_float32_on_tensor_cores_is_as_accurate_as_cublas(k, data):
     scale = 2.0 ** (torch.arange(1024, device="cuda")[:, None] % 61 - 30) ** (data == "scaled rows")
     a = a * scale
     exact = a.double() @ b.double()
-    ours, cublas = (((c - exact) / scale).norm() for c in (ok.matmul(a, b, variant="split"), a @ b))
+    products = ok.matmul(a, b, variant="bf16x3"), a @ b
+    ours, cublas = (((c - exact) / scale).norm() for c in products)
     assert ours <= cublas
 
 

@@ -13,6 +13,7 @@ from opkiln.core.contract import Operator, Terms
 from opkiln.core.tensors import dense
 from opkiln.dispatch import declare
 from opkiln.ops.common.rows import RowLoop, Rule, cpu, cuda
+from opkiln.workbench.support.cards import simulating
 
 FOLDER = Path(__file__).parents[1] / "kernels" / "center"
 RULES = Rule(FOLDER, "Center"), Rule(FOLDER, "CenterAndSum", sums_columns=True)
@@ -94,11 +95,11 @@ def declared():
 )
 def test_several_outputs_of_mixed_dtypes(device, variant, shape):
     device = torch.device("cpu") if variant == "simd" else device
-    if variant == "cluster" and (device.type == "cpu" or torch.cuda.get_device_capability()[0] < 9):
+    if variant == "cluster" and device.type == "cuda" and torch.cuda.get_device_capability()[0] < 9:
         pytest.skip("needs a GPU with clusters")
     kinds = enumerate([(shape, BF16), (shape, F32), (shape[-1:], F32), (shape[:-1], BF16)])
     arguments = tuple(random(*s, dtype=d, device=device, seed=seed) for seed, (s, d) in kinds)
-    with checking():
+    with checking(), simulating(90 if variant == "cluster" else None):
         assert_right(CENTER, arguments, variant, backend=None if variant == "simd" else "cuda")
 
 
