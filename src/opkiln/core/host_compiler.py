@@ -24,7 +24,7 @@ _NO_ROOM = (
     r"|Cannot allocate memory|Killed signal terminated|[Cc]annot create temporary file"
     r"|Could not open output file|error while writing"
 )
-_NO_TOOL = r"cannot execute .\w+.: (exec|posix_spawn)|cannot find .ld.|sh: .* not found"
+NO_TOOL = r"cannot execute .\w+.: (exec|posix_spawn)|cannot find .ld.|sh: .* not found"
 
 
 def check_machine(log: str, faults: str = _NO_ROOM) -> None:
@@ -58,7 +58,7 @@ class HostCompiler:
         except OSError as error:
             raise OpkilnError(f"cannot run {self.command[0]}: {error}; {HOW_TO_GET_ONE}") from error
         if done.returncode != 0:
-            check_machine(done.stdout, f"{_NO_ROOM}|{_NO_TOOL}")
+            check_machine(done.stdout, f"{_NO_ROOM}|{NO_TOOL}")
             raise CompileError(
                 f"the C++ compiler {shlex.join(self.command)} failed with status "
                 f"{done.returncode} (set CXX to use another):\n{done.stdout}"

@@ -84,11 +84,7 @@ class ElfFile:
 
     def to_bytes(self) -> bytes:
         """The symbols and their names move to the end, where they have room to grow."""
-        data, strings, table = (
-            bytearray(self._data),
-            bytearray(self._bytes(self._strings)),
-            bytearray(),
-        )
+        data, strings, table = self._data.copy(), self._bytes(self._strings), bytearray()
         for s in self.symbols:
             info = s.binding << 4 | s.kind
             table += _SYMBOL.pack(

@@ -1,8 +1,5 @@
 """Rewrite kernels and their launches, which a C++ compiler cannot parse."""
 
-from collections.abc import Iterator
-from itertools import takewhile
-
 from opkiln.sim.tokens import Code
 
 _NOT_NAMES = frozenset({"return", "else", "do", "if", "while", "for", "switch", "constexpr"})
@@ -17,17 +14,6 @@ def move_body(code: Code, opening: int, settings: str, ending: str = "") -> None
     start = f"oksim::kernel(oksim_name, {settings}, [=]() mutable {{"
     code.surround(opening, after=f"static const char* const oksim_name = __func__; {start}")
     code.surround(closing, before=ending + "});")
-
-
-def assembly_in(code: Code) -> Iterator[tuple[int, str]]:
-    """Yield each `asm`'s position and text. An empty one is only a barrier, and is left out."""
-    for at, word in enumerate(code.words):
-        if word in ("asm", "__asm", "__asm__"):
-            opening = next((p for p in code.walk(at) if code[p] == "("), at)
-            following = (code[p] for p in code.walk(opening + 1))
-            literals = takewhile(lambda text: text.endswith('"'), following)
-            if text := " ".join(literal for literal in literals if literal != '""'):
-                yield at, text
 
 
 def rewrite_launches(code: Code, configure: str) -> None:

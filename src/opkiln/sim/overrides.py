@@ -54,10 +54,9 @@ class Overrides:
         for at, word in enumerate(words[:-2]):
             depth += (word == "(") - (word == ")")
             if word in ";{}":
-                start, depth = (
-                    (start if word == "{" and "enum" in words[start:at] else at + 1),
-                    depth * (word == ";"),
-                )
+                opens_enum = word == "{" and "enum" in words[start:at]
+                start = start if opens_enum else at + 1
+                depth = depth if word == ";" else 0
             elif (
                 word in self._names
                 and words[at + 1] == "="

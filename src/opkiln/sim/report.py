@@ -34,6 +34,11 @@ class Finding:
     message: str
     hint: str
 
+    @property
+    def identity(self) -> tuple[str, str, str, int]:
+        """Findings that agree in this are told only once."""
+        return self.kind, self.severity, self.file, self.line
+
     def __str__(self) -> str:
         line = f":{self.line}" if self.line else ""
         where = f"{self.file}{line}: " if self.file else ""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from opkiln.core.errors import CompileError
 from opkiln.sim.lines import Line
 
+ASM_KEYWORDS = ("asm", "__asm", "__asm__")
 _MARKER = re.compile(r'^# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)\n', re.MULTILINE)
 _TOKEN = re.compile(
     r"""(?:u8|[uUL])?R"(?P<fence>[^\s()\\]{,16})\(.*?(?:\)(?P=fence)"|\Z)

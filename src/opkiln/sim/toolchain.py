@@ -16,6 +16,8 @@ from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.host_compiler import HostCompiler, find_compiler
 from opkiln.core.sources import joined
 
+Product = Literal["program", "library", "object"]
+
 NATIVE = Path(__file__).with_name("native")
 _SHARED_INCLUDE = Path(__file__).resolve().with_name("include")
 
@@ -31,11 +33,8 @@ _FLAGS = {
     # The key is (is clang, is traced). Traced code is optimised only in ways that do not split,
     # move or duplicate a memory access.
     (False, False): "-O2",
-    (
-        False,
-        True,
-    ): f"{_TRACED} -fsanitize=bounds -O1 -fno-tree-sra -fno-tree-loop-im -fno-tree-sink "
-    "-fno-tree-ch -fno-thread-jumps -fno-tree-dominator-opts -fno-tree-phiprop "
+    (False, True): f"{_TRACED} -fsanitize=bounds -O1 -fno-tree-sra -fno-tree-loop-im "
+    "-fno-tree-sink -fno-tree-ch -fno-thread-jumps -fno-tree-dominator-opts -fno-tree-phiprop "
     "--param=tsan-distinguish-volatile=1 --param=tsan-instrument-func-entry-exit=0",
     (True, False): "-O2 -fno-sanitize=undefined",
     (True, True): f"-O0 -fno-sanitize=undefined {_TRACED} -fsanitize=array-bounds "
@@ -115,46 +114,19 @@ def identity(runtime: RuntimeLibrary) -> list[str]:
 
 def preprocess(source: Path, runtime: RuntimeLibrary, flags: Sequence[str]) -> str:
     output = source.with_suffix(".ii")
-    arguments = [
-        "-E",
-        *_LANGUAGE.split(),
-        "-w",
-        "-U_FORTIFY_SOURCE",
-        *runtime.header_flags(),
-    ]
+    arguments = ["-E", *_LANGUAGE.split(), "-w", "-U_FORTIFY_SOURCE", *runtime.header_flags()]
     _run([*arguments, *flags, "-x", "c++", str(source), "-o", str(output)])
     return output.read_text("utf-8", errors="replace").replace(f"{source.parent}/", "")
-
-
-def build(
-    preprocessed: str,
-    runtime: RuntimeLibrary,
-    *,
-    traced: bool,
-    library: bool,
-    home: str = "$ORIGIN",
-) -> bytes:
-    """Compile a shared library or a program. It finds the runtime in `home`, or already loaded."""
-    # The user's other programs will link with a library that has a home.
-    flags = ["-fvisibility=default"] * (library and home != "$ORIGIN")
-    unit = compile_unit(preprocessed, traced, ["-c", *flags])
-    return link({"unit.o": unit}, runtime, "library" if library else "program", home)
 
 
 def compile_unit(preprocessed: str, traced: bool, more_flags: Sequence[str]) -> bytes:
     """Compile to an object file with `-c` among the flags, or to assembly with `-S`."""
     flags = f"{_LANGUAGE} {_CODE} {_FLAGS[is_clang(), traced]} {'' if is_clang() else _GCC_ONLY}"
-    with scratch_folder() as folder:
-        (source := folder / "unit.ii").write_text(preprocessed, "utf-8")
-        _run([*flags.split(), *more_flags, str(source), "-o", str(folder / "out")])
-        return (folder / "out").read_bytes()
+    return _output_of({"unit.ii": preprocessed.encode()}, [*flags.split(), *more_flags])
 
 
 def assemble(assembly: str) -> bytes:
-    with scratch_folder() as folder:
-        (source := folder / "unit.s").write_text(assembly, "latin-1")
-        _run(["-c", "-gdwarf-4", str(source), "-o", str(folder / "out")])
-        return (folder / "out").read_bytes()
+    return _output_of({"unit.s": assembly.encode("latin-1")}, ["-c", "-gdwarf-4"])
 
 
 def compile_file(source: Path, runtime: RuntimeLibrary, more_flags: Sequence[str]) -> bytes:
@@ -162,48 +134,36 @@ def compile_file(source: Path, runtime: RuntimeLibrary, more_flags: Sequence[str
     flags = [*f"{_LANGUAGE} {_CODE}".split(), *runtime.header_flags(), *more_flags]
     if source.suffix == ".c":
         flags = ["-x", "c", *(flag for flag in flags if not flag.startswith("-std="))]
-    with scratch_folder() as folder:
-        _run(
-            [
-                "-c",
-                *flags,
-                *["-fno-sanitize=undefined"] * is_clang(),
-                str(source),
-                "-o",
-                str(folder / "out"),
-            ]
-        )
-        return (folder / "out").read_bytes()
+    return _output_of({}, ["-c", *flags, *["-fno-sanitize=undefined"] * is_clang(), str(source)])
 
 
 def link(
     files: Mapping[str, bytes],
     runtime: RuntimeLibrary,
-    kind: Literal["program", "library", "object"],
+    kind: Product,
     home: str = "$ORIGIN",
     more_flags: Sequence[str] = (),
 ) -> bytes:
     """Link object or assembly files, which are given by name. An object is linked again later."""
     flags = [f"-Wl,--wrap={name}" for name in (*_TRACED_FUNCTIONS, *runtime.wrapped)]
+    if kind == "object":
+        return _output_of(files, [*more_flags, *flags, "-r", "-nostdlib"])
     with scratch_folder() as folder:
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        if kind == "object":
-            flags += ["-r", "-nostdlib"]
-        else:
-            (folder / runtime.name).write_bytes(runtime.image())
-            (folder / "exports").write_text(_EXPORTS)
-            flags += [
-                str(folder / runtime.name),
-                "-g",
-                "-shared" if kind == "library" else "-pthread",
-            ]
-            if kind == "program" and is_clang():
-                flags.append("-pie")  # zig would fix the addresses, but symbolic takes offsets.
-            for option in (f"--version-script={folder / 'exports'}", "-rpath", home):
-                flags += ["-Xlinker", option]
-        _run([*(str(folder / name) for name in files), *more_flags, *flags, "-o", f"{folder}/out"])
-        return (folder / "out").read_bytes()
+        (folder / runtime.name).write_bytes(runtime.image())
+        (folder / "exports").write_text(_EXPORTS)
+        flags += [str(folder / runtime.name), "-g", "-shared" if kind == "library" else "-pthread"]
+        if kind == "program" and is_clang():
+            flags.append("-pie")  # zig would fix the addresses, but symbolic takes offsets.
+        for option in (f"--version-script={folder / 'exports'}", "-rpath", home):
+            flags += ["-Xlinker", option]
+        return _output_of(files, [*more_flags, *flags])
+
+
+def missing_main(log: str, path: Path) -> str | None:
+    """Return a plain error if a linker's log shows that the program has no main()."""
+    if re.search(r"undefined (reference to .|symbol: )main\b", log):
+        return f"{path}: error: there is no main(), so there is nothing to run"
+    return None
 
 
 def digest(data: bytes) -> str:
@@ -222,6 +182,15 @@ def warnings(preprocessed: str, name: str) -> list[tuple[str, int]]:
         log = _compiler().run(["-S", "-o", str(folder / "out"), *flags, str(source)])
     found = re.findall(rf"^(.+?):(\d+):\d+: warning: .*\[-W{name}\]$", log, re.MULTILINE)
     return [(file, int(line)) for file, line in found]
+
+
+def _output_of(files: Mapping[str, bytes], flags: Sequence[str]) -> bytes:
+    """Run the compiler on these files, which are given by name, and return the file it writes."""
+    with scratch_folder() as folder:
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+        _run([*(str(folder / name) for name in files), *flags, "-o", str(folder / "out")])
+        return (folder / "out").read_bytes()
 
 
 def _run(arguments: Sequence[str]) -> None:

@@ -6,8 +6,11 @@ import re
 import pytest
 from helpers import opkiln_command as opkiln
 
+from opkiln.core.errors import CompileError
+from opkiln.sim.cuda import nvcc
 from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.overrides import Overrides
+from opkiln.sim.staging import Program
 from opkiln.workbench.run import progress
 
 
@@ -68,6 +71,18 @@ def test_what_nvcc_refuses_is_refused(run, monkeypatch):
     problem = run({"a.cu": text})["problem"]
     assert re.search(r"a\.cu:2: error: calling a __host__ function", problem)
     assert "nvcc refuses this" in problem
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
+def test_a_library_for_a_gpu_is_built_by_the_rules_of_a_program(tmp_path):
+    path = tmp_path / "it's.cu"
+    path.write_text("template <class T> concept Any = true;\n__global__ void k(Any auto* x) {}")
+    entry = 'extern "C" void entry(int* x) { k<<<1, 1>>>(x); }'
+    assert nvcc.build_library(Program(path), entry, 90).startswith(b"\x7fELF")
+    path.write_text("\nint x = nothing;")
+    with pytest.raises(CompileError, match=r"it's\.cu:2: error: .*nothing"):
+        nvcc.build_library(Program(path), "", 90)
 
 
 @pytest.mark.full

@@ -10,7 +10,6 @@ from itertools import takewhile
 from opkiln.sim.bang.conversions import TYPES
 from opkiln.sim.tokens import Code
 
-KEYWORDS = ("asm", "__asm", "__asm__")
 # In the C++, {0} and so on are the operands, and {T} is the type that ends the instruction's name.
 _INSTRUCTIONS = {
     "sync": "__sync()",

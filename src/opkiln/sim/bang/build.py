@@ -113,8 +113,8 @@ def explaining(path: Path) -> Iterator[None]:
     except CompileError as error:
         log = str(error)
         names = sorted({first or second for first, second in _MISSING_NAME.findall(log)})
-        if re.search(r"undefined (reference to .|symbol: )main\b", log):
-            log = f"{path}: error: there is no main(), so there is nothing to run"
+        if plain := toolchain.missing_main(log, path):
+            log = plain
         elif any(name.startswith("cnnl") for name in names):
             log += "\nnote: CNNL, the vendor's operator library, is not simulated"
         elif names:

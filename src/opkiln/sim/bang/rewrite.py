@@ -5,13 +5,13 @@ include/opkiln_sim/kernel.h defines what the rewritten code calls.
 
 from collections.abc import Sequence
 
-from opkiln.sim.bang import assembly
+from opkiln.sim.bang.assembly import rewrite_assembly
 from opkiln.sim.bang.conversions import rewrite_conversions
 from opkiln.sim.bang.declarations import KERNEL_KEYWORDS, Declaration, declarations
 from opkiln.sim.bang.restrictions import refuse_forbidden_syntax
 from opkiln.sim.bang.variables import rewrite_variables
 from opkiln.sim.launches import move_body, rewrite_launches, start_of_callee
-from opkiln.sim.tokens import Code
+from opkiln.sim.tokens import ASM_KEYWORDS, Code
 
 _MEAN_NOTHING_HERE = ("__mlu_host__", "__mlu_device__", "__mlu_const__")
 _INLINED = ("__mlu_func__", "__mlu_vector__")
@@ -25,8 +25,8 @@ def rewrite(code: Code, arch: int, banks: int = 16) -> str:
     rewrite_conversions(code, {code[at] for each in declared for at in each.names})
     for function in declared:
         for at in function.body if function.is_on_device else ():
-            if code[at] in assembly.KEYWORDS:
-                assembly.rewrite_assembly(code, at)
+            if code[at] in ASM_KEYWORDS:
+                rewrite_assembly(code, at)
     rewrite_variables(code, {at for each in declared for at in each.body}, arch, banks)
     kernels = [each for each in declared if each.words & KERNEL_KEYWORDS]
     for kernel in kernels:

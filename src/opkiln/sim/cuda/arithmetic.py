@@ -14,6 +14,7 @@ _BEFORE_EXPRESSION = frozenset({"return", "else", "do", "case"})
 _PREFIXES = frozenset("-+!~*&")
 _ENDS = frozenset({";", "{", "}"})
 _CASTS = frozenset({"static_cast", "reinterpret_cast", "const_cast"})
+_NOT_OPERANDS = _CASTS | {"sizeof", "const", "noexcept", "mutable"}
 
 
 def rewrite_arithmetic(code: Code, opening: int) -> None:
@@ -52,10 +53,9 @@ def _rewrite_conversion(code: Code, first: int, last: int) -> None:
         and code[last + 2] not in "*&)"
     ):
         is_declared = before.isidentifier() and before not in _BEFORE_EXPRESSION
-        if (
-            not is_declared and _end_of_value(code, last + 2) == code.partner(last + 1) - 1
-        ):  # int(x)
-            _wrap(code, to, last + 2, code.partner(last + 1) - 1)
+        closing = code.partner(last + 1)
+        if not is_declared and _end_of_value(code, last + 2) == closing - 1:  # int(x)
+            _wrap(code, to, last + 2, closing - 1)
     else:  # int i = x, j = y
         name = last + 1
         while (
@@ -109,13 +109,7 @@ def _end_of_operand(code: Code, at: int) -> int | None:
         ):
             return _end_of_operand(code, end + 1)
         at = end
-    elif not code[at].isidentifier() or code[at] in (
-        "sizeof",
-        "const",
-        "noexcept",
-        "mutable",
-        *_CASTS,
-    ):
+    elif not code[at].isidentifier() or code[at] in _NOT_OPERANDS:
         return None
     while True:
         if code[at + 1] in ("(", "["):

@@ -52,7 +52,7 @@ _NEEDS_CPP20 = re.compile(r"(?i)c\+\+ ?2[0a]|-fconcepts")
 _PYTORCH_HOST = ["-O0"]
 _SECTIONS = ("-c", "-ffunction-sections", "-fdata-sections")
 # The checker warns of the casts and shifts that arithmetic.py could not give a GPU's result.
-_UNDEFINED = ("-fsanitize=float-cast-overflow,shift-exponent", "-fno-sanitize-trap=all")
+_UNDEFINED = "-fsanitize=float-cast-overflow,shift-exponent"
 
 
 class _Object(NamedTuple):
@@ -109,7 +109,7 @@ def _build(
         for i, unit in enumerate(units)
     ]
     built = [[job.result() for job in unit] for unit in jobs]
-    kind = "program" if entries is None else "library"
+    kind: toolchain.Product = "program" if entries is None else "library"
 
     def link() -> bytes:
         pairs = (unit for unit in built if len(unit) == 2)
@@ -121,7 +121,7 @@ def _build(
         files = {f"{i}.o": each for i, each in enumerate([*(o.to_bytes() for o in objects), *more])}
         more_flags += ["-Wl,--gc-sections", *openmp, *libraries.linker_flags(program.libraries)]
         more_flags += pytorch.libraries() * program.has_pytorch
-        return toolchain.link(files, RUNTIME, kind, more_flags=more_flags)  # type: ignore[arg-type]
+        return toolchain.link(files, RUNTIME, kind, more_flags=more_flags)
 
     digests = [toolchain.digest(each.content) for unit in built for each in unit]
     return cached(
@@ -145,13 +145,11 @@ def _cuda_object(unit: Program, side: Side, flags: Sequence[str], entries: str) 
         variables = " ".join(sorted(variables_in(code))).encode()
         # A thread must yield at a volatile access, so such code is traced even if unchecked.
         traced = side == Side.CHECKED or (side == Side.UNCHECKED and spins_on_volatile(code))
-        own = (
-            ["-fno-optimize-sibling-calls"]
-            if side == Side.HOST
-            else _UNDEFINED[: (1 + toolchain.is_clang()) * traced]
-        )
+        own = ["-fno-optimize-sibling-calls"] * (side == Side.HOST)
+        if traced:
+            own += [_UNDEFINED, *["-fno-sanitize-trap=all"] * toolchain.is_clang()]
         # CUB gives names a second meaning inside classes, which nvcc allows.
-        own = [*own, *["-fpermissive"] * ("/cub/" in text and not toolchain.is_clang())]
+        own += ["-fpermissive"] * ("/cub/" in text and not toolchain.is_clang())
         own += _PYTORCH_HOST * (unit.is_extension and side == Side.HOST)
         own += ["-fvisibility-inlines-hidden"] * unit.has_pytorch
         rewritten = rewrite(code, side, unit.arch or DEFAULT_ARCH, is_users=True)

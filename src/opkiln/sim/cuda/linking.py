@@ -24,7 +24,8 @@ class Unit(NamedTuple):
 
 def joined(units: Sequence[Unit]) -> list[ElfFile]:
     """Return object files that can be linked with each other, and with ordinary ones."""
-    hosts, devices = ([ElfFile(unit[side]) for unit in units] for side in (0, 1))  # type: ignore[arg-type]
+    hosts = [ElfFile(unit.host) for unit in units]
+    devices = [ElfFile(unit.device) for unit in units]
     suffixes: dict[str, str] = {}  # of the symbols that one file may use in another
     for number, (unit, host, device) in enumerate(zip(units, hosts, devices, strict=True)):
         device.exclude(".init_array")  # The host's build runs the constructors.

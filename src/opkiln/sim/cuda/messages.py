@@ -5,6 +5,7 @@ import re
 from opkiln.sim.cuda import toolkit
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.sim.staging import Program, includes_in, staged_text
+from opkiln.sim.toolchain import missing_main
 
 _MISSING_NAME = re.compile(
     r"(?:undeclared identifier|unknown type name) .((?:__|cu)\w+)"
@@ -26,8 +27,8 @@ def refused_by_nvcc(errors: str, program: Program) -> str:
 
 
 def explained(log: str, program: Program, nvcc_accepts: bool) -> str:
-    if re.search(r"undefined (reference to .|symbol: )main\b", log):
-        return f"{program.path}: error: there is no main(), so there is nothing to run"
+    if plain := missing_main(log, program.path):
+        return plain
     notes = _notes(log, program)
     if re.search("undefined (reference|symbol)", log):
         notes.append(

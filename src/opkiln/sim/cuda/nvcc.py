@@ -1,8 +1,9 @@
-"""Run nvcc on a user's program: to build it for a GPU, or only to ask whether it is valid CUDA.
+"""Run nvcc on a user's code: to build it for a GPU, or only to ask whether it is valid CUDA.
 
 nvcc hands its command line to a shell, so the user's paths and macros stay in staged files.
 """
 
+import contextlib
 import ctypes.util
 import os
 import re
@@ -11,14 +12,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from opkiln.core.cache import cached
-from opkiln.core.errors import CompileError
-from opkiln.core.host_compiler import HostCompiler, check_machine
+from opkiln.core.errors import CompileError, OpkilnError
+from opkiln.core.host_compiler import NO_TOOL, HostCompiler, check_machine
 from opkiln.sim.cuda import toolkit
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
 from opkiln.sim.staging import Program, includes_in, stage, staged_text
 from opkiln.sim.toolchain import scratch_folder
 
-LANGUAGE = ("--extended-lambda", "--expt-relaxed-constexpr")
+_LANGUAGE = ("--extended-lambda", "--expt-relaxed-constexpr")
 _LIBRARY_OF_HEADER = re.compile(
     r"(cublasLt|cublas|cufft|curand|cusparse|cusolver)(?!_kernel)|(cuda)\.h"
 )
@@ -30,7 +31,7 @@ _WRONG_CARD = re.compile(
 _PYTORCH = re.compile(r"(torch|ATen|c10|pybind11)/")
 
 
-def link_flags(source: str) -> list[str]:
+def _link_flags(source: str) -> list[str]:
     """Return nvcc's flags for the CUDA libraries whose headers this source includes."""
     found = filter(None, map(_LIBRARY_OF_HEADER.match, includes_in(source)))
     return [_library_flag(name) for name in dict.fromkeys(each[1] or each[2] for each in found)]
@@ -59,14 +60,63 @@ def build_program(program: Program, arch: int, folder: Path) -> Path:
         )
         text += staged_text(unit)
     flags = [*_flags(program, arch), "-O2", "-lineinfo", *map(str, sources), "-o", "program"]
-    flags += [*link_flags(text), *map(_library_flag, program.libraries)]
+    flags += [*_link_flags(text), *map(_library_flag, program.libraries)]
     flags += ["-Xcompiler=-fopenmp"] * ("omp.h" in includes_in(text))
-    if errors := _in_either_standard(lambda std: _run([std, *flags], folder)):
-        if not _NEEDS_LINKING.search(errors):
-            raise CompileError(_tidied(errors))
-        if errors := _in_either_standard(lambda std: _run([std, *flags, "-rdc=true"], folder)):
-            raise CompileError(_tidied(errors))
+    _build(flags, folder)
     return folder / "program"
+
+
+def build_library(program: Program, entries: str, arch: int) -> bytes:
+    """Build a shared library for a GPU, of the program followed by the C++ code in `entries`."""
+    flags = ["-shared", "-Xcompiler=-fPIC", "-O2", "-lineinfo", *_link_flags(staged_text(program))]
+    return _built(program, entries, arch, flags)[1]
+
+
+def assembler_report(program: Program, arch: int) -> str:
+    """Return what ptxas says of each kernel's registers and spills."""
+    return _built(program, "", arch, ["-cubin", "-Xptxas=-v"])[0]
+
+
+def _built(program: Program, entries: str, arch: int, flags: Sequence[str]) -> tuple[str, bytes]:
+    """Build one file through the cache, and return nvcc's log and its output."""
+    if not toolkit.find_nvcc():
+        raise OpkilnError(f"building {program.path} for a GPU needs nvcc, from the CUDA toolkit")
+    flags = [*_flags(program, arch), *flags]
+
+    def build() -> bytes:
+        with scratch_folder() as folder:
+            main = stage(program, folder)
+            main.write_text(main.read_text("utf-8") + entries, "utf-8")
+            log = _build([*flags, main.name, "-o", "out"], folder)
+            return log.replace("\0", "").encode() + b"\0" + (folder / "out").read_bytes()
+
+    key = [staged_text(program), entries, *flags, _identity(), *map(str, toolkit.include_dirs())]
+    log, _, output = cached("load", key, build).partition(b"\0")
+    return log.decode(), output
+
+
+def _build(flags: Sequence[str], folder: Path) -> str:
+    """Build with relocatable device code only if the source needs it, and return nvcc's log."""
+    try:
+        try:
+            return _in_either_standard(flags, folder)
+        except CompileError as error:
+            if not _NEEDS_LINKING.search(str(error)):
+                raise
+        return _in_either_standard([*flags, "-rdc=true"], folder)
+    except CompileError as error:
+        check_machine(str(error), NO_TOOL)
+        raise CompileError(_tidied(str(error))) from None
+
+
+def _in_either_standard(flags: Sequence[str], folder: Path) -> str:
+    """Run nvcc under C++17, and else under C++20. If both fail, raise the errors of the first."""
+    try:
+        return _run(["-std=c++17", *flags], folder)
+    except CompileError:
+        with contextlib.suppress(CompileError):
+            return _run(["-std=c++20", *flags], folder)
+        raise
 
 
 def why_not_asked(program: Program) -> str | None:
@@ -86,19 +136,16 @@ def why_not_asked(program: Program) -> str | None:
 def refusal(unit: Program, substitute: Callable[[str], str | None]) -> str:
     """Return nvcc's errors for one .cu file, or nothing if it has none."""
     flags, text = _flags(unit, unit.arch or DEFAULT_ARCH), staged_text(unit)
-    return _in_either_standard(
-        lambda std: _errors([*flags, std], text, lambda to: stage(unit, to, substitute))
-    )
+
+    def errors_under(standard: str) -> str:
+        return _errors([*flags, standard], text, lambda folder: stage(unit, folder, substitute))
+
+    errors = errors_under("-std=c++17")
+    return errors if errors and errors_under("-std=c++20") else ""
 
 
 def _flags(program: Program, arch: int) -> list[str]:
-    return [toolkit.arch_flag(arch), *LANGUAGE, *["-DNDEBUG"] * ("NDEBUG" in program.defines)]
-
-
-def _in_either_standard(errors_under: Callable[[str], str]) -> str:
-    """Return the errors under C++17, unless there are none under C++20."""
-    errors = errors_under("-std=c++17")
-    return errors and errors_under("-std=c++20") and errors
+    return [toolkit.arch_flag(arch), *_LANGUAGE, *["-DNDEBUG"] * ("NDEBUG" in program.defines)]
 
 
 def _empty_file(folder: Path) -> Path:
@@ -113,17 +160,22 @@ def _errors(flags: Sequence[str], text: str, write: Callable[[Path], Path]) -> s
 
     def ask() -> bytes:
         with scratch_folder() as folder:
-            log = _run([*flags, write(folder).name], folder)
-        return _tidied(
-            "\n".join(line for line in log.splitlines() if not _WRONG_CARD.search(line))
-        ).encode()
+            try:
+                _run([*flags, write(folder).name], folder)
+            except CompileError as error:
+                lines = (line for line in str(error).splitlines() if not _WRONG_CARD.search(line))
+                return _tidied("\n".join(lines)).encode()
+        return b""
 
-    identity = HostCompiler((toolkit.find_nvcc() or "nvcc",)).identity
-    return cached("sim", [text, *flags, identity, *toolkit.header_flags()], ask).decode()
+    return cached("sim", [text, *flags, _identity(), *toolkit.header_flags()], ask).decode()
+
+
+def _identity() -> str:
+    return HostCompiler((toolkit.find_nvcc() or "nvcc",)).identity
 
 
 def _run(arguments: Sequence[str], folder: Path) -> str:
-    """Return what nvcc printed if it failed, and otherwise nothing."""
+    """Return what nvcc printed. If it fails, raise CompileError with that."""
     # pip may have the headers of libraries that nvcc's own toolkit lacks.
     headers = filter(
         None, [os.environ.get("CPLUS_INCLUDE_PATH"), *map(str, toolkit.include_dirs())]
@@ -138,7 +190,8 @@ def _run(arguments: Sequence[str], folder: Path) -> str:
     log = (done.stdout + done.stderr).decode(errors="replace")
     if done.returncode:
         check_machine(log)
-    return (log or f"nvcc ended with status {done.returncode}") if done.returncode else ""
+        raise CompileError(log or f"nvcc ended with status {done.returncode}")
+    return log
 
 
 def _tidied(log: str) -> str:

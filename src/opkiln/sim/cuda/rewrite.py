@@ -10,19 +10,19 @@ from itertools import pairwise, takewhile
 
 from opkiln.sim.cuda.arithmetic import rewrite_arithmetic
 from opkiln.sim.cuda.cards import DEFAULT_ARCH
-from opkiln.sim.cuda.ptx.lower import KEYWORDS, lower_assembly
+from opkiln.sim.cuda.ptx.lower import lower_assembly
 from opkiln.sim.launches import move_body, rewrite_launches
-from opkiln.sim.tokens import Code
+from opkiln.sim.tokens import ASM_KEYWORDS, Code
 
-_DEVICE = (
-    "__oksim_device__"  # crt/host_defines.h spells __device__, __constant__ and __managed__ so.
-)
+# crt/host_defines.h turns __device__, __constant__ and __managed__ into this word.
+_DEVICE = "__oksim_device__"
 _WORTH_READING = re.compile(
     r'__global__|__shared__|<<<|asm_*\s*\w*\s*\(\s*"(?!\w*" ?[")])'
     rf"|{_DEVICE}(?:(?!operator|constexpr)[^;(){{}}=[])*[;=[]"
 )
 _ATTRIBUTES = ("__attribute__", "alignas")
 _KERNEL_ATTRIBUTES = ("__launch_bounds__", "__cluster_dims__", "__maxnreg__")
+_TAKE_BRACKETS = (*_KERNEL_ATTRIBUTES, *_ATTRIBUTES, "noexcept")
 _DYNAMIC = 'asm("oksim_dynamic_shared")'
 
 
@@ -62,10 +62,8 @@ def variables_in(code: Code) -> set[str]:
 
 def spins_on_volatile(code: Code) -> bool:
     """Tell whether the user's code might wait for another thread by plain loads."""
-    words = (
-        at for at in code.find("volatile") + code.find("__ldcv") if code[at - 1] not in KEYWORDS
-    )
-    return any(map(code.is_users, words))
+    places = code.find("volatile") + code.find("__ldcv")
+    return any(code.is_users(at) and code[at - 1] not in ASM_KEYWORDS for at in places)
 
 
 def _device_bodies(code: Code) -> Iterator[int]:
@@ -101,16 +99,8 @@ def _variable_names(code: Code, keyword: int) -> list[str]:
         if word == "(" and not has_name:
             if code[at + 1] != "*" or before == "(":  # This is a function, and no pointer to one.
                 break
-            names.append(
-                next(
-                    (
-                        w
-                        for w in code.words[at : code.partner(at)]
-                        if w.isidentifier() and w != "const"
-                    ),
-                    "",
-                )
-            )
+            inside = filter(str.isidentifier, code.words[at : code.partner(at)])
+            names.append(next((word for word in inside if word != "const"), ""))
             has_name = True
         elif word in ("[", "=", "{", ",", ";") and not has_name and before.isidentifier():
             names.append(before)
@@ -131,11 +121,7 @@ def _rewrite_kernel(code: Code, keyword: int, side: Side) -> None:
         if code[at] in _KERNEL_ATTRIBUTES:
             code.replace(at, "")
             given[code[at]] = code.cut(at + 1, code.partner(at + 1))
-        elif code[at] == "(" and code[at - 1] not in (
-            *_KERNEL_ATTRIBUTES,
-            *_ATTRIBUTES,
-            "noexcept",
-        ):
+        elif code[at] == "(" and code[at - 1] not in _TAKE_BRACKETS:
             parameters = at
         elif code[at] == ";":
             return

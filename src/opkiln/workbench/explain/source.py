@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opkiln.core.errors import CompileError
+from opkiln.sim.cuda import nvcc
 from opkiln.sim.cuda.build import promotions_to_double
 from opkiln.sim.cuda.effort import Resources
 from opkiln.sim.cuda.toolkit import find_nvcc
@@ -16,7 +17,6 @@ from opkiln.sim.report import Site
 from opkiln.sim.staging import Program, read_source, staged_text
 from opkiln.workbench.explain.advice import LoopShare
 from opkiln.workbench.explain.banks import Array
-from opkiln.workbench.user_code.loading import nvcc
 from opkiln.workbench.user_code.loading.library import plain_name
 from opkiln.workbench.user_code.loading.signatures import PreprocessedSource, functions_of, loops_of
 

@@ -87,7 +87,17 @@ __global__ void idle() {}  // error: bad-launch
 CASE(kernel_called_like_a_function) {
   void (*function)() = idle;
   function();
-  EXPECT(cudaGetLastError() == cudaErrorMissingConfiguration);
+  EXPECT(!strcmp(cudaGetErrorName(cudaGetLastError()), "cudaErrorMissingConfiguration"));
+}
+
+CASE(right_callback_runs_and_is_never_captured) {
+  cudaStream_t stream;
+  int calls = 0;
+  auto count = [](cudaStream_t, cudaError_t, void* calls) { ++*static_cast<int*>(calls); };
+  cudaStreamCreate(&stream);
+  EXPECT(cudaStreamAddCallback(stream, count, &calls, 0) == cudaSuccess && calls == 1);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  EXPECT(cudaStreamAddCallback(stream, count, &calls, 0) == cudaErrorStreamCaptureUnsupported);
 }
 
 CASE(unknown_call) {

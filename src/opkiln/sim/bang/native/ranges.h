@@ -8,7 +8,6 @@ namespace oksim {
 
 class Ranges {
  public:
-  bool empty() const { return ends_.empty(); }
   void clear() { ends_.clear(); }
 
   // Calls visit(begin, end) for each part of the range that is in the set.

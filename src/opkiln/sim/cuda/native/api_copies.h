@@ -44,8 +44,7 @@ inline cudaError_t copy_now(const Span& to, const Span& from, cudaMemcpyKind kin
   streams.current.name = "the copy";
   const bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
   const bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
-  // A GPU's driver sees for itself that a "host" pointer is the device's, so that alone is no
-  // error.
+  // A device pointer on the "host" side is no error, since a GPU's driver recognises it.
   Region *target, *source;
   if (cudaError_t error = use_span(to, true, to_device, site, target)) return error;
   if (cudaError_t error = use_span(from, false, from_device, site, source)) return error;

@@ -84,10 +84,15 @@ cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void*
   });
 }
 
-cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t function, void* data,
+// Unlike a host function, a callback cannot be captured.
+cudaError_t cudaStreamAddCallback(cudaStream_t handle, cudaStreamCallback_t function, void* data,
                                   unsigned) {
-  std::function<void()> call = [=] { function(stream, cudaSuccess, data); };
-  return cudaLaunchHostFunc(stream, [](void* it) { (*static_cast<decltype(call)*>(it))(); }, &call);
+  std::function<void()> call = [=] { function(handle, cudaSuccess, data); };
+  auto run = [](void* it) { (*static_cast<decltype(call)*>(it))(); };
+  return oksim::with_stream(handle, [&](CUstream_st& stream) {
+    return stream.capture.graph ? cudaErrorStreamCaptureUnsupported
+                                : cudaLaunchHostFunc(handle, run, &call);
+  });
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {

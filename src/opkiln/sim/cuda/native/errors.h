@@ -23,6 +23,7 @@ inline ErrorText describe(cudaError_t error) {
     OKSIM_CASE(cudaErrorInvalidDevicePointer, "invalid device pointer")
     OKSIM_CASE(cudaErrorInvalidMemcpyDirection, "invalid copy direction for memcpy")
     OKSIM_CASE(cudaErrorInsufficientDriver, "the CUDA driver is too old")
+    OKSIM_CASE(cudaErrorMissingConfiguration, "__global__ function call is not configured")
     OKSIM_CASE(cudaErrorInvalidDeviceFunction, "invalid device function")
     OKSIM_CASE(cudaErrorNoDevice, "no CUDA-capable device is detected")
     OKSIM_CASE(cudaErrorInvalidDevice, "invalid device ordinal")

@@ -11,10 +11,7 @@ inline void note(const char* event, const std::string& fields = "") {
   FILE* file = path && room > 0 ? fopen(path, "a") : nullptr;
   if (!file) return;
   --room;
-  void* callers[16];
-  std::string frames = "0";
-  for (int i = 0, depth = backtrace(callers, 16); i < depth; ++i)
-    if (u64 frame = report.offset(uintptr_t(callers[i]))) frames += format(", %llu", frame);
+  const std::string frames = report.frames(0);
   fprintf(file, "{\"event\": \"%s\", \"frames\": [%s]%s}\n", event, frames.c_str(), fields.c_str());
   fclose(file);
 }

@@ -6,6 +6,7 @@
 #include "ptx/integers.h"
 #include "ptx/matrices.h"
 #include "textures.h"
+#include "undefined.h"
 
 namespace oksim {
 

@@ -12,7 +12,6 @@ namespace oksim {
 constexpr u32 kRankShift = 24, kWindowAlignment = 1024, kNotPlaced = ~0u;
 constexpr size_t kMostDynamicShared = 227 << 10;
 
-inline u32 dynamic_variable() { return worker->shared.size() - 1; }
 void* dynamic_shared() {
   require_kernel(OKSIM_CALLER);
   return reinterpret_cast<void*>(worker->shared.back().start);

@@ -217,8 +217,8 @@ inline std::recursive_mutex device_lock;
 using Listener = const char* (*)(const char* kernel, const char* module, const char* report);
 inline Listener listener;
 
-// The listener takes Python's lock, whose holder may be waiting for the device's. So `held` is let
-// go.
+// The listener takes Python's lock, whose holder may be waiting for the device's lock. So the
+// device's, which `held` may hold, is released first.
 inline const char* tell_listener(const char* kernel,
                                  std::unique_lock<std::recursive_mutex> held = {}) {
   if (!listener || is_in_session || (!*kernel && report.lines.empty())) return nullptr;

@@ -139,8 +139,8 @@ OKSIM_INLINE u32 block_barrier(bool vote, int line, uintptr_t site) {
     races.settle();
     self.site = site;
     self.history.wrote = false;
-    // Lines, since a compiler may copy one call to two addresses. With no line, any barrier will
-    // do.
+    // Barriers are told apart by line, since a compiler may copy one call to two addresses. One
+    // with no line matches any other.
     if (b.at_barrier.empty()) b.barrier_line = line;
     if (line && b.barrier_line && b.barrier_line != line) tell_of_other_barrier(self.site);
   }

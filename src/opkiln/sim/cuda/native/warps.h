@@ -163,8 +163,8 @@ struct Slices {
 };
 
 void multiply(int m, int n, int k, const double* a, const double* b, double* c) {
-  if (counting)
-    counters.add_product(OKSIM_CALLER, m * n * 16, 16);  // A wider type has a shorter k.
+  // A wider type has a shorter k, so every tile costs as much as one of 16-bit numbers.
+  if (counting) counters.add_product(OKSIM_CALLER, m * n * 16, 16);
   Slices mine{m, n, k, a, b, c};
   with_whole_warp<Slices, Slices::multiply>(mine, OKSIM_CALLER);
 }

@@ -15,9 +15,8 @@ from opkiln.sim.cuda.cards import how_to_get
 from opkiln.sim.cuda.ptx import syntax
 from opkiln.sim.cuda.ptx.syntax import Brace, Instruction, Label, NotModelled, Registers
 from opkiln.sim.cuda.ptx.table import SPECIAL_REGISTERS, row_of
-from opkiln.sim.tokens import Code
+from opkiln.sim.tokens import ASM_KEYWORDS, Code
 
-KEYWORDS = ("asm", "__asm", "__asm__")
 _QUALIFIERS = ("volatile", "__volatile", "__volatile__", "inline")
 _ESCAPES = {"n": "\n", "t": " ", "r": " "}
 _TERM = re.compile(
@@ -36,7 +35,7 @@ class Operand(NamedTuple):
 
 def lower_assembly(code: Code, arch: int) -> None:
     """Rewrite every `asm` statement that holds PTX, for a card of this architecture."""
-    for keyword in (at for at, word in enumerate(code.words) if word in KEYWORDS):
+    for keyword in (at for at, word in enumerate(code.words) if word in ASM_KEYWORDS):
         opening = keyword + 1
         while code[opening] in _QUALIFIERS:
             opening += 1
@@ -216,10 +215,8 @@ class _Writer:
                 if to == "_"
                 else self._assign(to, f"unsigned({call})" if has_two else call)
             )
-        low, high = (
-            self._assign(first, "unsigned(oksim_both)"),
-            self._assign(second, "oksim_both >> 32"),
-        )
+        low = self._assign(first, "unsigned(oksim_both)")
+        high = self._assign(second, "oksim_both >> 32")
         return f"oksim::Register oksim_both = {call}; {low} {high}"
 
     def _assign(self, to: str, value: str) -> str:

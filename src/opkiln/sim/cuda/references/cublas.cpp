@@ -280,58 +280,62 @@ OKSIM_VECTOR_CALLS(D, d, double)
   cublasHandle_t handle, cublasOperation_t of_a, cublasOperation_t of_b, int m, int n, int k
 #define OKSIM_GEMM(name, factors, a_type, b_type, c_type, a_stride, b_stride, c_stride, is_listed, \
                    count)                                                                          \
-  {                                                                                                \
-    const Call call = OKSIM_CALL(name);                                                            \
-    return gemm(call, call.factor(alpha, factors),                                                 \
-                {Matrix::of(a, a_type, m, k, lda, of_a), a_stride, is_listed},                     \
-                {Matrix::of(b, b_type, k, n, ldb, of_b), b_stride, is_listed},                     \
-                call.factor(beta, factors),                                                        \
-                {Matrix::of(c, c_type, m, n, ldc), c_stride, is_listed}, count);                   \
-  }
+  const Call call = OKSIM_CALL(name);                                                              \
+  return gemm(call, call.factor(alpha, factors),                                                   \
+              {Matrix::of(a, a_type, m, k, lda, of_a), a_stride, is_listed},                       \
+              {Matrix::of(b, b_type, k, n, ldb, of_b), b_stride, is_listed},                       \
+              call.factor(beta, factors), {Matrix::of(c, c_type, m, n, ldc), c_stride, is_listed}, \
+              count)
 #define OKSIM_PRODUCTS(S, Real, type)                                                              \
   cublasStatus_t cublas##S##gemm(OKSIM_SHAPE, const Real* alpha, const Real* a, int lda,           \
-                                 const Real* b, int ldb, const Real* beta, Real* c, int ldc)       \
-      OKSIM_GEMM(cublas##S##gemm, type, type, type, type, 0, 0, 0, false, 1)                       \
-          cublasStatus_t cublas##S##gemmStridedBatched(                                            \
-              OKSIM_SHAPE, const Real* alpha, const Real* a, int lda, long long a_stride,          \
-              const Real* b, int ldb, long long b_stride, const Real* beta, Real* c, int ldc,      \
-              long long c_stride, int count) OKSIM_GEMM(cublas##S##gemmStridedBatched, type, type, \
-                                                        type, type, a_stride, b_stride, c_stride,  \
-                                                        false, count)                              \
-              cublasStatus_t cublas##S##gemmBatched(                                               \
-                  OKSIM_SHAPE, const Real* alpha, const Real* const a[], int lda,                  \
-                  const Real* const b[], int ldb, const Real* beta, Real* const c[], int ldc,      \
-                  int count)                                                                       \
-                  OKSIM_GEMM(cublas##S##gemmBatched, type, type, type, type, 0, 0, 0, true, count)
+                                 const Real* b, int ldb, const Real* beta, Real* c, int ldc) {     \
+    OKSIM_GEMM(cublas##S##gemm, type, type, type, type, 0, 0, 0, false, 1);                        \
+  }                                                                                                \
+  cublasStatus_t cublas##S##gemmStridedBatched(OKSIM_SHAPE, const Real* alpha, const Real* a,      \
+                                               int lda, long long a_stride, const Real* b,         \
+                                               int ldb, long long b_stride, const Real* beta,      \
+                                               Real* c, int ldc, long long c_stride, int count) {  \
+    OKSIM_GEMM(cublas##S##gemmStridedBatched, type, type, type, type, a_stride, b_stride,          \
+               c_stride, false, count);                                                            \
+  }                                                                                                \
+  cublasStatus_t cublas##S##gemmBatched(OKSIM_SHAPE, const Real* alpha, const Real* const a[],     \
+                                        int lda, const Real* const b[], int ldb, const Real* beta, \
+                                        Real* const c[], int ldc, int count) {                     \
+    OKSIM_GEMM(cublas##S##gemmBatched, type, type, type, type, 0, 0, 0, true, count);              \
+  }
 OKSIM_PRODUCTS(S, float, CUDA_R_32F)
 OKSIM_PRODUCTS(D, double, CUDA_R_64F)
 OKSIM_PRODUCTS(H, __half, CUDA_R_16F)
 
 cublasStatus_t cublasSgemmEx(OKSIM_SHAPE, const float* alpha, const void* a, cudaDataType a_type,
                              int lda, const void* b, cudaDataType b_type, int ldb,
-                             const float* beta, void* c, cudaDataType c_type, int ldc)
-    OKSIM_GEMM(cublasSgemmEx, CUDA_R_32F, a_type, b_type, c_type, 0, 0, 0, false, 1)
+                             const float* beta, void* c, cudaDataType c_type, int ldc) {
+  OKSIM_GEMM(cublasSgemmEx, CUDA_R_32F, a_type, b_type, c_type, 0, 0, 0, false, 1);
+}
 
-        cublasStatus_t
-    cublasGemmEx(OKSIM_SHAPE, const void* alpha, const void* a, cudaDataType a_type, int lda,
-                 const void* b, cudaDataType b_type, int ldb, const void* beta, void* c,
-                 cudaDataType c_type, int ldc, cublasComputeType_t compute, cublasGemmAlgo_t)
-        OKSIM_GEMM(cublasGemmEx, type_of_factors(compute), a_type, b_type, c_type, 0, 0, 0, false,
-                   1)
+cublasStatus_t cublasGemmEx(OKSIM_SHAPE, const void* alpha, const void* a, cudaDataType a_type,
+                            int lda, const void* b, cudaDataType b_type, int ldb, const void* beta,
+                            void* c, cudaDataType c_type, int ldc, cublasComputeType_t compute,
+                            cublasGemmAlgo_t) {
+  OKSIM_GEMM(cublasGemmEx, type_of_factors(compute), a_type, b_type, c_type, 0, 0, 0, false, 1);
+}
 
-            cublasStatus_t
-    cublasGemmStridedBatchedEx(OKSIM_SHAPE, const void* alpha, const void* a, cudaDataType a_type,
-                               int lda, long long a_stride, const void* b, cudaDataType b_type,
-                               int ldb, long long b_stride, const void* beta, void* c,
-                               cudaDataType c_type, int ldc, long long c_stride, int count,
-                               cublasComputeType_t compute, cublasGemmAlgo_t)
-        OKSIM_GEMM(cublasGemmStridedBatchedEx, type_of_factors(compute), a_type, b_type, c_type,
-                   a_stride, b_stride, c_stride, false, count)
+cublasStatus_t cublasGemmStridedBatchedEx(OKSIM_SHAPE, const void* alpha, const void* a,
+                                          cudaDataType a_type, int lda, long long a_stride,
+                                          const void* b, cudaDataType b_type, int ldb,
+                                          long long b_stride, const void* beta, void* c,
+                                          cudaDataType c_type, int ldc, long long c_stride,
+                                          int count, cublasComputeType_t compute,
+                                          cublasGemmAlgo_t) {
+  OKSIM_GEMM(cublasGemmStridedBatchedEx, type_of_factors(compute), a_type, b_type, c_type, a_stride,
+             b_stride, c_stride, false, count);
+}
 
-            cublasStatus_t
-    cublasGemmBatchedEx(OKSIM_SHAPE, const void* alpha, const void* const a[], cudaDataType a_type,
-                        int lda, const void* const b[], cudaDataType b_type, int ldb,
-                        const void* beta, void* const c[], cudaDataType c_type, int ldc, int count,
-                        cublasComputeType_t compute, cublasGemmAlgo_t)
-        OKSIM_GEMM(cublasGemmBatchedEx, type_of_factors(compute), a_type, b_type, c_type, 0, 0, 0,
-                   true, count)
+cublasStatus_t cublasGemmBatchedEx(OKSIM_SHAPE, const void* alpha, const void* const a[],
+                                   cudaDataType a_type, int lda, const void* const b[],
+                                   cudaDataType b_type, int ldb, const void* beta, void* const c[],
+                                   cudaDataType c_type, int ldc, int count,
+                                   cublasComputeType_t compute, cublasGemmAlgo_t) {
+  OKSIM_GEMM(cublasGemmBatchedEx, type_of_factors(compute), a_type, b_type, c_type, 0, 0, 0, true,
+             count);
+}

@@ -16,10 +16,10 @@ from opkiln.core.host_compiler import load_library
 from opkiln.sim import toolchain
 from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
+from opkiln.sim.cuda import nvcc
 from opkiln.sim.device import Allocation, Device
 from opkiln.sim.report import Report
 from opkiln.sim.staging import Program, staged_text
-from opkiln.workbench.user_code.loading import nvcc
 from opkiln.workbench.user_code.loading.signatures import FunctionDefinition, Parameter
 
 ENTRIES_FILE = "<opkiln>"  # Compilers' messages give this name to the generated code.

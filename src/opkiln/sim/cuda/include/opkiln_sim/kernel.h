@@ -6,8 +6,8 @@
 extern OKSIM_PER_WORKER const uint3 threadIdx asm("oksim_thread_index");
 extern OKSIM_PER_WORKER const uint3 blockIdx asm("oksim_block_index");
 #else
-extern const uint3 threadIdx,
-    blockIdx;  // The host's build names them only in code that never runs.
+// The host's build names them only in code that never runs.
+extern const uint3 threadIdx, blockIdx;
 #endif
 extern const dim3 blockDim asm("oksim_block_size"), gridDim asm("oksim_grid_size");
 constexpr int warpSize = 32;

@@ -47,8 +47,8 @@ Register cvta(Mnemonic mnemonic, Register address) {
     return place_in_window(address, block_of_rank(u32(address) >> kRankShift, OKSIM_CALLER))
         .address();
   SharedPlace place = place_of_pointer(address, Memory::kGap / 2);
-  return place.owner ? place.window_address()
-                     : (1 << kRankShift) - 1024;  // This one is in no variable.
+  constexpr u32 kInNoVariable = (1 << kRankShift) - 1024;
+  return place.owner ? place.window_address() : kInNoVariable;
 }
 
 // NVIDIA's headers declare this built-in function themselves.
