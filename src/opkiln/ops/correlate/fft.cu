@@ -22,8 +22,8 @@ class BlockFft {
   }
 
   OK_INLINE void operator()(Complex<float> (&z)[16]) {
-    __shared__ Point
-        shared[16][kFftThreads + 1];  // the padding keeps both exchanges free of conflicts
+    // The padding keeps both exchanges free of bank conflicts.
+    __shared__ Point shared[16][kFftThreads + 1];
     int high = threadIdx.x / 16, low = threadIdx.x % 16;
     auto exchange = [&](auto to, auto from) {
       __syncthreads();

@@ -36,8 +36,8 @@ void reduce_rows(R r, i64 parts, i64 length, i64 step) {
 
   parallel_for(r.kept.count * parts, per_part / 2 + 8, [&](i64 begin, i64 end) {
     alignas(64) Wide<typename R::Input> buffer[kStretch];
-    if (parts == 1 && terms == length &&
-        length <= kStretch) {  // short rows can afford nothing more
+    // A short row is one run, and skips the loop over runs and its carry.
+    if (parts == 1 && terms == length && length <= kStretch) {
       for (i64 result = begin, n = length; result < end; ++result) {
         auto offsets = r.kept.offsets(result);
         r.store(offsets[0], 0,
