@@ -144,6 +144,12 @@ def test_a_python_function_is_checked_backward_too(tmp_path):
         assert words in str(opkiln_command(*command).exception)
 
 
+def test_a_pytorch_function_that_names_the_gpu_is_checked_on_a_simulated_one(tmp_path):
+    (tmp_path / "f.py").write_text("def relu(x): return x.cuda().relu()")
+    result = opkiln_command("check", "relu", "--with", tmp_path / "f.py", "--sim")
+    assert result.exit_code == 0 and "ran on the simulated GPU" in result.stdout, result.exception
+
+
 def test_a_triton_kernel_that_reads_past_its_input_fails_check(tmp_path):
     (tmp_path / "f.py").write_text(
         "import triton\nimport triton.language as tl\n"

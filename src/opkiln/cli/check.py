@@ -35,6 +35,7 @@ _FAILURES_SHOWN = 20
 _SIMULATED = {
     "cuda": "cuda ran in the simulator, as an sm_{arch} device, with every access checked",
     "triton": "triton ran in its interpreter, with every access checked",
+    "pytorch": "pytorch ran on the simulated GPU, whose operators compute on the CPU",
     "phi": "the GPU kernels ran in the CUDA simulator, with every access checked",
     "bang": "bang ran in the simulator, as an mtp_592 device, with every access checked",
 }

@@ -126,12 +126,8 @@ def check(all_subjects: Sequence[Subject], workers: int | None = None) -> Iterat
     """Yield each subject's result, in order. Compiling dominates, so several run at once."""
     guards = Guards()
     workers = workers or min(len(os.sched_getaffinity(0)), _MOST_WORKERS)
-    with allocating_with(guards.allocator):
-        pool = ThreadPoolExecutor(workers)
-        try:
-            yield from pool.map(lambda subject: _check_subject(subject, guards), all_subjects)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    with allocating_with(guards.allocator), ThreadPoolExecutor(workers) as pool:
+        yield from pool.map(lambda subject: _check_subject(subject, guards), all_subjects)
 
 
 def _check_subject(subject: Subject, guards: Guards) -> CheckResult:

@@ -30,8 +30,5 @@ def compile_all(launches: Sequence[Launch], backend: str, device: torch.device) 
 
     Threads are enough, since each compiler is a process or releases the GIL.
     """
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
-    try:
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         yield from pool.map(runtime_for(backend, device).compile, launches)
-    finally:
-        pool.shutdown(cancel_futures=True)

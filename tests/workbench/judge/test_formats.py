@@ -1,6 +1,7 @@
 """Problems that bring their own reference, in KernelBench's and GPU MODE's formats."""
 
 import json
+import re
 import textwrap
 from pathlib import Path
 
@@ -159,6 +160,8 @@ def test_whose_fault_an_exception_is(judge):
     assert judge(RELU, setup="import no_such_module").verdict == "compile-error"
     with pytest.raises(OpkilnError, match=r"problem\.py:14: the problem's own code fails: Zero"):
         judge(RELU, "1 / 0")
+    with pytest.raises(OpkilnError, match=r"cannot judge .*solution\.py:3: .*CUDA graphs"):
+        judge("torch.cuda.CUDAGraph()")
 
 
 @pytest.mark.parametrize("simulate", WHERE)
@@ -184,6 +187,15 @@ def test_an_overrun_in_an_extension_names_the_scripts_line(tmp_path):
     (finding,) = judgement.findings
     assert (judgement.verdict, finding.kind) == ("runtime-error", "out-of-bounds")
     assert "y[i]" in Path(finding.file).read_text().split("\n")[finding.line - 1]
+
+
+@pytest.mark.full
+def test_a_failed_check_in_an_extension_is_the_solutions_fault(tmp_path):
+    text = (EXAMPLES / "reference" / "with_cuda.py").read_text()
+    (tmp_path / "a.py").write_text(re.sub(r"(?m)^(?=.*<<<)", 'TORCH_CHECK(0, "mine");', text))
+    problem = dispatch.problem_named(str(EXAMPLES / "reference" / "problem.py"))
+    judgement = dispatch.judge(problem, Program(tmp_path / "a.py"), simulate=True)
+    assert judgement.verdict == "runtime-error" and "mine" in judgement.message
 
 
 @pytest.mark.parametrize("simulate", WHERE)

@@ -128,6 +128,8 @@ def test_a_slow_first_call_changes_neither_the_count_nor_the_median(judge):
     (timing,) = judgement.timings
     assert judgement.output.count("call") == speed.ROUNDS
     assert timing.first_call_us >= 1e6
+    summary = speed.summary("", [Reading(us, us) for us in (1e6, 80, 100)], {}, 1, 1)
+    assert summary.median_us == 90
 
 
 def test_work_that_escapes_its_stream_is_charged_in_full():

@@ -290,6 +290,24 @@ def test_pytorch_may_use_streams_and_events_without_a_gpu(judge_text):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "def solve(x, y, n):\n with torch.cuda.graph(torch.cuda.CUDAGraph()): y.copy_(x.relu())",
+        pytest.param(
+            "from torch.cuda import CUDAGraph\ngraph = CUDAGraph()", marks=pytest.mark.full
+        ),
+        pytest.param(
+            "side = torch.cuda.Stream()\ndef solve(x, y, n): x.to_sparse()", marks=pytest.mark.full
+        ),
+    ],
+    ids=["graph", "graph on import", "sparse"],
+)
+def test_what_the_simulated_gpu_lacks_is_not_judged(judge_text, text):
+    with pytest.raises(OpkilnError, match=r"cannot judge .*solution\.py:3: .*the simulated GPU"):
+        judge_text("relu", f"import torch\n{text}")
+
+
+@pytest.mark.parametrize(
     "stored, words", [("y", "memory that nothing wrote"), ("spare", "nothing was written")]
 )
 def test_a_result_made_from_unwritten_memory_is_not_called_unwritten(judge_text, stored, words):

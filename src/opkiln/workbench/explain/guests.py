@@ -44,10 +44,8 @@ def explain_guest(
     )
     workload = usual if shapes else cut_to_fit(usual)
     arguments = workload.arguments(Samples.seeded(workload.dtype), workload.shape)
-    explanation, expected = (
-        Explanation(guest.name, label_of(workload)),
-        oracle.expected_outputs(op, arguments),
-    )
+    explanation = Explanation(guest.name, label_of(workload))
+    expected = oracle.expected_outputs(op, arguments)
     launched: list[Series] = []
     with checking(count=True) as reports:
         try:

@@ -129,11 +129,9 @@ def loop_shares(
     program: Program, sites: Sequence[Site], cost: Callable[[Any], float]
 ) -> list[LoopShare]:
     """Return each loop's share of the cost, which includes the functions that it calls."""
-    total, loops, shares = (
-        sum(cost(site.counts) for site in sites),
-        loops_of(PreprocessedSource.of(program)),
-        [],
-    )
+    total = sum(cost(site.counts) for site in sites)
+    loops = loops_of(PreprocessedSource.of(program))
+    shares = []
     for start, last in loops:
         inside = [
             site.counts

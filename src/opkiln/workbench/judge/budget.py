@@ -12,6 +12,7 @@ import torch
 from opkiln.core.signature import Arguments
 from opkiln.workbench.judge.problem import Problem, call
 from opkiln.workbench.judge.solution import Solution
+from opkiln.workbench.support.tensors import tensors_in
 from opkiln.workbench.user_code.gpu.state import SimulatedGpu, every_program
 from opkiln.workbench.verify.accuracy import same_bits
 
@@ -27,26 +28,24 @@ _LARGE = {"triton": 1 << 12, "cuda": 1 << 15}
 _MOST_WORK, _MOST_BYTES_IN_A_FLOAT_TENSOR, _MOST_BYTES = 1 << 28, 200_000_000, 1 << 30
 
 
-def _tensors(arguments: Arguments) -> list[torch.Tensor]:
-    return [x for x in arguments if isinstance(x, torch.Tensor)]
-
-
 def is_large(problem: Problem, arguments: Arguments, solution: Solution) -> bool:
-    size = sum(x.numel() for x in _tensors(arguments))
+    size = sum(x.numel() for x in tensors_in(arguments))
     size += call(problem.work, problem.by_name(arguments))
     return size > _LARGE.get(solution.language, 1 << 20)
 
 
 def reference_fits(problem: Problem, arguments: Arguments) -> bool:
     """Tell whether a CPU can compute the whole reference in a few seconds and gigabytes."""
-    floats = [x.nbytes for x in _tensors(arguments) if x.is_floating_point()]
+    floats = [x.nbytes for x in tensors_in(arguments) if x.is_floating_point()]
     work = call(problem.work, problem.by_name(arguments))
     return work <= _MOST_WORK and max(floats, default=0) <= _MOST_BYTES_IN_A_FLOAT_TENSOR
 
 
 def can_start(arguments: Arguments, has_reference: bool, solution: Solution) -> bool:
     can_stop = solution.language in _LARGE
-    return (has_reference or can_stop) and sum(x.nbytes for x in _tensors(arguments)) <= _MOST_BYTES
+    return (has_reference or can_stop) and sum(
+        x.nbytes for x in tensors_in(arguments)
+    ) <= _MOST_BYTES
 
 
 class _Spent(BaseException):

@@ -1,8 +1,6 @@
 """This is the judge's child process. It gets inputs and returns outputs, but never a reference."""
 
-import faulthandler
 import inspect
-import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,9 +16,10 @@ from opkiln.sim.cuda.build import DEVICE
 from opkiln.sim.device import Allocation
 from opkiln.sim.report import Finding
 from opkiln.workbench.judge import budget, problems
+from opkiln.workbench.judge.blame import as_compile_error, crash_of, error_in
 from opkiln.workbench.judge.budget import Extent
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.conduct import Conduct, check_machine, compile_off_the_clock
+from opkiln.workbench.judge.conduct import Conduct, print_the_stack_when_stopped, watch_triton
 from opkiln.workbench.judge.memory import MARGIN, Memory, is_blank
 from opkiln.workbench.judge.problem import Problem, ProblemCase
 from opkiln.workbench.judge.solution import Solution
@@ -28,6 +27,7 @@ from opkiln.workbench.process.worker import off_the_clock
 from opkiln.workbench.user_code.gpu import simulate_gpu
 from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.user_code.loading.library import Library, dialect_of
+from opkiln.workbench.user_code.scripts import import_file
 from opkiln.workbench.verify.accuracy import as_bits, same_bits
 from opkiln.workbench.verify.guards import POISON
 
@@ -90,19 +90,16 @@ class _Session:
             self._import()
 
     def _import(self) -> None:
-        faulthandler.enable(all_threads=False)
-        faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+        print_the_stack_when_stopped()
         if self.device.type == "cpu":
             self._cuda_on_cpu = python.cuda_on_cpu()
             self._cuda_on_cpu.__enter__()
         elif self.solution.on_gpu and self.solution.language == "triton":
-            python.count_triton_launches(self.launched)
-            compile_off_the_clock()
+            watch_triton(self.launched)
         try:
-            module = python.import_file(self.path)
+            module = import_file(self.path)
         except Exception as error:
-            raised = self._raised(error)
-            raise CompileError(f"{raised.file}:{raised.line}: error: {raised.message}") from None
+            raise as_compile_error(crash_of(self.path, error, bool(self.gpu))) from None
         names = list(self.problem.python_parameters)
         needs = f"{self.problem.name} needs\n  def solve({', '.join(names)})"
         if not callable(solve := getattr(module, "solve", None)):
@@ -118,25 +115,13 @@ class _Session:
         annotations = [each.annotation for each in signature.parameters.values()]
         self.solve, self.takes_address = solve, [each in (int, "int") for each in annotations]
 
-    def _finding(self, kind: str, message: str, hint: str = "", line: int = 0) -> Finding:
-        return Finding(kind, "error", str(self.path.absolute()), line, message, hint)
-
-    def _raised(self, error: Exception) -> Finding:
-        chain, line = python.causes(error), python.line_of(self.path, error)
-        check_machine(chain[-1])
-        if python.is_compile_error(error):
-            raise CompileError(f"{self.path}:{line}: error: {error}")
-        return self._finding("crash", f"{type(chain[-1]).__name__}: {chain[-1]}", "", line)
-
     def _simulated_findings(self) -> list[Finding]:
         """Return what the simulated GPU has found since this was last called."""
         if not self.gpu:
             return []
         found, self.gpu.findings = self.gpu.findings, []
-        message, hint = (
-            "this tl.dot rounds float32 to TF32",
-            'pass input_precision="ieee" or "tf32x3"',
-        )
+        message = "this tl.dot rounds float32 to TF32"
+        hint = 'pass input_precision="ieee" or "tf32x3"'
         lines = sorted(self.gpu.tf32_lines)
         return found + [Finding("reduced-precision", "warning", *at, message, hint) for at in lines]
 
@@ -177,11 +162,8 @@ class _Session:
 
         def is_untouched(at: int) -> bool:
             now = placed[at].cpu()
-            return bool(
-                (
-                    is_blank(now, made[at].cpu(), options.fill(self.problem)) | (as_bits(now) == 0)
-                ).all()
-            )
+            blank = is_blank(now, made[at].cpu(), options.fill(self.problem))
+            return bool((blank | (as_bits(now) == 0)).all())
 
         if self.solution.solve and self.solution.is_simulated:
             if self.solution.language == "cuda":
@@ -212,15 +194,16 @@ class _Session:
             results = [placed[at].to("cpu", copy=True).numpy() for at in problem.written]
         except Exception as error:
             found = self._simulated_findings()
-            is_explained = any(each.severity == "error" for each in found)
-            return Answer(None, found if is_explained else [*found, self._raised(error)])
+            if not any(each.severity == "error" for each in found):
+                found.append(crash_of(self.path, error, bool(self.gpu)))
+            return Answer(None, found)
         answer = Answer(results, self._simulated_findings(), None, self.launched.total(), reading)
         answer.extent = self.programs.extent if self.programs else "whole"
         if self.solution.solve and (complaint := self.library.last_error()):
             answer.launch_error = complaint.decode(errors="replace")
 
         def tell(kind: str, message: str, hint: str = "") -> None:
-            answer.findings.append(self._finding(kind, message, hint))
+            answer.findings.append(error_in(self.path, kind, message, hint))
 
         for at, (name, now) in enumerate(problem.by_name(tuple(placed)).items()):
             if not isinstance(now, Tensor):

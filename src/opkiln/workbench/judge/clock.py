@@ -46,10 +46,8 @@ class Clock:
         self._timers, self._now = _timers(), time.perf_counter
         self._on_gpu = device.type == "cuda"
         if self._on_gpu:
-            self._wait, self._elapsed = (
-                torch_private.cuda_synchronize,
-                torch.cuda.Event.elapsed_time,
-            )
+            self._wait = torch_private.cuda_synchronize
+            self._elapsed = torch.cuda.Event.elapsed_time
             self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
             self._wait_for_stream = self._events[1].synchronize
             self._records = [event.record for event in self._events]

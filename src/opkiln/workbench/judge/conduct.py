@@ -1,34 +1,35 @@
 """Watch what a solution does to its process, apart from its result."""
 
-import errno
+import faulthandler
+import signal
 import threading
+from collections import Counter
 from typing import Any
 
 import torch
 
-from opkiln.core import host_compiler
-from opkiln.core.errors import MachineError
 from opkiln.workbench.judge.clock import Clock
 from opkiln.workbench.process.worker import off_the_clock
 
-# PyTorch and Triton begin their complaints so.
-_MISSING_TOOLS = ("Ninja is required", "CUDA_HOME environment", "Failed to find C compiler")
+
+def print_the_stack_when_stopped() -> None:
+    """After a crash or at the time limit, the parent finds the solution's line on stderr."""
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
 
 
-def check_machine(error: BaseException) -> None:
-    """Raise if a solution failed only because the disk is full or a tool is missing."""
-    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    lacks_triton = isinstance(error, ModuleNotFoundError) and error.name == "triton"
-    if is_full or lacks_triton or str(error).startswith(_MISSING_TOOLS):
-        raise MachineError(f"the solution cannot run on this machine: {error}")
-    if isinstance(error, RuntimeError):
-        host_compiler.check_machine(str(error))
-
-
-def compile_off_the_clock() -> None:
-    """Keep Triton's compiler out of the time limit on a GPU, as it is on a simulated one."""
+def watch_triton(launches: Counter[str]) -> None:
+    """On a real GPU, count Triton's launches by kernel, and keep its compiler off the clock."""
     import triton
+    from triton.runtime.jit import KernelInterface
 
+    subscript = KernelInterface.__getitem__
+
+    def counting(kernel: Any, grid: Any) -> Any:
+        launches[getattr(kernel.fn, "__name__", "kernel")] += 1
+        return subscript(kernel, grid)
+
+    KernelInterface.__getitem__ = counting
     triton.compiler.compile = off_the_clock()(triton.compiler.compile)
 
 

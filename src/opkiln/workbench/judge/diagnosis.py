@@ -38,10 +38,8 @@ def known_mistake(problem: Problem, misses: Sequence[Miss]) -> str | None:
 def _follows(problem: Problem, miss: Miss, mistake: Callable[..., Tensor]) -> bool | None:
     """Tell whether a result is what the mistake would give; None if it cannot be told here."""
     wide = tuple(in_float64(x) if isinstance(x, Tensor) else x for x in miss.arguments)
-    predicted, got = (
-        call(mistake, problem.by_name(wide)).double().flatten(),
-        miss.got.double().flatten(),
-    )
+    predicted = call(mistake, problem.by_name(wide)).double().flatten()
+    got = miss.got.double().flatten()
     known = ~predicted.isnan()
     if not (known & wrong_elements(miss.got, miss.expected).flatten()).any():
         return None

@@ -41,7 +41,7 @@ class Judgement:
 
     def note(self, findings: Iterable[Finding]) -> None:
         for finding in findings:
-            if all(_identity(each) != _identity(finding) for each in self.findings):
+            if all(each.identity != finding.identity for each in self.findings):
                 self.findings.append(finding)
 
     def warn(self, kind: str, message: str) -> None:
@@ -80,7 +80,3 @@ class Judgement:
         hint = "launch one, or remove them to have the file judged as PyTorch"
         self.note([Finding("no-kernel", "error", self.file, 0, message, hint)])
         self.fail("wrong-answer", message)
-
-
-def _identity(finding: Finding) -> tuple[object, ...]:
-    return finding.kind, finding.severity, finding.file, finding.line

@@ -28,7 +28,10 @@ _BETWEEN_BLOCKS = re.compile(
     r"|cudaMemcpy(Async|2D|3D)?\s*\(|cudaMemset\w*\s*\([^,]*,\s*[^0\s]"
 )
 # PyTorch code that uses more of torch.cuda than this, such as a stream, cannot run on the CPU.
-_NEEDS_A_DEVICE = re.compile(r"\bcuda\.(?!(synchronize|empty_cache|is_available|device)\b)\w+\(")
+_NEEDS_A_DEVICE = re.compile(
+    r"\bcuda\.(?!(synchronize|empty_cache|is_available|device)\b)\w+\("
+    r"|\btorch\.cuda import\b|\bCUDAGraph\b"
+)
 
 
 @dataclass(frozen=True)

@@ -65,10 +65,8 @@ def measure(runner: SolutionRunner, size: Shape, options: CallOptions, compiled:
         case = problem.case_of(size, secrets.randbits(62))
         begin = time.perf_counter()
         result = runner.run(case, options, timed=True)
-        label, waited_us = (
-            problem.label(case, result.arguments),
-            (time.perf_counter() - begin) * 1e6,
-        )
+        label = problem.label(case, result.arguments)
+        waited_us = (time.perf_counter() - begin) * 1e6
         if not result.ok or not (reading := result.answer.reading):
             raise Refused(label, result.wrong or result.errors[0].message, result.findings)
         if not 0 < reading.microseconds <= waited_us:

@@ -37,16 +37,20 @@ class Stopped(OpkilnError):
     def __init__(self, ending: Ending, seconds: float) -> None:
         self.ending = ending
         if ending.limit:
-            reason = {
-                "time": f"it ran past the time limit of {seconds:g} s (see --timeout)",
-                "memory": "it used over half of the machine's memory",
-                "output": f"it printed more than {MOST_OUTPUT >> 20} MiB",
-            }[ending.limit]
+            reason = limit_in_words(ending.limit, seconds)
         elif ending.status < 0:
             reason = f"it crashed: {signal.strsignal(-ending.status)}"
         else:
             reason = f"it ended its process, with status {ending.status}"
         super().__init__(reason)
+
+
+def limit_in_words(limit: str, seconds: float) -> str:
+    return {
+        "time": f"it ran past the time limit of {seconds:g} s (see --timeout)",
+        "memory": "it used over half of the machine's memory",
+        "output": f"it printed more than {MOST_OUTPUT >> 20} MiB",
+    }[limit]
 
 
 def most_memory() -> int:

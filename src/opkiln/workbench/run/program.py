@@ -145,14 +145,9 @@ def _build_with_cncc(program: Program, folder: Path) -> Path:
 
 def outcome_of(ending: supervisor.Ending, settings: Settings, report: Report) -> Outcome:
     if ending.limit:
-        problem = (
-            "the program was stopped: "
-            + {
-                "time": f"it ran past the time limit of {settings.seconds:g} s (see --timeout)",
-                "memory": "it used over half of the machine's memory (--no-check needs less)",
-                "output": f"it printed more than {supervisor.MOST_OUTPUT >> 20} MiB",
-            }[ending.limit]
-        )
+        reason = supervisor.limit_in_words(ending.limit, settings.seconds)
+        aside = " (--no-check needs less)" if ending.limit == "memory" else ""
+        problem = f"the program was stopped: {reason}{aside}"
     elif ending.status < 0:
         problem = f"the program crashed: {signal.strsignal(-ending.status)}"
     else:

@@ -51,8 +51,5 @@ def sweep(
     program: Program, runs: Sequence[Mapping[str, str]], settings: Settings
 ) -> Iterator[Outcome]:
     settings = replace(settings, echo=False, count=settings.check)
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE))
-    try:
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_AT_ONCE)) as pool:
         yield from pool.map(lambda run: run_simulated(program.defining(run), settings), runs)
-    finally:
-        pool.shutdown(cancel_futures=True)

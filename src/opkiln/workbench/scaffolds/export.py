@@ -20,6 +20,7 @@ _SCALAR_TYPES = {
     torch.bfloat16: "kBFloat16",
     torch.bool: "kBool",
 }
+_NARROW_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(TEMPLATES / "export"),
     keep_trailing_newline=True,
@@ -83,20 +84,15 @@ def _described(function: FunctionDefinition) -> dict[str, Any]:
 def _parameter(at: int, parameter: Parameter) -> dict[str, Any]:
     name, dtype = f"{parameter.name or f'argument{at}'}_", parameter.dtype
     number = "double" if dtype and dtype.is_floating_point else "int64_t"
-    is_narrow = not parameter.pointer and number == "double" and dtype and dtype.itemsize == 2
+    has_limits = not parameter.pointer and dtype in _NARROW_INTEGERS
     return {
         "name": name,
         "shown": parameter.name or f"argument {at}",
-        "cast": f"({parameter.type})" + ("(float)" if is_narrow else ""),
+        "cast": parameter.cast,
         "plain": "void*" if parameter.pointer else number,
         "bound": "torch::Tensor" if parameter.pointer else number,
         "passed": f"{name}.data_ptr()" if parameter.pointer else name,
         "scalar_type": dtype and _SCALAR_TYPES.get(dtype),
         "itemsize": dtype and dtype.itemsize,
-        "limits": None
-        if parameter.pointer or dtype not in _NARROW_INTEGERS
-        else torch.iinfo(dtype),
+        "limits": torch.iinfo(dtype) if dtype and has_limits else None,
     }
-
-
-_NARROW_INTEGERS = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)

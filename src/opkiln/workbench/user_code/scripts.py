@@ -1,8 +1,9 @@
-"""Run a user's Python file. This module does not import PyTorch."""
+"""Run a user's Python file, and find its line in a traceback. This does not import PyTorch."""
 
 import ast
 import linecache
 import sys
+import traceback
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,3 +31,19 @@ def import_file(
     sys.path.append(str(path.absolute().parent))
     exec(compile(tree or text, name, "exec", dont_inherit=True), module.__dict__)
     return module
+
+
+def causes(error: BaseException | None) -> list[BaseException]:
+    """Return the error, followed by the chain of its causes."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__
+    return chain
+
+
+def line_of(path: Path, error: BaseException) -> int:
+    """Return the line of the innermost frame that lies in this file, or 0 if none does."""
+    frames = (frame for each in causes(error) for frame in traceback.extract_tb(each.__traceback__))
+    lines = [frame.lineno for frame in frames if frame.filename == str(path.absolute())]
+    return (lines[-1] or 0) if lines else 0

@@ -1,10 +1,8 @@
 """This is the child process that runs a solution which returns its result. It sees no answer."""
 
 import contextlib
-import faulthandler
 import functools
 import re
-import signal
 import tempfile
 import types
 from collections import Counter
@@ -16,16 +14,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from opkiln.core.errors import CompileError, OpkilnError
 from opkiln.core.late_import import once_imported
 from opkiln.core.torch_private import tree_leaves, tree_map_only
-from opkiln.sim.report import Finding, KernelFault
+from opkiln.sim.report import Finding
+from opkiln.workbench.judge.blame import as_compile_error, crash_of, error_in
 from opkiln.workbench.judge.clock import Clock, Reading
-from opkiln.workbench.judge.conduct import Conduct, check_machine, compile_off_the_clock
-from opkiln.workbench.judge.formats.format import Calls, Format, Trial, drawn_inputs, tensors_in
+from opkiln.workbench.judge.conduct import Conduct, print_the_stack_when_stopped, watch_triton
+from opkiln.workbench.judge.formats.format import Calls, Format, Trial, drawn_inputs
 from opkiln.workbench.process.worker import off_the_clock
+from opkiln.workbench.support.tensors import tensors_in
 from opkiln.workbench.user_code.gpu import simulate_gpu
-from opkiln.workbench.user_code.loading import python
 from opkiln.workbench.verify.accuracy import same_bits
 
 # These only make, move or fill a tensor.
@@ -39,7 +37,6 @@ _NO_ARITHMETIC = re.compile(
 class Attempt:
     """What one call of the solution did."""
 
-    has_result: bool = False
     findings: list[Finding] = field(default_factory=list)
     kernels: Counter[str] = field(default_factory=Counter)  # the launches of its own
     operators: Counter[str] = field(default_factory=Counter)  # its calls of PyTorch's
@@ -50,19 +47,14 @@ class _Session:
     def __init__(self, problem: Format, path: Path, on_gpu: bool, arch: int | None) -> None:
         self.problem, self.path = problem, path
         self._kept: dict[str, Any] = {}
-        faulthandler.enable(all_threads=False)
-        faulthandler.register(signal.SIGTERM, all_threads=False, chain=True)
+        print_the_stack_when_stopped()
         self.gpu = None if on_gpu else simulate_gpu(arch)
         self.launches = self.gpu.launches if self.gpu else Counter()
         if on_gpu:
-            once_imported("triton", self._count_triton)
+            once_imported("triton", lambda: watch_triton(self.launches))
             once_imported("torch.utils.cpp_extension", self._count_extensions)
         self.clock = Clock(torch.device("cuda" if on_gpu else "cpu"))
         self.conduct = Conduct(self.clock)
-
-    def _count_triton(self) -> None:
-        python.count_triton_launches(self.launches)
-        compile_off_the_clock()
 
     def _count_extensions(self) -> None:
         """On a GPU, a call of an extension's function stands for the kernels that it launches."""
@@ -87,23 +79,6 @@ class _Session:
         for name in ("load", "load_inline"):
             setattr(cpp_extension, name, functools.partial(counting, getattr(cpp_extension, name)))
 
-    def _finding(self, kind: str, message: str, hint: str = "", line: int = 0) -> Finding:
-        return Finding(kind, "error", str(self.path.absolute()), line, message, hint)
-
-    def _raised(self, error: Exception, is_loading: bool) -> list[Finding]:
-        chain, line = python.causes(error), python.line_of(self.path, error)
-        check_machine(cause := chain[-1])
-        if self.gpu and any(each.severity == "error" for each in self.gpu.findings):
-            return []
-        if isinstance(cause, OpkilnError) and not isinstance(cause, KernelFault):
-            raise cause  # It does not compile, or the simulator lacks something.
-        message = f"{type(cause).__name__}: {cause}"
-        if python.is_compile_error(error):
-            raise CompileError(f"{self.path}:{line}: error: {error}")
-        if is_loading:
-            raise CompileError(f"{self.path}:{line}: error: {message}")
-        return [self._finding("crash", message, "", line)]
-
     def run(self, trial: Trial, file: Path, keeps_inputs: bool) -> Attempt:
         attempt, solution = Attempt(), None
         if self.gpu:
@@ -115,7 +90,11 @@ class _Session:
                 solution = self._solution(trial)
                 self._call(solution, trial, attempt, file, keeps_inputs)
         except Exception as error:
-            attempt.findings += self._raised(error, is_loading=solution is None)
+            if not (self.gpu and any(each.severity == "error" for each in self.gpu.findings)):
+                crash = crash_of(self.path, error, bool(self.gpu))
+                if solution is None:
+                    raise as_compile_error(crash) from None
+                attempt.findings.append(crash)
         attempt.findings += self.gpu.findings if self.gpu else []
         return attempt
 
@@ -151,16 +130,13 @@ class _Session:
         for x in tree_leaves(results):
             is_plain = type(x) in (Tensor, torch.nn.Parameter) and not vars(x) and x.is_cuda
             if not is_plain and not isinstance(x, (int, float, types.NoneType)):
-                what = (
-                    f"a {type(x).__name__}" + f" on {getattr(x, 'device', '')}" * torch.is_tensor(x)
-                )
+                what = f"a {type(x).__name__}" + (f" on {x.device}" if torch.is_tensor(x) else "")
                 faults.append(("lazy-result", f"it returns {what}, not a plain CUDA tensor", ""))
         if not any(kind == "lazy-result" for kind, _, _ in faults):
             torch.save(tree_map_only(Tensor, lambda x: x.detach().cpu(), results[0]), file)
-            attempt.has_result = True
         if not all(map(same_bits, before, tensors_in(inputs))):
             faults.append(("changed-input", "an input was changed", "write to a new tensor"))
-        attempt.findings += (self._finding(*fault) for fault in faults)
+        attempt.findings += (error_in(self.path, *fault) for fault in faults)
 
 
 _sessions: list[_Session] = []

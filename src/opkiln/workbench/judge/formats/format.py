@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from opkiln.core.torch_private import tree_leaves, tree_map_only
+from opkiln.core.torch_private import tree_map_only
+from opkiln.workbench.support.tensors import tensors_in
 
 Sizes = Mapping[str, Any]
 Function = Callable[..., Any]
@@ -63,10 +64,6 @@ class Format(Protocol):
 
     def site_complaint(self, trial: Trial, got: Any, wanted: Any) -> str | None:
         """Judge a result as the site does. `wanted` is the reference's, in the same precision."""
-
-
-def tensors_in(values: Any) -> list[Tensor]:
-    return [x for x in tree_leaves(values) if isinstance(x, Tensor)]
 
 
 def drawn_inputs(problem: Format, trial: Trial) -> Sequence[Any]:

@@ -21,7 +21,7 @@ from opkiln.workbench.judge.formats.format import (
     halvings,
     work_of,
 )
-from opkiln.workbench.user_code.loading import python
+from opkiln.workbench.user_code.scripts import import_file
 
 TASK_FILE = "task.yml"
 _LEAST_SIZE = 16
@@ -38,7 +38,7 @@ class _Finder:
         return ModuleSpec(name, self) if name in self._modules else None  # type: ignore[arg-type]
 
     def create_module(self, spec: Any) -> Any:
-        return python.import_file(self._modules[spec.name])
+        return import_file(self._modules[spec.name])
 
     def exec_module(self, _: Any) -> None:
         """`create_module` has run it."""
@@ -124,7 +124,7 @@ class GpuMode:
 
     def solution(self, path: Path, trial: Trial) -> Function:
         if self._reference and path not in self._submissions:
-            self._submissions[path] = python.import_file(path)
+            self._submissions[path] = import_file(path)
         if not callable(kernel := getattr(self._submissions[path], "custom_kernel", None)):
             raise CompileError(f"{path}: error: there is no function custom_kernel(data)")
         return kernel

@@ -22,10 +22,10 @@ from opkiln.workbench.judge.formats.format import (
     Sizes,
     Trial,
     halvings,
-    tensors_in,
     work_of,
 )
-from opkiln.workbench.user_code.loading import python
+from opkiln.workbench.support.tensors import tensors_in
+from opkiln.workbench.user_code.scripts import import_file
 
 _NEEDED = ("Model", "get_inputs", "get_init_inputs")
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.Mult, ast.Add, ast.Sub, ast.Pow, ast.LShift)
@@ -144,7 +144,7 @@ class KernelBench:
             def visit(self, node: Any) -> Any:
                 return new.get(node) or self.generic_visit(node)
 
-        return vars(python.import_file(path, tree=Rewriter().visit(tree), names=names))
+        return vars(import_file(path, tree=Rewriter().visit(tree), names=names))
 
     @functools.cached_property
     def _loaded(self) -> dict[tuple[Path, str], dict[str, Any]]:

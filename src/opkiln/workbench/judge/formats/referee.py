@@ -22,10 +22,10 @@ from opkiln.workbench.judge.formats.format import (
     Trial,
     drawn_inputs,
     is_positive_data,
-    tensors_in,
 )
+from opkiln.workbench.support.tensors import tensors_in
 from opkiln.workbench.user_code.gpu import simulate_gpu
-from opkiln.workbench.user_code.loading.python import causes
+from opkiln.workbench.user_code.scripts import causes
 from opkiln.workbench.verify.accuracy import Expected, in_float64, mismatch, same_bits
 
 # A reference does not say how many terms an element has. These shares of an element and of the
@@ -115,7 +115,7 @@ def rule_on(trial: Trial, file: Path) -> Ruling:
     clock = _clock(torch.device("cuda" if trial.is_timed else "cpu"))
     reading = clock.around(lambda: results.append(reference(*inputs)))
     wanted, nbytes = tensors_in(results), sum(x.nbytes for x in tensors_in(results))
-    inputs = []
+    inputs = []  # This frees them, since the later runs draw their own.
     # A reference may work in float64 for its own safety, and forget to round its result.
     if {x.dtype for x in tensors_in(got)} == {torch.float32}:
         wanted = [x.float() if x.dtype == torch.float64 else x for x in wanted]

@@ -175,10 +175,8 @@ class _Contest:
                 "site-tolerance", f"the site would refuse it at {label}: {ruling.by_site}"
             )
         if judgement.verdict == "accepted" and not trial.is_timed:
-            judgement.passed, judgement.largest = (
-                judgement.passed + 1,
-                self.problem.label(trial.sizes),
-            )
+            judgement.passed += 1
+            judgement.largest = self.problem.label(trial.sizes)
         return attempt, ruling
 
     def _check_kernels(self, judgement: Judgement) -> None:

@@ -60,10 +60,8 @@ def _int8_nearest(got: Tensor, **named: Any) -> Tensor:
 
 
 def _int4_case(d: Draw, m: int, n: int, k: int, group: int) -> Arguments:
-    packed, scales = (
-        d.integers(0, 255, n, k // 2, dtype=torch.uint8),
-        d.uniform(0.01, 0.11, n, k // group),
-    )
+    packed = d.integers(0, 255, n, k // 2, dtype=torch.uint8)
+    scales = d.uniform(0.01, 0.11, n, k // group)
     return d(m, k), packed, scales, d.out(m, n), m, n, k, group
 
 

@@ -153,7 +153,7 @@ def _allocate_storages() -> None:
 
 def install(gpu: SimulatedGpu) -> None:
     properties, native = _properties(gpu), torch_device.library()
-    default_stream = torch.accelerator.current_stream
+    current_stream = torch.accelerator.current_stream
 
     def nothing(*_: Any, **__: Any) -> None:
         pass
@@ -179,11 +179,12 @@ def install(gpu: SimulatedGpu) -> None:
         "synchronize": of_device(torch.accelerator.synchronize),
         "Stream": Stream,
         "Event": Event,
-        "current_stream": of_device(lambda: _same_stream(default_stream())),
+        "current_stream": of_device(lambda: _same_stream(current_stream())),
         "default_stream": of_device(lambda: Stream(stream_id=0, device_index=0, device_type=1)),
         "set_stream": torch.accelerator.set_stream,
         "is_current_stream_capturing": lambda: False,
         "CUDAGraph": type("CUDAGraph", (), {"__init__": _refuse_graphs}),
+        "graph_pool_handle": _refuse_graphs,
         "mem_get_info": of_device(
             lambda: (most_memory() - native.opkiln_allocated_bytes(), most_memory())
         ),

@@ -120,10 +120,8 @@ def _build_for_setup(gpu: SimulatedGpu, command: Any) -> None:
 def install(gpu: SimulatedGpu) -> None:
     from torch.utils import cpp_extension
 
-    signature, real_inline = (
-        inspect.signature(torch_private.build_extension),
-        cpp_extension.load_inline,
-    )
+    signature = inspect.signature(torch_private.build_extension)
+    real_inline = cpp_extension.load_inline
 
     @functools.wraps(real_inline)
     def load_inline(*arguments: Any, **keywords: Any) -> Any:

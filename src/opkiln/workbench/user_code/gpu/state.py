@@ -25,10 +25,7 @@ class SimulatedGpu:
     seed: int
     is_hidden: bool = True
     goes_on: bool = False  # An error that would not stop a GPU is recorded, but not raised.
-    # Whether `tl.dot` keeps all of float32 where a GPU would round to TF32. Either way, the lines
-    # that do so are noted.
-    exact_tf32: bool = False
-    tf32_lines: set[Line] = field(default_factory=set)
+    tf32_lines: set[Line] = field(default_factory=set)  # There `tl.dot` rounds float32 to TF32.
     launches: Counter[str] = field(default_factory=Counter)  # of the user's kernels, by name
     findings: list[Finding] = field(default_factory=list)  # one for each kind and line
     notes: list[str] = field(default_factory=list)  # These say how the run differs from a GPU's.
@@ -49,7 +46,7 @@ class SimulatedGpu:
             # Debug information puts a folder before any name, even one such as <string>.
             finding = replace(each, file=self.file_name(re.sub(r".*/(?=<.*>$)", "", each.file)))
             errors += [str(finding)] * (finding.severity == "error" and finding.kind not in passes)
-            if _place(finding) not in map(_place, self.findings):
+            if all(known.identity != finding.identity for known in self.findings):
                 self.findings.append(finding)
                 self.on_news(finding)
         if errors:
@@ -59,7 +56,3 @@ class SimulatedGpu:
         if text not in self.notes:
             self.notes.append(text)
             self.on_news(text)
-
-
-def _place(finding: Finding) -> tuple[object, ...]:
-    return finding.kind, finding.severity, finding.file, finding.line

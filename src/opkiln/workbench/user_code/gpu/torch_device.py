@@ -20,6 +20,7 @@ from opkiln.sim.cuda.build import DEVICE, RUNTIME
 from opkiln.sim.report import KernelFault, Report, read_report
 from opkiln.workbench.process.supervisor import most_memory
 from opkiln.workbench.process.worker import off_the_clock
+from opkiln.workbench.support.tensors import tensors_in
 from opkiln.workbench.user_code.gpu.state import SimulatedGpu
 from opkiln.workbench.verify.accuracy import same_bits
 
@@ -105,10 +106,6 @@ def _report(module: str, text: str) -> Report:
     on_disk = Path(module)
     image = images.get(module) or (on_disk.read_bytes() if on_disk.is_file() else b"")
     return read_report(text, image)
-
-
-def tensors_in(values: Any) -> list[torch.Tensor]:
-    return [x for x in torch_private.tree_leaves(values) if isinstance(x, torch.Tensor)]
 
 
 def for_host_tensors(function: Callable[..., Any]) -> Callable[..., Any]:

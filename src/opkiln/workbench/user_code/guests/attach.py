@@ -23,7 +23,7 @@ from opkiln.workbench.user_code.guests.guest import Guest, GuestParameter, adapt
 from opkiln.workbench.user_code.loading import load, python
 from opkiln.workbench.user_code.loading.extension import ExtensionFunction
 from opkiln.workbench.user_code.loading.functions import CFunction
-from opkiln.workbench.user_code.scripts import import_file
+from opkiln.workbench.user_code.scripts import import_file, line_of
 from opkiln.workbench.verify import oracle
 
 
@@ -94,7 +94,7 @@ def _from_python(op: Operator, path: Path, name: str | None, device: torch.devic
     except CompileError:
         raise
     except Exception as error:
-        line = error.lineno if isinstance(error, SyntaxError) else python.line_of(path, error)
+        line = error.lineno if isinstance(error, SyntaxError) else line_of(path, error)
         raise CompileError(f"{path}:{line}: error: {type(error).__name__}: {error}") from None
     defined = [node.name for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)]
     plain = [each for each in defined if inspect.isfunction(getattr(module, each, None))]
@@ -129,10 +129,8 @@ def _guest(
             tuple(p.dtype for p in parameters[:1] if p.dtype and p.dtype in op.dtypes) or dtypes
         )
     elif isinstance(own, ExtensionFunction):
-        described, shown = (
-            [GuestParameter("", kind.replace("b", "i")) for kind in own.kinds],
-            f"{name}, of {len(own.kinds)} parameters,",
-        )
+        described = [GuestParameter("", kind.replace("b", "i")) for kind in own.kinds]
+        shown = f"{name}, of {len(own.kinds)} parameters,"
     else:
         function = adapted(op, own, _python_parameters(own), name, usual(op))
         return Guest(

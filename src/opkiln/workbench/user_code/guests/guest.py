@@ -97,10 +97,8 @@ def _roles(
         parameter.kind not in ("t", "") for parameter in parameters[:inputs]
     ):
         return None
-    roles, unnamed = (
-        ["in"] * inputs,
-        [a for a in attributes[:scalars] if a not in (s.name for s in parameters)],
-    )
+    roles = ["in"] * inputs
+    unnamed = [a for a in attributes[:scalars] if a not in (s.name for s in parameters)]
     for parameter in parameters[inputs:]:
         is_size = parameter.kind == "i" or (
             not parameter.kind and _SIZE_NAME.fullmatch(parameter.name)

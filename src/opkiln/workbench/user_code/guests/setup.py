@@ -14,7 +14,7 @@ from opkiln.workbench.support import selection
 from opkiln.workbench.support.workloads import cut_to_fit
 from opkiln.workbench.user_code.guests import attach
 from opkiln.workbench.user_code.guests.guest import Guest
-from opkiln.workbench.user_code.loading import python
+from opkiln.workbench.user_code.scripts import import_file
 
 What = str | Callable[..., Any]
 
@@ -30,7 +30,7 @@ def operator_for(name: str, guests: Sequence[What]) -> Operator:
 
 @functools.cache
 def _declare(contract: Path) -> None:
-    python.import_file(contract)
+    import_file(contract)
 
 
 def device_for(guests: Sequence[What], simulate: bool) -> torch.device:
@@ -41,13 +41,17 @@ def device_for(guests: Sequence[What], simulate: bool) -> torch.device:
 
 
 def workloads_for(
-    op: Operator, guests: Sequence[Guest], backend: str, shapes: Sequence[Shape], *choice: Any
+    op: Operator,
+    guests: Sequence[Guest],
+    backend: str,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[torch.dtype],
+    backward: bool,
 ) -> list[Workload]:
     """Return the operator's first workload at `shapes`, or else the workloads that are like it.
 
-    Those are shrunk if a guest runs in a simulator. `choice` holds the dtypes and the direction.
+    Those are shrunk if a guest runs in a simulator.
     """
-    dtypes, backward = choice
     device = "cuda" if backend == "triton" else backend
     found = [each for each in op.workloads if each.device == device] or list(op.workloads)
     first = found[0]

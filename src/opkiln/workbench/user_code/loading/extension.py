@@ -15,6 +15,7 @@ from opkiln.core.errors import CompileError
 from opkiln.sim.cuda.extension import Extension, build_small, build_whole
 from opkiln.sim.staging import Program, flattened, read_source
 from opkiln.workbench.process.worker import off_the_clock
+from opkiln.workbench.support.tensors import tensors_in
 from opkiln.workbench.user_code import gpu
 from opkiln.workbench.user_code.gpu import torch_device
 from opkiln.workbench.user_code.gpu.extensions import load_whole
@@ -114,7 +115,7 @@ class ExtensionFunction:
         self.program, self.kinds, self._builds, self._name = builds.program, kinds, builds, name
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        is_cuda = any(x.is_cuda for x in torch_device.tensors_in([arguments, keywords]))
+        is_cuda = any(x.is_cuda for x in tensors_in([arguments, keywords]))
         if is_cuda and not gpu.simulated_gpu():
             return getattr(self._builds.real, self._name)(*arguments, **keywords)
         return self._builds.simulated.call(self._name, arguments, keywords, lends=not is_cuda)

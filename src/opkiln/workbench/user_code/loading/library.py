@@ -18,9 +18,8 @@ from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
 from opkiln.sim.cuda import nvcc
 from opkiln.sim.device import Allocation, Device
-from opkiln.sim.report import Report
 from opkiln.sim.staging import Program, staged_text
-from opkiln.workbench.user_code.loading.signatures import FunctionDefinition, Parameter
+from opkiln.workbench.user_code.loading.signatures import FunctionDefinition
 
 ENTRIES_FILE = "<opkiln>"  # Compilers' messages give this name to the generated code.
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
@@ -97,8 +96,7 @@ def _entry(function: FunctionDefinition, dialect: Dialect) -> str:
     declared = [f"{_C_TYPES[carrier]} opkiln_{i}" for i, carrier in enumerate(_carriers(function))]
     first = len(declared) - len(function.parameters)
     arguments = ", ".join(
-        f"({parameter.type}){'(float)' if _is_narrow(parameter) else ''}opkiln_{i}"
-        for i, parameter in enumerate(function.parameters, first)
+        f"{parameter.cast}opkiln_{i}" for i, parameter in enumerate(function.parameters, first)
     )
     configuration = dialect.configuration.format(*(f"opkiln_{i}" for i in range(8)))
     launch = f"<<<{configuration}>>>" if function.kind == "kernel" else ""
@@ -111,11 +109,6 @@ def _entry(function: FunctionDefinition, dialect: Dialect) -> str:
 
 def _symbol(function: FunctionDefinition) -> str:
     return "opkiln_entry_" + re.sub(r"\W", "_", f"{function.scope}{function.name}")
-
-
-def _is_narrow(parameter: Parameter) -> bool:
-    dtype = parameter.dtype
-    return bool(not parameter.pointer and dtype and dtype.is_floating_point and dtype.itemsize == 2)
 
 
 def _carriers(function: FunctionDefinition) -> list[Any]:
@@ -136,16 +129,22 @@ def _result(function: FunctionDefinition) -> Any:
     return dtype and (ctypes.c_double if dtype.is_floating_point else ctypes.c_longlong)
 
 
+def undefined_symbol(error: OpkilnError) -> str | None:
+    """Return the symbol for lack of which a library did not load, if that was the cause."""
+    missing = re.search(r"undefined symbol: (\w+)", str(error))
+    return missing[1] if missing else None
+
+
 def load_checked(
     program: Program, image: bytes, load: Callable[[bytes], ctypes.CDLL]
 ) -> ctypes.CDLL:
     try:
         return load(image)
     except OpkilnError as error:
-        if not (missing := re.search(r"undefined symbol: (\w+)", str(error))):
+        if not (missing := undefined_symbol(error)):
             raise
         raise CompileError(
-            f"{program.path}: error: {plain_name(missing[1])} is declared and used, but defined "
+            f"{program.path}: error: {plain_name(missing)} is declared and used, but defined "
             "nowhere with those parameters; define it, or give the file that does"
         ) from None
 
@@ -172,12 +171,13 @@ class Library:
         entry: Any,
         values: Sequence[float],
         memory: Sequence[Allocation],
-        check: bool = True,
-        count: bool = False,
-    ) -> tuple[Any, Report]:
-        """Call an entry that may touch `memory`, and whatever it allocates."""
+        check: bool,
+        count: bool,
+    ) -> None:
+        """Call an entry that may touch `memory`, in a process whose report goes to a file."""
         with self._simulator.session(memory, check, count):
-            return entry(*values), self._simulator.take_report(self._image)
+            entry(*values)
+            self._simulator.take_report(self._image)  # This ends the call, and writes its counts.
 
 
 def plain_name(symbol: str) -> str:

@@ -2,47 +2,12 @@
 
 import contextlib
 import re
-import traceback
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-
-from opkiln.workbench.user_code.scripts import import_file  # noqa: F401
-
-
-def causes(error: BaseException | None) -> list[BaseException]:
-    """Return the error, followed by the chain of its causes."""
-    chain: list[BaseException] = []
-    while error is not None and error not in chain:
-        chain.append(error)
-        error = error.__cause__
-    return chain
-
-
-def line_in(path: Path, frames: Iterable[traceback.FrameSummary]) -> int:
-    """Return the line of the innermost frame that lies in this file, or 0 if none does."""
-    lines = [frame.lineno for frame in frames if frame.filename == str(path.absolute())]
-    return (lines[-1] or 0) if lines else 0
-
-
-def line_of(path: Path, error: BaseException) -> int:
-    return line_in(
-        path, (f for each in causes(error) for f in traceback.extract_tb(each.__traceback__))
-    )
-
-
-def is_compile_error(error: BaseException) -> bool:
-    """Tell whether Triton or PyTorch's builder of extensions refused some source."""
-    return any(
-        "CompilationError" in (kind.__name__ for kind in type(each).__mro__)
-        or str(each).startswith("Error building extension")
-        for each in causes(error)
-    )
 
 
 class _CudaIsTheCpu(TorchFunctionMode):
@@ -74,16 +39,3 @@ def cuda_on_cpu() -> Iterator[None]:
 
 def language_of(text: str) -> str:
     return "triton" if re.search(r"^\s*@(triton\.)?jit\b", text, re.MULTILINE) else "pytorch"
-
-
-def count_triton_launches(launches: Counter[str]) -> None:
-    """From now on, count each launch of a Triton kernel under the kernel's name."""
-    from triton.runtime.jit import KernelInterface
-
-    subscript = KernelInterface.__getitem__
-
-    def counting(kernel: Any, grid: Any) -> Any:
-        launches[getattr(kernel.fn, "__name__", "kernel")] += 1
-        return subscript(kernel, grid)
-
-    KernelInterface.__getitem__ = counting

@@ -53,10 +53,15 @@ class Parameter:
     # This is the dtype of the number or of what is pointed to, and None for any other type.
     dtype: torch.dtype | None
     pointer: bool
-    const: bool
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}".strip()
+
+    @property
+    def cast(self) -> str:
+        """Return the C++ that gives an address, an integer or a double the parameter's type."""
+        is_narrow = not self.pointer and self.dtype in (torch.float16, torch.bfloat16)
+        return f"({self.type}){'(float)' if is_narrow else ''}"
 
 
 @dataclass(frozen=True)
@@ -281,4 +286,4 @@ def _parameter(words: list[str], aliases: Mapping[str, list[str]]) -> Parameter:
     # A pointer to float4 or half2 is handed a tensor of its elements.
     vector = key[:-1] if stars and key.endswith(("2", "3", "4")) else ""
     dtype = _DTYPES.get(key, _DTYPES.get(vector)) if stars < 2 else None
-    return Parameter(name, spelled, dtype, stars > 0, "const" in target)
+    return Parameter(name, spelled, dtype, stars > 0)

@@ -14,6 +14,7 @@ from opkiln.core.dtypes import dtype_name
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import MAX_RANK
 from opkiln.sim.cuda.build import DEVICE
+from opkiln.sim.report import KernelFault
 from opkiln.sim.staging import Program
 from opkiln.workbench.user_code.loading.functions import allocation_of, simulating
 from opkiln.workbench.user_code.loading.library import load_checked
@@ -77,7 +78,7 @@ class SmallExtension:
             values = (_Value * len(pairs))(*(self._encoded(*pair) for pair in pairs))
             outputs = ctypes.byref(results), ctypes.byref(count)
             if thrown := self.library.oksim_call(position, values, *outputs):
-                raise OpkilnError(f"{name}: {thrown.decode(errors='replace')}")
+                raise KernelFault(f"{name}: {thrown.decode(errors='replace')}")
             return self._decoded(results[: count.value])
 
     def _matched(

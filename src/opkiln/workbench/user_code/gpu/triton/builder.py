@@ -54,10 +54,9 @@ class CheckedBuilder(corrections.Builder):
         gpu = self.accesses.gpu
         if counts := self.accesses.counts:
             counts.product(a.data.size * b.data.shape[-1], a.dtype.scalar.primitive_bitwidth)
-        rounds = a.dtype.scalar == tl.float32 and precision.name == "TF32" and gpu.card.arch >= 80
-        if rounds:
+        if a.dtype.scalar == tl.float32 and precision.name == "TF32" and gpu.card.arch >= 80:
             gpu.tf32_lines.add(kernel_line())
-        if not rounds or gpu.exact_tf32:
+        else:
             precision = type(precision).IEEE
         return super().create_dot(a, b, sums, precision, imprecise)
 

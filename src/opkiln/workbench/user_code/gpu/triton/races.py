@@ -13,8 +13,11 @@ import numpy
 
 from opkiln.sim.lines import Line
 
-_CONFLICTS = {"load": ("store", "atomic"), "atomic": ("store", "load")}
-_CONFLICTS["store"] = ("store", "load", "atomic")  # type: ignore[assignment]
+_CONFLICTS = {
+    "load": ("store", "atomic"),
+    "store": ("store", "load", "atomic"),
+    "atomic": ("store", "load"),
+}
 _WHOLE = -1  # An atomic on a block of addresses is taken to synchronize through the whole tensor.
 
 

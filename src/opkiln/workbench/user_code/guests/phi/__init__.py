@@ -5,7 +5,6 @@ is one more reason why the commands do it in a child.
 """
 
 import functools
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from opkiln.workbench.user_code.guests.phi.calling import Bound, as_operator
 from opkiln.workbench.user_code.guests.phi.kernels import Kernel
 from opkiln.workbench.user_code.guests.phi.matching import Prototype, match_forward, match_gradient
 from opkiln.workbench.user_code.guests.phi.sources import SourceFile, parameter_names, source_files
-from opkiln.workbench.user_code.loading.library import plain_name
+from opkiln.workbench.user_code.loading.library import plain_name, undefined_symbol
 
 _MOST_NAMED = 5
 
@@ -110,11 +109,11 @@ def _load(load: Callable[[bytes], object], image: bytes) -> None:
     try:
         load(image)
     except OpkilnError as error:
-        if not (missing := re.search(r"undefined symbol: (\w+)", str(error))):
+        if not (missing := undefined_symbol(error)):
             raise
         raise CompileError(
-            f"error: the kernels call {plain_name(missing[1])}, which neither these files nor the "
-            f"installed Paddle define for those types ({missing[1]})"
+            f"error: the kernels call {plain_name(missing)}, which neither these files nor the "
+            f"installed Paddle define for those types ({missing})"
         ) from None
 
 
