@@ -42,7 +42,7 @@ _COMMANDS = {
     "new": ("authoring:new", "Start an operator of your own, in a new folder."),
     "export": ("authoring:export", "Write a stand-alone PyTorch extension, which needs no opkiln."),
     "cncc": (
-        "run:install_cncc",
+        "cncc:install_cncc",
         "Install a stand-in for cncc, so that build scripts make simulated programs.",
     ),
     "cache": ("cache:cache", "Show or clear the cache of compiled kernels."),

@@ -26,17 +26,13 @@ from opkiln.cli.counters import place, print_estimates
 from opkiln.core.errors import OpkilnError
 from opkiln.sim.report import Report
 from opkiln.sim.staging import Program
-from opkiln.sim.toolchain import scratch_folder
-from opkiln.workbench.bench import runner
 from opkiln.workbench.explain import page, subjects
 from opkiln.workbench.explain.advice import Advice, Explanation
 from opkiln.workbench.explain.guests import explain_guest
+from opkiln.workbench.explain.variants import explain_operator
 from opkiln.workbench.judge import problems
-from opkiln.workbench.process.worker import Worker
 from opkiln.workbench.run.program import Settings
-from opkiln.workbench.support import selection
 from opkiln.workbench.support.cards import simulating
-from opkiln.workbench.support.workloads import cut_to_fit, workloads
 
 
 def explain(
@@ -78,10 +74,10 @@ def explain(
             raise OpkilnError(f"explain compares two versions, got {len(guests)} with --with")
         if kernel or html:
             raise OpkilnError("--kernel and --html are for one version; pass one --with")
-        a, b = (_explain_guest(name, each, shape, timeout, card_named(arch)) for each in guests)
+        a, b = (explain_guest(name, each, shape, timeout, card_named(arch)) for each in guests)
         raise typer.Exit(_compare(a, b, as_json))
     if guests:
-        explanation = _explain_guest(name, guests[0], shape, timeout, card_named(arch))
+        explanation = explain_guest(name, guests[0], shape, timeout, card_named(arch))
     elif Path(name).suffix.lower() == ".py":
         if defines or include_dirs:
             raise OpkilnError("-D and -I are for CUDA and BANG C; a script's options go after --")
@@ -99,7 +95,7 @@ def explain(
         explanation = subjects.explain_solution(problems.named(name), program, sim, timeout)
     else:
         with simulating(card_named(arch)):
-            explanation = _explain_operator(name, backend, variant, shape, dtype, sim or bool(arch))
+            explanation = explain_operator(name, backend, variant, shape, dtype, sim or bool(arch))
     if kernel and not explanation.problem:
         explanation = explanation.only(kernel)
     if html:
@@ -146,32 +142,6 @@ def _compare(a: Explanation, b: Explanation, as_json: bool) -> int:
     console().print(listing)
     console().print(verdict, *dict.fromkeys([*a.notes, *b.notes]), sep="\n", soft_wrap=True)
     return 0
-
-
-def _explain_guest(
-    name: str, guest: str, shape: str | None, seconds: float, arch: int | None
-) -> Explanation:
-    shapes = [selection.shape_named(shape)] if shape else []
-    with scratch_folder() as folder, Worker({"OPKILN_SIM_JOURNAL": str(folder / "log")}) as worker:
-        return worker.ask(seconds, explain_guest, name, guest, shapes, folder / "log", arch)
-
-
-def _explain_operator(
-    name: str, backend: str, variant: str | None, shape: str | None, dtype: str | None, sim: bool
-) -> Explanation:
-    op, (backend,) = selection.operators_named([name])[0], selection.backends_named([backend])
-    shapes = [selection.shape_named(shape)] if shape else []
-    chosen = workloads(op, backend, shapes, [selection.dtype_named(dtype)] if dtype else [])
-    if not chosen:
-        raise OpkilnError(f"{op.base} has no such kernel on {backend}; see `opkiln list {op.base}`")
-    workload = next((each for each in chosen if each.shape != (16,)), chosen[0])
-    small = workload if shape else cut_to_fit(workload)
-    explanation = subjects.explain_variant(op, small, backend, variant)
-    if (device := selection.device_for(backend, sim)).type == "cuda":
-        entries = runner.bench(op, workload, [backend], device, variant is not None).entries
-        timed = (e for e in entries if e.variant == variant or (e.default and not variant))
-        explanation.share_of_limit = next(timed).share_of_limit
-    return explanation
 
 
 def _print(explanation: Explanation, is_ours: bool) -> None:

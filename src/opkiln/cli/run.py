@@ -1,10 +1,9 @@
-"""`opkiln run`, and `opkiln cncc`."""
+"""`opkiln run`."""
 
 import re
-import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,20 +18,16 @@ from opkiln.cli.common import (
     Json,
     Sim,
     Timeout,
-    console,
+    card_named,
     print_json,
     program_of,
-    table,
-    with_progress,
 )
-from opkiln.cli.counters import ESTIMATE, print_counters
+from opkiln.cli.counters import print_counters
+from opkiln.cli.sweep import run_sweep
 from opkiln.core.errors import OpkilnError
-from opkiln.sim.bang import stand_in
-from opkiln.sim.cuda.cards import arch_named
-from opkiln.sim.staging import Program, read_source
+from opkiln.sim.staging import read_source
 from opkiln.workbench.run import program as running
 from opkiln.workbench.run import python
-from opkiln.workbench.run import sweep as sweeping
 from opkiln.workbench.run.program import Outcome
 from opkiln.workbench.support.toolchains import why_no_gpu, why_not_hardware
 
@@ -112,7 +107,7 @@ def run(
             raise OpkilnError(
                 f"{flag} is for CUDA and BANG C programs; a script's own options go after --"
             )
-        card = arch_named(arch) if arch else None
+        card = card_named(arch)
         simulated = _is_simulated(sim, lambda: why_no_gpu(card), as_json)
         is_default = getattr(context.get_parameter_source("timeout"), "name", "") == "DEFAULT"
         seconds = python.SECONDS if is_default else timeout
@@ -129,7 +124,7 @@ def run(
     )
     settings = running.Settings(own, timeout, not as_json, check, counters, seed)
     if sweeps:
-        raise typer.Exit(_sweep(program, sweeps, settings, as_json))
+        raise typer.Exit(run_sweep(program, sweeps, settings, as_json))
     aside = ", whose times are estimates" if program.is_bang else ""
     simulated = _is_simulated(sim or counters, lambda: why_not_hardware(program), as_json, aside)
     outcome = (running.run_simulated if simulated else running.run_on_hardware)(program, settings)
@@ -148,7 +143,7 @@ def _is_simulated(
 def _print(outcome: Outcome, simulated: bool, counters: bool, as_json: bool) -> int:
     """Return the command's exit status."""
     if as_json:
-        print_json(simulated=simulated, **_record(outcome))
+        print_json(simulated=simulated, **outcome.record())
     else:
         if counters and outcome.status is not None:
             print_counters(outcome.report, outcome.estimates)
@@ -160,88 +155,3 @@ def _print(outcome: Outcome, simulated: bool, counters: bool, as_json: bool) -> 
             prefix = "" if outcome.status is None else "opkiln: "  # A compiler's log needs none.
             print(prefix + outcome.problem, file=sys.stderr)
     return int(not outcome.ok)
-
-
-def _record(outcome: Outcome) -> dict[str, Any]:
-    report = outcome.report
-    return {
-        "ok": outcome.ok,
-        "status": outcome.status,
-        "problem": outcome.problem,
-        "stdout": outcome.stdout,
-        "stderr": outcome.stderr,
-        "findings": list(map(asdict, report.findings)),
-        "counters": [*map(asdict, report.traffic), *map(asdict, report.lines)],
-        "kernels": [
-            *({**asdict(k), "task_type": k.task_type} for k in report.kernels),
-            *map(asdict, outcome.estimates),
-        ],
-        "samples": list(map(asdict, report.samples)),
-        "notes": outcome.notes,
-    }
-
-
-def _sweep(program: Program, sweeps: list[str], settings: running.Settings, as_json: bool) -> int:
-    runs = sweeping.combinations(program, sweeps)
-    outcomes = sweeping.sweep(program, runs, settings)
-    rows = list(zip(with_progress(runs, _spelled), outcomes, strict=True))
-    if as_json:
-        records = [{"defines": defines, **_record(outcome)} for defines, outcome in rows]
-        print_json(ok=all(outcome.ok for _, outcome in rows), simulated=True, runs=records)
-    else:
-        _print_sweep(program, rows)
-    return int(not all(outcome.ok for _, outcome in rows))
-
-
-def _spelled(defines: dict[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in defines.items())
-
-
-def _print_sweep(program: Program, rows: list[tuple[dict[str, str], Outcome]]) -> None:
-    numbers = ["global bytes", "sectors", "bank conflicts", "estimated us"]
-    if program.is_bang:
-        numbers = ["tasks", "NRAM", "GDRAM bytes", "estimated us"]
-    listing = table(*rows[0][0], "exit", "findings", *numbers, numeric=numbers)
-    notes: dict[object, str] = {}
-    for defines, outcome in rows:
-        findings = outcome.report.findings
-        status = "no build" if outcome.status is None else str(outcome.status)
-        # A program may exit with 0 after an error, so the row has to show which kinds are errors.
-        marked = (f"{f.kind} (error)" if f.severity == "error" else f.kind for f in findings)
-        kinds = ", ".join(dict.fromkeys(marked)) or "none"
-        listing.add_row(*defines.values(), status, kinds, *_figures(outcome))
-        for finding in findings:
-            notes.setdefault((finding.kind, finding.line), f"{_spelled(defines)}: {finding}")
-        if outcome.problem and not outcome.report.errors:
-            notes.setdefault(outcome.problem, f"{_spelled(defines)}: {outcome.problem}")
-    console().print(listing)
-    if program.is_bang:
-        console().print(ESTIMATE)
-    for note in notes.values():
-        print(note, file=sys.stderr)
-
-
-def _figures(outcome: Outcome) -> list[str]:
-    if kernels := outcome.report.kernels:
-        return [
-            ", ".join(dict.fromkeys(f"{k.tasks} {k.task_type}" for k in kernels)),
-            f"{max(k.nram_bytes for k in kernels):,}",
-            f"{sum(k.gdram_bytes for k in kernels):,}",
-            f"{sum(k.estimated_us for k in kernels):,.1f}",
-        ]
-    traffic = outcome.report.traffic
-    in_global = [row for row in traffic if row.space == "global"]
-    conflicts = sum(row.bank_conflicts for row in traffic)
-    totals = sum(row.bytes for row in in_global), sum(row.sectors for row in in_global), conflicts
-    us = sum(k.estimated_us for k in outcome.estimates)
-    return [*(f"{total:,}" for total in totals), f"{us:,.1f}"] if traffic else []
-
-
-def install_cncc(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The folder that gets bin/cncc and lib64/.")
-    ],
-) -> None:
-    script = stand_in.install(folder)
-    print(f"Wrote {script}. To use it:", file=sys.stderr)
-    print(f'export PATH={shlex.quote(str(script.parent))}:"$PATH"')

@@ -1,4 +1,4 @@
-"""Explain a user's own version of an operator. The command runs this in a child process."""
+"""Explain a user's own version of an operator."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,11 +14,14 @@ from opkiln.core.tensors import Shape
 from opkiln.sim.cuda.effort import Series
 from opkiln.sim.cuda.journal import read_journal
 from opkiln.sim.report import KernelFault, Report, joined
+from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.explain.advice import Explanation
-from opkiln.workbench.explain.subjects import explain_source, explain_triton
+from opkiln.workbench.explain.analysis import explain_source, explain_triton
 from opkiln.workbench.measure import limits
+from opkiln.workbench.process.worker import Worker
+from opkiln.workbench.support import selection
 from opkiln.workbench.support.cards import simulating
-from opkiln.workbench.support.workloads import cut_to_fit, label_of
+from opkiln.workbench.support.workloads import cut_to_fit, label_of, usual_among
 from opkiln.workbench.user_code.gpu import simulated_gpu
 from opkiln.workbench.user_code.guests import attach
 from opkiln.workbench.user_code.guests.setup import operator_for, workloads_for
@@ -27,7 +30,16 @@ from opkiln.workbench.verify.accuracy import first_mismatch
 
 
 def explain_guest(
-    name: str, what: str, shapes: Sequence[Shape], journal: Path, arch: int | None = None
+    name: str, what: str, shape: str | None, seconds: float, arch: int | None
+) -> Explanation:
+    """Explain a guest in a child process, so that its crash or its endless loop is reported."""
+    shapes = [selection.shape_named(shape)] if shape else []
+    with scratch_folder() as folder, Worker({"OPKILN_SIM_JOURNAL": str(folder / "log")}) as worker:
+        return worker.ask(seconds, _explain_here, name, what, shapes, folder / "log", arch)
+
+
+def _explain_here(
+    name: str, what: str, shapes: Sequence[Shape], journal: Path, arch: int | None
 ) -> Explanation:
     """Explain a guest. `journal` is the file to which the environment sends the simulator's log."""
     op = operator_for(name, [what])
@@ -38,9 +50,8 @@ def explain_guest(
         raise OpkilnError(
             f"explain counts the kernels of a .cu, .mlu or Triton file, and {what} is none of those"
         )
-    usual = max(
-        workloads_for(op, [replace(guest, simulated=False)], "cuda", shapes, (), False),
-        key=lambda w: w.shape != (16,),
+    usual = usual_among(
+        workloads_for(op, [replace(guest, simulated=False)], "cuda", shapes, (), False)
     )
     workload = usual if shapes else cut_to_fit(usual)
     arguments = workload.arguments(Samples.seeded(workload.dtype), workload.shape)

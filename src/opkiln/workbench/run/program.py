@@ -3,8 +3,9 @@
 import signal
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from opkiln.core.errors import CompileError
 from opkiln.sim.bang import build as bang_build
@@ -47,6 +48,24 @@ class Outcome:
     @property
     def ok(self) -> bool:
         return self.problem is None and not self.report.errors
+
+    def record(self) -> dict[str, Any]:
+        report = self.report
+        return {
+            "ok": self.ok,
+            "status": self.status,
+            "problem": self.problem,
+            "stdout": self.stdout,
+            "stderr": self.stderr,
+            "findings": list(map(asdict, report.findings)),
+            "counters": [*map(asdict, report.traffic), *map(asdict, report.lines)],
+            "kernels": [
+                *({**asdict(k), "task_type": k.task_type} for k in report.kernels),
+                *map(asdict, self.estimates),
+            ],
+            "samples": list(map(asdict, report.samples)),
+            "notes": self.notes,
+        }
 
 
 def run_simulated(program: Program, settings: Settings) -> Outcome:

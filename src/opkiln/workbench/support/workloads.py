@@ -15,6 +15,8 @@ from opkiln.core.signature import Arguments
 from opkiln.core.tensors import Shape
 
 _SIMULATED_ELEMENTS = 2**20
+# A workload of this shape measures the cost of a call, and says nothing about its kernel.
+_OVERHEAD_SHAPE = (16,)
 
 
 def takes(op: Operator, backend: str, dtype: torch.dtype) -> bool:
@@ -45,6 +47,11 @@ def workloads(
     if backward:
         chosen = [replace(each, backward=True) for each in chosen if op.gradient]
     return [each for each in dict.fromkeys(chosen) if takes(op, backend, each.dtype)]
+
+
+def usual_among(chosen: Sequence[Workload]) -> Workload:
+    """Return the first workload that gives its kernel real work, or else the first."""
+    return next((each for each in chosen if each.shape != _OVERHEAD_SHAPE), chosen[0])
 
 
 def cut_to_fit(workload: Workload) -> Workload:

@@ -70,7 +70,7 @@ def _llama_case(d: Draw, n: int) -> Arguments:
     return d(n, 512), d.out(n, 512), _drawn(d, _LLAMA), angles.cos(), angles.sin(), n
 
 
-def _turned(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def _rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     a, b = x.chunk(2, -1)
     return torch.cat([a * cos - b * sin, a * sin + b * cos], -1)
 
@@ -79,7 +79,7 @@ def _llama(x: Tensor, weights: Tensor, cos: Tensor, sin: Tensor, seq_len: int) -
     g1, wq, wk, wv, wo, g2, gate, up, down = _split(weights, _LLAMA)
     z = rms_normalized(x, 1e-5) * g1
     k, v = (heads(z @ w.T, 2).repeat_interleave(4, 0) for w in (wk, wv))
-    q, k = _turned(heads(z @ wq.T, 8), cos, sin), _turned(k, cos, sin)
+    q, k = _rope(heads(z @ wq.T, 8), cos, sin), _rope(k, cos, sin)
     h = x + _attended(q, k, v, only(behind(seq_len, seq_len) >= 0)) @ wo.T
     z = rms_normalized(h, 1e-5) * g2
     return h + (F.silu(z @ gate.T) * (z @ up.T)) @ down.T
@@ -106,10 +106,8 @@ def _adder(prompts: Tensor, weights: Tensor) -> Tensor:
         u = rms_normalized(table[tokens], 1e-6)
         query = rms_normalized(u[:, -1, :1] * torch.stack([q0, q1]), 1e-6)
         keys = rms_normalized(F.pad(u[..., :1], (0, 1)), 1e-6)
-        query, keys = (
-            _turned(query, cos[last], sin[last]),
-            _turned(keys, cos[: last + 1], sin[: last + 1]),
-        )
+        query = _rope(query, cos[last], sin[last])
+        keys = _rope(keys, cos[: last + 1], sin[: last + 1])
         shares = ((keys * query[:, None]).sum(2) * sharpness).softmax(1)
         h = table[tokens[:, -1]]
         h[:, 1] += (shares * u[..., 1]).sum(1) * v

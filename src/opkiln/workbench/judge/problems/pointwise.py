@@ -53,7 +53,7 @@ def _rope(d: Draw, m: int, n: int) -> Arguments:
     return d(m, n), cos, sin, d.out(m, n), m, n
 
 
-def _turned(x: Tensor) -> Tensor:
+def _rotate_half(x: Tensor) -> Tensor:
     a, b = x.chunk(2, -1)
     return torch.cat([-b, a], -1)
 
@@ -262,11 +262,13 @@ PROBLEMS = (
         make=_rope,
         sizes=sizes.parse("1x2 2x4 3x6 5x16 17x34 33x64 4x130 65x128 3x2050 1025x8 515x128"),
         timed=[(1_048_576, 128)],
-        reference=lambda Q, cos, sin: Q * cos + _turned(Q) * sin,
-        terms=lambda Q, cos, sin: ((Q * cos).abs() + (_turned(Q) * sin).abs(), 2),
+        reference=lambda Q, cos, sin: Q * cos + _rotate_half(Q) * sin,
+        terms=lambda Q, cos, sin: ((Q * cos).abs() + (_rotate_half(Q) * sin).abs(), 2),
         tolerance=1e-4,
         row=rows_of("Q", "cos", "sin"),
-        mistakes={"the turn goes the wrong way": lambda Q, cos, sin: Q * cos - _turned(Q) * sin},
+        mistakes={
+            "the turn goes the wrong way": lambda Q, cos, sin: Q * cos - _rotate_half(Q) * sin
+        },
     ),
     Problem(
         name="weight-dequantization",
