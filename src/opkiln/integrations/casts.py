@@ -58,7 +58,7 @@ def lowered(x: Any) -> Any:
         narrow = known.narrow if whole is x else known.narrow.view(x.shape)
         if not (known.is_sibling and records):
             return narrow
-        narrow = _Shortcut.apply(x, narrow, (x,) if whole is x else (x, whole))
+        narrow = _shortcut(x, narrow, (x,) if whole is x else (x, whole))
     elif x.is_leaf or not records:
         return x  # A leaf may outlive the step, and be refilled without a change of version.
     else:
@@ -87,6 +87,10 @@ class _Shortcut(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         is_watched = any(alive() is not None or hooks for alive, hooks in ctx.passed)
         return (grad, None, None) if is_watched else (None, grad, None)
+
+
+# This skips what `Function.apply` does for torch.func, under which `accelerate` takes nothing.
+_shortcut = super(torch.autograd.Function, _Shortcut).apply
 
 
 def _hooks_of(x: Tensor) -> dict[int, Any]:

@@ -13,6 +13,7 @@ from opkiln.core.contract import Operator
 from opkiln.core.plan import Buffer, Fill, Launch, Plan, Struct, TensorMap, Work
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch.planning import make_plan
+from opkiln.ops.copy import COPY
 
 
 class Nesting:
@@ -31,6 +32,17 @@ class Nesting:
         slots[slot] = dense((max(slots[slot].numel, info.span),), info.dtype)
         return View(slot, info)
 
+    def as_rows(self, name: str, trailing: int = 0) -> View:
+        """Merge all but a tensor's `trailing` dimensions. Where its strides forbid it, copy it."""
+        view = View.of(self._plan.call, name)
+        leading = view.info.rank - trailing
+        if (rows := view.merged(leading)) is None:
+            copy = self.room(name, dense(view.info.shape, view.info.dtype))
+            self.run(COPY, copy, [view])
+            rows = copy.merged(leading)
+        assert rows is not None
+        return rows
+
     def run(self, op: Operator, out: View, inputs: list[View], *options: Any) -> None:
         """Add a call of an operator with one result."""
         infos = tuple(None if view.slot == ABSENT else view.info for view in inputs)
@@ -38,11 +50,17 @@ class Nesting:
         self._insert(inner, [*inputs, out])
 
     def attempt(
-        self, op: Operator, planner: Callable[[Call], Work | None], out: View, inputs: list[View]
+        self,
+        op: Operator,
+        planner: Callable[[Call], Work | None],
+        out: View,
+        inputs: list[View],
+        *options: Any,
     ) -> bool:
         """Add a call as a planner of its own would run it. Return False if that one declines."""
         infos = tuple(view.info for view in inputs)
-        if inner := planner(Call(self._plan.call.target, infos, (out.info,), op=op)):
+        call = Call(self._plan.call.target, infos, (out.info,), options=options, op=op)
+        if inner := planner(call):
             self._insert(inner, [*inputs, out])
         return inner is not None
 

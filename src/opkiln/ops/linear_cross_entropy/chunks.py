@@ -62,8 +62,8 @@ class Chunks:
         self.add = lambda loop: add(plan, loop)
         self.weight, self.bias = View.of(plan.call, "weight"), View.of(plan.call, "bias")
         self.dtype, self.rows = self.weight.info.dtype, plan.call.tensor("target").numel
-        self.x = self._as_rows("x", trailing=1)
-        self.labels = replace(Labels.of(plan.call), target=self._as_rows("target"))
+        self.x = self.nested.as_rows("x", trailing=1)
+        self.labels = replace(Labels.of(plan.call), target=self.nested.as_rows("target"))
 
     def build(self, most_rows: int, most_columns: int) -> None:
         call, reduction = self.call, self.call.option("reduction")
@@ -160,7 +160,7 @@ class Chunks:
     def _incoming_gradient(self) -> View:
         """Return a factor for each row. In the forward pass it is absent, and reads as 1."""
         if self.call.has("grad") and self.call.option("reduction") == "none":
-            return self._as_rows("grad")
+            return self.nested.as_rows("grad")
         grad = View.of(self.call, "grad", default=1)
         return grad._replace(info=replace(grad.info, shape=(self.rows,), strides=(0,)))
 
@@ -172,17 +172,6 @@ class Chunks:
         rows = Rows.over([], [self.labels.target], row_outputs=[count])
         self.add(RowLoop(_COUNT, rows, {"ignore_index": INDEX64(self.labels.ignore_index)}))
         return count
-
-    def _as_rows(self, name: str, trailing: int = 0) -> View:
-        """Merge all but a tensor's `trailing` dimensions. Where its strides forbid it, copy it."""
-        view = View.of(self.call, name)
-        leading = view.info.rank - trailing
-        if (rows := view.merged(leading)) is None:
-            copy = self._room(name, view)
-            self.nested.run(COPY, copy, [view])
-            rows = copy.merged(leading)
-        assert rows is not None
-        return rows
 
     def _run(self, op: Operator, out: View, inputs: list[View], *options: Any) -> None:
         """Add a nested call on parts of tensors."""

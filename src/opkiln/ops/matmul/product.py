@@ -94,7 +94,12 @@ class Product:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.c.info.dtype
+        return self.a.info.dtype
+
+    @property
+    def is_widened(self) -> bool:
+        """Whether c takes the float32 sums as they are. It then lies as one split's sums do."""
+        return self.c.info.dtype != self.dtype
 
     @property
     def sizes(self) -> tuple[int, int, int]:
@@ -120,12 +125,18 @@ class Product:
         return Index.covering(x.info for x in (self.c, self.a, self.b, self.bias) if x)
 
     def encode(
-        self, index: Index, per_split: int | None = None, partial: Argument = NULL
+        self,
+        index: Index,
+        per_split: int | None = None,
+        partial: Argument = NULL,
+        stored: torch.dtype | None = None,
     ) -> tuple[str, Struct]:
         batch_type, batch = self.batch.encode(index)
         activation = f"Activation::k{str(self.activation).title()}"
         bias_step = self.bias.step if self.bias else 0
-        kind = instance("Product", cpp_type(self.dtype), batch_type, activation, self.is_transposed)
+        kind = instance(
+            "Product", cpp_type(stored or self.dtype), batch_type, activation, self.is_transposed
+        )
         down, across, band = self.order
         counts = (down * across, band * across, band, down % band)
         return kind, struct(

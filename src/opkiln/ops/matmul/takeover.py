@@ -22,8 +22,9 @@ from opkiln.ops.common.takeover import (
     power,
 )
 from opkiln.ops.matmul import LINEAR, matmul
-from opkiln.ops.matmul.mixed import VECTOR, mixed_linear
+from opkiln.ops.mixed_linear import mixed_linear
 
+_VECTOR = 8  # cuBLAS reaches the tensor cores' speed only with rows of whole 16-byte vectors.
 _FEWEST_ROWS_ON_CPU, _LEAST_WORK_ON_CPU = 16, 2**24
 _SHORTEST_SIDE, _LEAST_WORK = 512, 2**31
 
@@ -47,7 +48,7 @@ def _why_not(at: Situation, *given: Any) -> str | None:
         return NO_FASTER if at.allows_tf32 else None
     if at.is_compiled:  # Inductor pads ragged rows, and fuses the sum for the bias's gradient.
         return NO_FASTER
-    if columns % VECTOR or depth % VECTOR:
+    if columns % _VECTOR or depth % _VECTOR:
         return None
     # The products are level. Ours gains on the sum for the bias's gradient, and on the host.
     return None if at.needs_grad[2] and x.numel >= GPU_BOUND else NO_FASTER
@@ -81,7 +82,7 @@ _ROW = (
     "multiplications",
     f"on Hopper only: from {power(_LEAST_WORK)} multiplications, with M, N and K all "
     f"{_SHORTEST_SIDE} or more; float32 with TF32 off; 16 bits if N or K is no multiple of "
-    f"{VECTOR}, or from {power(GPU_BOUND)} if a bias is trained",
+    f"{_VECTOR}, or from {power(GPU_BOUND)} if a bias is trained",
 )
 _PRODUCT: dict[str, Any] = {"casts_input": True, "helps_inductor": True}
 _MATMUL = {Tensor.__matmul__: _matmul, **function_and_method("matmul", _matmul)}

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from opkiln.backends.indexing import ceil_div, common_power_of_two, power_of_two_from
 from opkiln.core.builder import PlanBuilder, sources_beside
-from opkiln.core.plan import Launch
+from opkiln.core.call import Call
+from opkiln.core.plan import Launch, Work
 from opkiln.core.registry import Variant
 from opkiln.core.tensors import ALIGNMENT
 from opkiln.dispatch import register
@@ -125,3 +126,8 @@ def _columns(reduction: Reduction, parts: int, across_bytes: int = _ACROSS_BYTES
 
 _TUNED = Variant("tuned", PlanBuilder.planner(_build_tuned))
 register(*REDUCTIONS, cuda=[_TUNED, _textbook("shuffle"), _textbook("naive")])
+
+
+def widening(call: Call) -> Work | None:
+    """Plan a sum whose result is wider than its terms, or return None on another backend."""
+    return _TUNED.plan(call) if call.target.backend == "cuda" and call.tensor("x").numel else None

@@ -127,8 +127,18 @@ _VARIANTS = [
 register(MATMUL, LINEAR, cuda=_VARIANTS)
 
 
+def _is_for_hopper(call: Call) -> bool:
+    is_work = call.target.backend == "cuda" and call.tensor("out").numel > 0
+    return is_work and select(MATMUL, call, None).name == "hopper"
+
+
 def adding(call: Call) -> Work | None:
     """Plan `out += a @ b` for a call of matmul, or return None if that would take another pass."""
-    if call.target.backend == "cuda" and select(MATMUL, call, None).name == "hopper":
-        return _planner(partial(hopper.hopper, adds=True))(call) if hopper.can_add(call) else None
+    if _is_for_hopper(call) and hopper.can_add(call):
+        return _planner(partial(hopper.hopper, adds=True))(call)
     return None
+
+
+def widening(call: Call) -> Work | None:
+    """Plan a 16-bit matmul with a dense float32 result, or return None if no kernel has one."""
+    return _planner(hopper.hopper)(call) if _is_for_hopper(call) else None

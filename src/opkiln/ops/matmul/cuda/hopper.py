@@ -119,8 +119,9 @@ def hopper(plan: GemmBuilder, adds: bool = False) -> None:
 
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
         together = bool(tiling.together and splits > 1)
-        is_deferred = bool(splits == 1 and defers(k, tiles * cluster > sms, groups, width))
-        if splits == 1:
+        rounds = splits == 1 and not plan.product.is_widened
+        is_deferred = bool(rounds and defers(k, tiles * cluster > sms, groups, width))
+        if rounds:
             output = "AddedByTma" if adds else "ByTma" if by_tma else "ByElements"
             epilogue_bytes = (2 if is_deferred else ceil_div(width, BOX)) * BOX_BYTES
         elif together:

@@ -12,7 +12,7 @@ from opkiln.backends.pointwise import Loop, Operand, moving
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type, widened
-from opkiln.core.plan import NULL, Buffer, Launch, Struct, constant
+from opkiln.core.plan import NULL, Argument, Buffer, Launch, Struct, constant
 from opkiln.core.tensors import ALIGNMENT, TensorInfo, dense
 from opkiln.ops.matmul.product import Matrices, Product, distinct_shape, is_aligned
 
@@ -126,12 +126,14 @@ class GemmBuilder(PlanBuilder):
         per_split = max(1, ceil_div(k, max(1, wanted_splits) * depth)) * depth
         splits = max(1, ceil_div(k, per_split))
         leaves_partials = splits > 1 and not adds_up
-        partial = self.reserve(splits * count, widened(product.dtype)) if leaves_partials else NULL
+        partial: Argument = Buffer(product.c.slot) if product.is_widened else NULL
+        if leaves_partials:
+            partial = self.reserve(splits * count, widened(product.dtype))
         kind, argument = product.encode(product.index, per_split, partial)
         self.add(launch(kind, argument, splits))
         if leaves_partials:
             product = product.transposed() if product.is_transposed else product
-            kind, argument = product.encode(product.index, per_split, partial)
+            kind, argument = product.encode(product.index, per_split, partial, product.c.info.dtype)
             width = common_power_of_two(
                 ALIGNMENT // widened(product.dtype).itemsize, product.sizes[1]
             )
