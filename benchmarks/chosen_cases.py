@@ -15,9 +15,10 @@ from passes import job
 from saving import save
 from sharing import in_processes
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention import SDPBackend, flex_attention, sdpa_kernel
 
 import opkiln
+from opkiln.ops.attention.flex import flex
 from opkiln.workbench.measure import timing
 
 DEVICE = torch.device("cuda", 0)
@@ -58,24 +59,27 @@ def cases() -> Iterator[Case]:
         )
         yield Case(title, [(8, 12, 1024, 64)] * 3, ours, peers, backward, is_random=True)
 
-    # PyTorch takes a window or lengths only as a mask.
+    # cuDNN takes a window or lengths only as a mask.
     places = torch.arange(LONG[2], device=DEVICE)
     for size in (512, 2048):
         mask = (places <= places[:, None]) & (places > places[:, None] - size)
         ours = partial(opkiln.attention, window=(size - 1, 0))
         title = f"attention 2x16x8192x128, a window of {size}"
-        yield Case(title, [LONG] * 3, ours, {"cuDNN": partial(cudnn, attn_mask=mask)})
+        peers = {"FlexAttention": partial(flex, flex_attention, window=(size - 1, 0))}
+        yield Case(title, [LONG] * 3, ours, peers | {"cuDNN": partial(cudnn, attn_mask=mask)})
     for length in (2048, 8192):
         ours = partial(opkiln.attention, key_lengths=torch.full(LONG[:1], length, device=DEVICE))
         title, mask = f"attention 2x16x8192x128, key lengths of {length}", places[None] < length
-        yield Case(title, [LONG] * 3, ours, {"cuDNN": partial(cudnn, attn_mask=mask)})
+        peers = {"FlexAttention": partial(flex, flex_attention, length=length)}
+        yield Case(title, [LONG] * 3, ours, peers | {"cuDNN": partial(cudnn, attn_mask=mask)})
 
     for backward in (False, True):
         peers, shapes = {"PyTorch": F.scaled_dot_product_attention}, [(4, 8, 2048, 256)] * 3
         title = "attention float32 4x8x2048x256"
         yield Case(title, shapes, opkiln.attention, peers, backward, torch.float32)
     for m, k, n in ((4097, 4093, 4099), (3000, 3000, 3000)):
-        yield Case(f"matmul {m}x{k}x{n}", [(m, k), (k, n)], opkiln.matmul, {"cuBLAS": torch.matmul})
+        peers = {"cuBLAS": torch.matmul, "torch.compile": torch.compile(torch.mm, dynamic=False)}
+        yield Case(f"matmul {m}x{k}x{n}", [(m, k), (k, n)], opkiln.matmul, peers)
 
     ours = partial(opkiln.matmul, variant="mma")
     yield Case("matmul 4096x4096x4096, `mma`", [(4096, 4096)] * 2, ours, {"cuBLAS": torch.matmul})

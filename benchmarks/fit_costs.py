@@ -16,14 +16,13 @@ from typing import Any
 
 import numpy
 import torch
-from drawn_cases import draw
-from saving import save
+from drawn_cases import WIDTHS, draw
+from saving import save, write
 from sharing import in_processes
 from trials import trial
 
 from opkiln.backends import runtime_for
 from opkiln.backends.cuda.limits import largest_cluster
-from opkiln.core.cache import write_atomically
 from opkiln.core.contract import Operator
 from opkiln.dispatch import planning
 from opkiln.ops.matmul import LINEAR, MATMUL
@@ -34,6 +33,7 @@ from opkiln.workbench.measure import timing
 DEVICE = torch.device("cuda", 0)
 SEED = 1  # random_shapes.py must report on another.
 KINDS = {"forward": 90, "input gradient": 50, "weight gradient": 30, "batched": 110, "float32": 50}
+KINDS["narrow weight gradient"] = 30
 _MOST_TRIALS, _FEWEST_TRIALS, _MICROSECONDS_FOR_A_ROUND = 28, 4, 4000
 
 Task = tuple[str, int]
@@ -43,6 +43,11 @@ Trials = tuple[costs.Traits, list[tiling.Tiling], list[Callable[..., Any]]]
 def product(task: Task) -> tuple[Operator, tuple[Any, ...]]:
     """Return a random call of one kind. All 16-bit types take the same time."""
     kind, number = task
+    if kind == "narrow weight gradient":  # Few tiles and many tokens, so k must be split.
+        rng = random.Random(f"{SEED} {number}")
+        tokens, widths = 64 * rng.randint(16, 512), rng.choices(WIDTHS[:12], k=2)
+        grad, x = (torch.randn(tokens, n, dtype=torch.bfloat16, device=DEVICE) for n in widths)
+        return MATMUL, (grad.T, x)
     group = {"batched": "batched matmul", "float32": "float32 linear"}.get(kind, "16-bit linear")
     dtype = torch.float32 if kind == "float32" else torch.bfloat16
     case = draw(group, SEED, number + 1000 * list(KINDS).index(kind))
@@ -129,7 +134,7 @@ def main() -> None:
     for name, in_float32 in (("16 bits", False), ("float32", True)):
         own = [row for row in measured["products"] if (row["kind"] == "float32") == in_float32]
         result[name] = fit(own, in_float32)._asdict()
-    write_atomically(costs.FILE, json.dumps(result, indent=1).encode() + b"\n")
+    write(costs.FILE, result)
 
 
 if __name__ == "__main__":

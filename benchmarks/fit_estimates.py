@@ -21,14 +21,13 @@ from typing import Any
 
 import numpy
 import torch
-from saving import revision
+from saving import revision, write
 from scipy.optimize import least_squares
 
 from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
 from opkiln.backends.runtime import slots_of
 from opkiln.core import registry
-from opkiln.core.cache import write_atomically
 from opkiln.core.contract import Operator, Workload
 from opkiln.core.dtypes import dtype_name
 from opkiln.core.tensors import TensorInfo
@@ -174,9 +173,8 @@ def accuracy(rows: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def write(results: dict[str, Any], rungs: list[Rung]) -> None:
-    constants = fit([rung for rung in rungs if rung.op in FITTED])
-    model = CostModel(ARCH, constants)
+def score(origin: dict[str, str], rungs: list[Rung]) -> None:
+    model = CostModel(ARCH, json.loads(CONSTANTS.read_bytes())["constants"])
     rows = [
         {
             "workload": rung.workload,
@@ -187,28 +185,30 @@ def write(results: dict[str, Any], rungs: list[Rung]) -> None:
         }
         for rung in rungs
     ]
-    origin = {"device": results["device"], "measured": results["date"]}
     scores = {
         "fitted": accuracy([row for row in rows if row["is_fitted"]]),
         "left_out": accuracy([row for row in rows if not row["is_fitted"]]),
     }
     saved = {"schema": 1, "commit": revision(), **origin, "fitted_operators": sorted(FITTED)}
-    for path, content in (
-        (CONSTANTS, {**origin, "constants": constants}),
-        (RESULTS, {**saved, **scores, "results": rows}),
-    ):
-        write_atomically(path, json.dumps(content, indent=1).encode() + b"\n")
+    write(RESULTS, {**saved, **scores, "results": rows})
     print(json.dumps(scores, indent=1))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="what record.py wrote on an H100")
-    results = json.loads(parser.parse_args().results.read_text("utf-8"))
+    parser.add_argument("--keep", action="store_true", help="test the constants, and fit none")
+    options = parser.parse_args()
+    results = json.loads(options.results.read_text("utf-8"))
     if "H100" not in results["device"]:
         parser.error(f"sm_90 is modelled as an H100, and these times are of {results['device']}")
     with simulating(ARCH):
-        write(results, list(rungs_of(results)))
+        rungs = list(rungs_of(results))
+        origin = {"device": results["device"], "measured": results["date"]}
+        if not options.keep:
+            constants = fit([rung for rung in rungs if rung.op in FITTED])
+            write(CONSTANTS, {**origin, "constants": constants})
+        score(origin, rungs)
 
 
 if __name__ == "__main__":

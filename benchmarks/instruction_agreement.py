@@ -8,7 +8,6 @@ instruction differs.
 """
 
 import argparse
-import datetime
 import json
 import os
 import sys
@@ -23,17 +22,16 @@ import torch
 from instructions import arithmetic, cooperation, tensor_cores
 from instructions.case import SLOT_WORDS, THREADS, Group
 from instructions.operands import differing, draw
+from saving import origin, write
 
 from opkiln.backends import runtime_for
 from opkiln.backends.checking import checking
 from opkiln.core.bound import BoundPlan
-from opkiln.core.cache import write_atomically
 from opkiln.core.plan import Buffer, Launch, Plan, Source, TensorMap
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import executor
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.support.cards import simulating
-from opkiln.workbench.support.machine import versions
 
 GROUPS = [
     Group(cases.__name__, list(cases()))
@@ -143,9 +141,8 @@ def differences(group: Group, ours: Arrays, theirs: Arrays) -> Iterator[dict[str
 def observe() -> Arrays:
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         sys.exit("this needs a Hopper GPU, or the file of --observed from a run that had one")
-    device, date = torch.cuda.get_device_name(), datetime.date.today().isoformat()
-    about = json.dumps({"date": date, "device": device, "versions": versions()})
-    results = results_on(torch.device("cuda", 0), GROUPS)
+    device = torch.device("cuda", 0)
+    about, results = json.dumps(origin(device)), results_on(device, GROUPS)
     return {"about": np.array(about), "cases": np.array(_checksum()), **results}
 
 
@@ -175,8 +172,7 @@ def main(results: Path, observed: Path | None) -> int:
         print(f"{group.name}: {agreeing} of {len(group.cases)} agree")
         for each in found:
             print(f"  {each['case']}: {each['threads']} threads, such as {each['examples'][0]}")
-    document = {"schema": 1, **json.loads(str(theirs["about"])), "groups": rows}
-    write_atomically(results, json.dumps(document, indent=1).encode() + b"\n")
+    write(results, {"schema": 1, **json.loads(str(theirs["about"])), "groups": rows})
     return int(any(row["differences"] for row in rows))
 
 

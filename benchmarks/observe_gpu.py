@@ -8,8 +8,6 @@ simulator_agreement.py interprets on any machine, so no time on the GPU goes to 
 
 import argparse
 import dataclasses
-import datetime
-import json
 import os
 import re
 import shutil
@@ -21,12 +19,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from saving import origin, write
 
 from opkiln.backends import runtime_for
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
 from opkiln.backends.cuda.simulated import SimulatedCuda
 from opkiln.core import registry
-from opkiln.core.cache import write_atomically
 from opkiln.core.call import Target
 from opkiln.core.contract import Operator
 from opkiln.core.dtypes import dtype_name
@@ -37,7 +35,6 @@ from opkiln.sim.cuda.toolkit import find_nvcc
 from opkiln.sim.staging import Program
 from opkiln.sim.toolchain import scratch_folder
 from opkiln.workbench.process.supervisor import run_child
-from opkiln.workbench.support.machine import versions
 from opkiln.workbench.support.plans import plans_of
 from opkiln.workbench.warm import compile_all
 
@@ -130,7 +127,7 @@ def observe(file: Path) -> None:
     def save(**parts: Any) -> None:
         """Write after each part, so that a run that is cut short keeps what it has."""
         record.update(parts)
-        write_atomically(file, json.dumps(record, indent=1).encode())
+        write(file, record)
         print(f"{time.monotonic() - started:.0f} s: saved {', '.join(parts)}", file=sys.stderr)
 
     def build(path: Path) -> Path:
@@ -153,9 +150,7 @@ def observe(file: Path) -> None:
         ladders = pool.submit(profile, sys.executable, __file__, "--launch-rungs")
         built = {path: pool.submit(build, path) for path in (FINDINGS, *PROGRAMS)}
         save(
-            date=datetime.date.today().isoformat(),
-            device=torch.cuda.get_device_name(),
-            versions=versions(),
+            **origin(torch.device("cuda", 0)),
             tools={name: capture([path, "--version"])["stdout"] for name, path in tools.items()},
         )
         save(ladders=ladders.result())

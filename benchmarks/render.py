@@ -55,6 +55,8 @@ def operators(name: str) -> dict:
         row["ours"] = row["entries"][0]
         row["by_name"] = {entry["name"]: entry for entry in reversed(row["entries"])}
         row["by_name"] |= {e["backend"]: e for e in row["entries"] if e["default"]}
+        peers = [e for e in row["entries"] if not e["variant"] and e["status"] == "ok"]
+        row["best"] = min(peers, key=lambda entry: entry["median_us"])
         ladder = [e for e in row["entries"] if e["backend"] == "cuda" and e["status"] == "ok"]
         for entry in ladder:
             entry["title"] = renamed.variant(row["op"], "cuda", entry["variant"])
@@ -128,6 +130,12 @@ def agreement(name: str) -> dict:
     return saved
 
 
+def origin(saved: dict) -> str:
+    """Say where a results file came from, as a phrase that follows "measured"."""
+    commit = f" at commit {saved['commit']}" if "commit" in saved else ""
+    return f"on {saved['date']}{commit}, with PyTorch {saved['versions']['torch']}"
+
+
 def microseconds(entry: dict | jinja2.Undefined) -> str:
     if not entry:
         return ""
@@ -143,7 +151,7 @@ def milliseconds(entry: dict | jinja2.Undefined) -> str:
 def fill(template: str) -> str:
     loader = jinja2.FileSystemLoader(HERE / "templates")
     environment = jinja2.Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
-    environment.filters.update(us=microseconds, ms=milliseconds, titled=titled)
+    environment.filters.update(us=microseconds, ms=milliseconds, titled=titled, origin=origin)
     readers = (read, operators, models, sweeps, shape_groups, agreement)
     environment.globals.update({reader.__name__: reader for reader in readers})
     return environment.get_template(template).render(takeovers=TAKEOVERS)

@@ -22,13 +22,19 @@ def revision() -> str:
     )
 
 
-def save(file: Path, device: torch.device, **fields: Any) -> None:
-    saved = {
-        "schema": 1,
+def origin(device: torch.device) -> dict[str, Any]:
+    """Say when, with what code and on what a measurement is being made."""
+    return {
         "date": datetime.date.today().isoformat(),
         "commit": revision(),
         "device": machine.device_name(device),
         "versions": machine.versions(),
-        **fields,
     }
-    write_atomically(file, json.dumps(saved, indent=1).encode() + b"\n")
+
+
+def write(file: Path, content: dict[str, Any]) -> None:
+    write_atomically(file, json.dumps(content, indent=1).encode() + b"\n")
+
+
+def save(file: Path, device: torch.device, **fields: Any) -> None:
+    write(file, {"schema": 1, **origin(device), **fields})

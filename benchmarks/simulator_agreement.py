@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from observe_gpu import FINDINGS, PASSES, PROGRAMS, SECTORS, TRANSPOSES, rungs, sanitizer_cases
+from saving import write
 
 from opkiln.backends.checking import checking
 from opkiln.backends.cuda.compiler import INCLUDE_DIRS
-from opkiln.core.cache import write_atomically
 from opkiln.sim.report import Traffic
 from opkiln.sim.staging import Program
 from opkiln.workbench.run.program import Settings, run_simulated
@@ -124,8 +124,7 @@ def compare(observed: Record) -> Record:
     }
     return {
         "schema": 1,
-        "date": observed["date"],
-        "device": observed["device"],
+        **{name: observed[name] for name in ("date", "commit", "device")},
         "versions": observed["versions"] | tools,
         "counters": compare_counters(observed),
         "findings": list(compare_findings(observed)),
@@ -140,5 +139,4 @@ if __name__ == "__main__":
     parser.add_argument("observed", type=Path, help="what observe_gpu.py wrote")
     parser.add_argument("results", type=Path, help="where to write the comparison")
     options = parser.parse_args()
-    results = compare(json.loads(options.observed.read_text("utf-8")))
-    write_atomically(options.results, json.dumps(results, indent=1).encode() + b"\n")
+    write(options.results, compare(json.loads(options.observed.read_text("utf-8"))))

@@ -4,8 +4,6 @@ python benchmarks/simulator_speed.py benchmarks/results/simulator-speed.json
 """
 
 import argparse
-import datetime
-import json
 import os
 import tempfile
 import time
@@ -13,7 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opkiln.core.cache import write_atomically
+import torch
+from saving import save
+
 from opkiln.core.host_compiler import cpu_facts, find_compiler
 from opkiln.sim.bang import build as bang_build
 from opkiln.sim.cuda import build as cuda_build
@@ -98,12 +98,12 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ.update(OPKILN_CACHE_DIR=empty_cache, OPKILN_ASK_NVCC="0")
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-        saved = {
-            "schema": 1,
-            "date": datetime.date.today().isoformat(),
-            "processor": cpu_facts()["model name"],
-            "compiler": find_compiler().run(["--version"]).splitlines()[0],
-            "cuda": measure_cuda(),
-            "bang": measure_bang(),
-        }
-    write_atomically(file, json.dumps(saved, indent=1).encode() + b"\n")
+        torch.set_num_threads(1)
+        save(
+            file,
+            torch.device("cpu"),
+            processor=cpu_facts()["model name"],
+            compiler=find_compiler().run(["--version"]).splitlines()[0],
+            cuda=measure_cuda(),
+            bang=measure_bang(),
+        )

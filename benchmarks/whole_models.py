@@ -1,8 +1,9 @@
-"""Record `opkiln bench --models --compile` on a GPU, with all the tasks compiling at once.
+"""Record `opkiln bench --models`. On a GPU it adds `--compile`, and all the tasks compile at once.
 
-python benchmarks/whole_models.py benchmarks/results/models-h100.json
+python benchmarks/whole_models.py cuda benchmarks/results/models-h100.json
+python benchmarks/whole_models.py cpu benchmarks/results/models-cpu.json
 
-It takes about five minutes. A run that is cut short leaves its results in a `.partial` file.
+On a GPU it takes about five minutes, and a run that is cut short leaves a `.partial` file.
 """
 
 import argparse
@@ -32,10 +33,15 @@ def measured(task: tasks.Task, found: list[models.Contender]) -> dict:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backend", choices=["cuda", "cpu"])
     parser.add_argument("file", type=Path)
     parser.add_argument("models", nargs="*", help="by default, all")
     options = parser.parse_args()
-    chosen = tasks.tasks(options.models, GPU)
-    journal = options.file.with_suffix(".partial")
-    save(options.file, GPU, models=in_processes(started, measured, chosen, journal))
-    journal.unlink()
+    device, journal = torch.device(options.backend), options.file.with_suffix(".partial")
+    chosen = tasks.tasks(options.models, device)
+    if device == GPU:
+        results = in_processes(started, measured, chosen, journal)
+    else:
+        results = [asdict(models.bench(task, device, compiled=False)) for task in chosen]
+    save(options.file, device, models=results)
+    journal.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ from opkiln.core.dtypes import FLOATS
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo
 from opkiln.dispatch import call, declare, foreign
-from opkiln.ops.attention import reference, samples, shapes
+from opkiln.ops.attention import flex, reference, samples, shapes
 from opkiln.ops.attention.shapes import NO_WINDOW, Arguments
 from opkiln.ops.common.arguments import integers, real_number
 from opkiln.ops.common.dropout import draw_seed
@@ -261,6 +261,7 @@ EXTENDED: Overloads = _declare(
     f"{_OPTIONS}, float dropout_p, int[] window",
     cases=samples.extended_cases,
     workloads=samples.EXTENDED_WORKLOADS,
+    peers={"torch.nn.attention.flex_attention": flex.through_flex},
 )
 FORWARD = (*PLAIN[:2], *EXTENDED[:2])
 GRADS, MASK_GRADS = (PLAIN.grad, EXTENDED.grad), (PLAIN.mask_grad, EXTENDED.mask_grad)

@@ -14,6 +14,8 @@ from opkiln.core import torch_private
 from opkiln.core.contract import Operator
 from opkiln.workbench.support.machine import LIBRARIES
 
+_OF_PYTORCH = {"torch.fft": "torch.fft", "torch.nn.attention.flex_attention": "FlexAttention"}
+
 
 def pytorch_peers(op: Operator, compiled: bool) -> dict[str, Callable[..., Any]]:
     """Return the operator in eager PyTorch and then, if asked for, under torch.compile."""
@@ -29,8 +31,8 @@ def library_peers(op: Operator, device: torch.device) -> dict[str, Callable[...,
     found: dict[str, Callable[..., Any]] = {}
     for module, adapter in op.peers.items():
         package = module.partition(".")[0]
-        if package == "torch":
-            found[module] = functools.partial(_through, module, adapter)
+        if module in _OF_PYTORCH:
+            found[_OF_PYTORCH[module]] = functools.partial(_through, module, adapter)
         elif device.type == "cuda" and importlib.util.find_spec(package):
             found[LIBRARIES[package]] = functools.partial(_through, module, adapter)
     return found
