@@ -18,6 +18,7 @@ from pathlib import Path
 
 import torch
 from release import documents, exported, interface, tuned_calls
+from release.packages import record_packages
 
 from opkiln.core import registry, tuning
 from opkiln.core.samples import Samples
@@ -112,5 +113,5 @@ def record_tuning(folder):
 if __name__ == "__main__":
     destination = Path(sys.argv[1]).absolute()
     destination.mkdir()
-    for record in (record_interface, record_results, record_export, record_tuning):
+    for record in (record_interface, record_results, record_export, record_tuning, record_packages):
         record(destination)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import BY_NAME, opkiln_command
-from release import documents, exported, tuned_calls
+from helpers import BY_NAME, ROOT, opkiln_command, script
+from release import documents, exported, packages, tuned_calls
 
 from opkiln.core import registry
 
@@ -98,3 +98,20 @@ def test_an_exported_program_loads_and_runs(release):
     assert {"opkiln.attention.stats", "opkiln.max_pool2d.taps"} <= called
     x = exported.example().flip(-1)
     torch.testing.assert_close(program.module()(x), exported.expected(x))
+
+
+@pytest.mark.parametrize(
+    "backend",
+    ["cpu", *(pytest.param(each, marks=pytest.mark.full) for each in ("cuda", "triton", "bang"))],
+)
+def test_the_packages_that_it_started_pass_their_checks(release, backend, tmp_path):
+    shutil.unpack_archive(release / "packages.zip", tmp_path)
+    names = [f"old_{like}" for like in packages.MODELS]
+    code = f"""
+        import {", ".join(names)}
+        from opkiln.cli import app
+        app(["check", *{names}, "--backend", "{backend}", "--dtype", "f32", "--json"])
+    """
+    path = ":".join(map(str, (ROOT / "src", *(tmp_path / name for name in names))))
+    results = json.loads(script(code, PYTHONPATH=path).stdout)["results"]
+    assert {row["op"] for row in results if row["passed"]} == set(names)

@@ -211,6 +211,8 @@ def test_a_folder_of_starters(tmp_path):
     solved, failed = tmp_path / "10-value-clipping.pytorch.py", tmp_path / "06-relu.pytorch.py"
     solved.write_text((EXAMPLES / solved.name).read_text())
     failed.write_text("def solve(x, y, n): y.copy_(x)")
+    reworded = tmp_path / "01-vector-add.pytorch.py"
+    reworded.write_text(reworded.read_text().replace("# vector-add:", "# An older statement:"))
     assert (
         f"{len(problems.PROBLEMS)} were there"
         in opkiln_command("problems", "--init", tmp_path, "--starter", "pytorch").stdout

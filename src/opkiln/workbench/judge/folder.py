@@ -67,5 +67,10 @@ def solutions_in(folder: Path) -> Iterator[tuple[Problem | None, Path]]:
 
 
 def is_untouched(problem: Problem, path: Path) -> bool:
-    text = read_source(path).split()
-    return any(text == starter(problem, language).split() for language in problem.languages)
+    code = _code(read_source(path))
+    return any(code == _code(starter(problem, language)) for language in problem.languages)
+
+
+def _code(text: str) -> list[str]:
+    """Return the words after the opening comment, which another release may word differently."""
+    return re.sub(r"\A((#|//) .*\n)+", "", text).split()
