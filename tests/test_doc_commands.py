@@ -63,10 +63,11 @@ def test_the_output_that_a_simulators_page_quotes(page, monkeypatch):
 @pytest.mark.full
 @pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
 def test_the_readmes_commands_run(page, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(EXAMPLES)
     monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^\$ opkiln (.*)", (ROOT / page).read_text(), re.MULTILINE)
+    commands = re.findall(r"^\$ opkiln (.*)", (ROOT / page).read_text("utf-8"), re.MULTILINE)
     assert commands
     for command in commands:
         result = opkiln_command(*shlex.split(command, comments=True))
-        assert result.exit_code == 0, (command, result.output, result.exception)
+        shows_a_race = bool(re.search("# (it fails|会失败)", command))
+        outcome = result.exit_code, ": error: race: " in result.output
+        assert outcome == (int(shows_a_race), shows_a_race), (command, result.output)

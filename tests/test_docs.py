@@ -15,6 +15,7 @@ RENDER = ROOT / "benchmarks" / "render.py"
     "page",
     [
         "README.md",
+        "README.zh-CN.md",
         "docs/operators.md",
         "docs/bang.md",
         "docs/frameworks.md",

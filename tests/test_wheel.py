@@ -39,6 +39,9 @@ def test_the_wheel_writes_every_example(site, tmp_path):
 
 def test_examples_that_were_edited_are_not_overwritten(tmp_path):
     assert opkiln_command("examples", tmp_path).exit_code == 0
-    (tmp_path / "tutorial" / "wrong.cu").write_text("mine")
-    assert "nothing is overwritten" in str(opkiln_command("examples", tmp_path).exception)
-    assert (tmp_path / "tutorial" / "wrong.cu").read_text() == "mine"
+    edited, deleted = tmp_path / "tutorial" / "wrong.cu", tmp_path / "tutorial" / "right.cu"
+    edited.write_text("mine")
+    deleted.unlink()
+    assert opkiln_command("examples", tmp_path).stdout.startswith("Wrote 1 files")
+    assert edited.read_text() == "mine" and deleted.exists()
+    assert "cannot write to" in str(opkiln_command("examples", edited).exception)

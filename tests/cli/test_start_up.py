@@ -17,6 +17,7 @@ main()
         ["--help"],
         ["run", "--help"],
         ["run", EXAMPLES / "cuda" / "vector_add.cu"],
+        ["examples", EXAMPLES],
         ["problems"],
         ["problems", "gemm-fp16", "--starter", "triton", "--json"],
     ],

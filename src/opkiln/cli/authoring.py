@@ -1,4 +1,4 @@
-"""`opkiln examples`, `opkiln new` and `opkiln export`."""
+"""`opkiln new` and `opkiln export`."""
 
 import shlex
 from pathlib import Path
@@ -7,19 +7,8 @@ from typing import Annotated
 import typer
 
 from opkiln.cli.common import Defines, IncludeDirs, program_of
-from opkiln.workbench.scaffolds import examples as shipped
 from opkiln.workbench.scaffolds import export as exporting
 from opkiln.workbench.scaffolds import new as scaffolding
-
-
-def examples(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")] = Path(
-        "examples"
-    ),
-) -> None:
-    files = shipped.files()
-    scaffolding.write(folder, files)
-    print(f"Wrote {len(files)} files to {folder}")
 
 
 def new(

@@ -38,7 +38,7 @@ _COMMANDS = {
         "run:run",
         "Run a CUDA or BANG C program, or Python: on the hardware, or else in the simulator.",
     ),
-    "examples": ("authoring:examples", "Write the examples that the docs use into a new folder."),
+    "examples": ("examples:examples", "Write the examples that the docs use into a folder."),
     "new": ("authoring:new", "Start an operator of your own, in a new folder."),
     "export": ("authoring:export", "Write a stand-alone PyTorch extension, which needs no opkiln."),
     "cncc": (

@@ -17,7 +17,9 @@ from pathlib import Path
 from opkiln.core.cache import cache_dir, cached
 from opkiln.core.errors import CompileError, MachineError, OpkilnError
 
-HOW_TO_GET_ONE = "install g++ or clang++, or run `pip install ziglang` (opkiln's `cc` extra)"
+HOW_TO_GET_ONE = (
+    "install g++ or clang++, or run `pip install ziglang symbolic` (opkiln's `cc` extra)"
+)
 
 _NO_ROOM = (
     r"No space left on device|Disk quota exceeded|File size limit exceeded|File too large"
