@@ -43,7 +43,9 @@ def test_cells_run_in_order_up_to_a_failure(tmp_path):
     assert "cell 3 of n.ipynb failed" in result["stderr"] and not result["ok"]
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"cells": [{"cell_type": "code"}]}'])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"cells": [{"cell_type": "code"}]}', '{"cells": [{"cell_type": "Code"}]}']
+)
 def test_a_file_that_is_no_notebook(tmp_path, text):
     (tmp_path / "n.ipynb").write_text(text)
     assert "is not a notebook" in str(opkiln_command("run", tmp_path / "n.ipynb").exception)

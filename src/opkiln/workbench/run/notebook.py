@@ -17,6 +17,7 @@ from opkiln.workbench.support.toolchains import gpu_arch
 from opkiln.workbench.user_code import gpu
 
 _MOST_BYTES = 256 << 20  # Saved outputs may hold pictures.
+_IS_CODE = {"code": True, "markdown": False, "raw": False}
 
 
 def is_notebook(path: Path) -> bool:
@@ -28,7 +29,7 @@ def cells_of(path: Path) -> dict[int, str]:
     text = read_text(path, "notebook", _MOST_BYTES, is_code=True)
     try:
         cells = enumerate(json.loads(text)["cells"], 1)
-        code = {n: "".join(cell["source"]) for n, cell in cells if cell["cell_type"] == "code"}
+        code = {n: "".join(cell["source"]) for n, cell in cells if _IS_CODE[cell["cell_type"]]}
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise OpkilnError(
             f"{path} is not a notebook in Jupyter's format 4 ({type(error).__name__}: {error})"
