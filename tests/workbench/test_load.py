@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import EXAMPLES, ROOT, opkiln_command, random
+from helpers import EXAMPLES, ROOT, opkiln_command, python, random
 
 import opkiln as ok
 from opkiln.workbench.user_code.loading.extension import _ExtensionBuilds
@@ -203,6 +203,17 @@ def test_bench_from_python():
     assert [entry["status"] for entry in table.rows[0]["entries"][:3]] == ["ok", "wrong", "ok"]
     assert "mine" in str(table) and "&lt;lambda&gt;" in table._repr_html_()
     assert ok.bench("relu", shapes="1k", dtypes=torch.float32).rows[0]["shape"] == (1000,)
+
+
+def test_bench_of_a_file_does_not_run_the_callers_script_again(tmp_path):
+    (tmp_path / "mine.py").write_text("def relu(x): return x.relu()")
+    (tmp_path / "main.py").write_text(
+        "import opkiln as ok\n"
+        "open('runs', 'a').write('once')\n"
+        "print(ok.bench('relu', 'mine.py', shapes=[64]).rows[0]['entries'][0]['status'])\n"
+    )
+    done = python("main.py", cwd=tmp_path)
+    assert (done.stdout, (tmp_path / "runs").read_text()) == ("ok\n", "once"), done.stderr
 
 
 def test_explain_splits_a_textbook_adds_loss():

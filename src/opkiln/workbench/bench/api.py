@@ -1,5 +1,6 @@
 """`opkiln.bench` makes the command's table from Python."""
 
+import contextlib
 import html
 import os
 from collections.abc import Callable, Sequence
@@ -8,10 +9,11 @@ from typing import Any
 
 import torch
 
+import opkiln
 from opkiln.workbench.bench import guests as guest_rows
 from opkiln.workbench.bench import runner, table
 from opkiln.workbench.bench.records import Row
-from opkiln.workbench.process.worker import Worker
+from opkiln.workbench.process.worker import Worker, without_the_script
 from opkiln.workbench.support import machine, selection
 
 
@@ -50,7 +52,10 @@ def compared(
         count, backend = guest_rows.compare(name, guests, *settings)
         rows = [guest_rows.row(at, *options) for at in range(count)]
     else:
-        with Worker() as worker:
+        # The child needs the caller's script only if that may be what declares the operator.
+        with without_the_script() if name in opkiln.__all__ else contextlib.nullcontext():
+            worker = Worker()
+        with worker:
             count, backend = worker.ask(seconds, guest_rows.compare, name, guests, *settings)
             rows = [worker.ask(seconds, guest_rows.row, at, *options) for at in range(count)]
     return rows, machine.backend_device_name(backend)

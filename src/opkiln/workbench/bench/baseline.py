@@ -37,7 +37,7 @@ def read(path: Path) -> Saved:
     try:
         document = json.loads(text)
         if document["schema"] != 1:
-            raise OpkilnError(f"{path} has schema {document['schema']}, and this opkiln reads 1")
+            raise OpkilnError(f"{path} has schema {document['schema']!r}, and this opkiln reads 1")
         devices = document["devices"].values() if "devices" in document else [document["device"]]
         return Saved(set(map(str, devices)), list(map(_row, document["results"])))
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:

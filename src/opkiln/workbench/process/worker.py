@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import traceback
+import types
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing import forkserver
 from multiprocessing.connection import Connection, Pipe
@@ -38,6 +39,16 @@ def start_server() -> None:
         forkserver.ensure_running()
     finally:
         os.environ["PYTHONSAFEPATH"] = previous
+
+
+@contextlib.contextmanager
+def without_the_script() -> Iterator[None]:
+    """Keep workers that start here from running the caller's script again, as they would."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
 @contextlib.contextmanager
