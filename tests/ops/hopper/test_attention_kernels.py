@@ -156,3 +156,16 @@ def test_what_the_kernels_cannot_take_is_refused(hopper):
     ]:
         with pytest.raises(ok.OpkilnError, match=need):
             ok.attention(*arguments, backend="cuda", variant="hopper")
+
+
+@pytest.mark.parametrize(
+    "cluster, queries, keys, size",
+    [(4, 3, 150, 64), (8, 8, 40, 80), pytest.param(2, 1, 700, 128, marks=FULL)],
+)
+def test_a_cluster_shares_the_keys_of_few_queries(model, cluster, queries, keys, size):
+    tensors = [x if model else x.cuda() for x in qkv((2,), queries, keys, size, BF16)]
+    op, arguments = BY_NAME["attention"], (*tensors, None, False, None, False)
+    with tuned_to(cluster=cluster):
+        plans = plans_of(op, arguments, 90, "sliced", backward=False)
+        assert [each.cluster for each in launches(plans)] == [cluster]
+        assert_right(op, arguments, "sliced", backend="cuda")

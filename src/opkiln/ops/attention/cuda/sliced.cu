@@ -3,6 +3,9 @@
 // That takes about as long as one trip to memory, so all of a block's warps make theirs at once,
 // each for its own keys, and merge at the end. K and V go straight to the registers. Neither a dot
 // product nor the order of O's columns minds a permutation, so every load is a whole vector.
+//
+// With kCluster, so many blocks share a head, and merge through each other's shared memory.
+#include "ptx/cluster.cuh"
 #include "split_kv.cuh"
 #include "tensor_core.cuh"
 
@@ -10,11 +13,33 @@ namespace ok {
 
 constexpr int kQueries = 8;
 
+// What some of the keys give to four columns of one query, before the division by `sum`.
+struct alignas(16) Share {
+  Array<float, 4> o;
+  float max, sum;
+};
+
+template <class Shares>
+OK_INLINE Share merged(int count, Shares share) {
+  Share all = {{}, -infinity<float>(), 0};
+#pragma unroll 4
+  for (int at = 0; at < count; ++at) all.max = quick_max(all.max, share(at).max);
+#pragma unroll 4
+  for (int at = 0; at < count; ++at) {
+    Share one = share(at);
+    float factor = quick_exp2((one.max - or_zero<float>(all.max)) * kLog2E);
+    all.sum += factor * one.sum;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) all.o[i] += factor * one.o[i];
+  }
+  return all;
+}
+
 // With g = lane / 4 and t = lane % 4, a thread holds these vectors of 8 elements:
 //
 //   Q, and each 8 keys of K   row g, and vector t of each four
 //   each 16 keys of V         rows 2t, 2t + 1, 2t + 8 and 2t + 9, and vector g of each eight
-template <int kKeys, int kMostWarps, class Params>
+template <int kKeys, int kMostWarps, int kCluster, class Params>
 __global__ void __launch_bounds__(kMostWarps* kWarp, 1)
     attention_sliced(Params params, Partial<Params::kHead>* partials, int keys_of_split) {
   using T = typename Params::Stored;
@@ -24,12 +49,14 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 1)
   __shared__ Vector<float, 4> outputs[kMostWarps][kQueries][kHead / 4 + 1];
   int warp = threadIdx.x / kWarp, warps = blockDim.x / kWarp;
   int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  auto h = params.head(blockIdx.x);
+  auto h = params.head(blockIdx.x / kCluster);
+  int rank = blockIdx.x % kCluster;
+  if constexpr (kCluster > 1) cluster_arrive();
   launch_dependents();
   wait_for_previous_grid();
 
   auto band = params.band(h);
-  int begin = blockIdx.y * keys_of_split;
+  int begin = (blockIdx.y + rank) * keys_of_split;
   int end = begin + smaller(band.end_of_keys(params.queries - 1) - begin, keys_of_split);
   auto load = [](Matrix<const T> from, int row, int rows, int column, int columns) {
     Eight vector = {};
@@ -99,32 +126,43 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 1)
       outputs[warp][g][four] = Vector<float, 4>::pack({at(0), at(1), at(2), at(3)});
   }
   __syncthreads();
-#pragma unroll 1
-  for (int e = threadIdx.x; e < params.queries * (kHead / 4); e += blockDim.x) {
+  auto finish = [&](int e, Share share) {
     int query = e / (kHead / 4), four = e % (kHead / 4);
-    float max = -infinity<float>(), sum = 0;
-    Array<float, 4> total = {};
-#pragma unroll 4
-    for (int w = 0; w < warps; ++w) max = quick_max(max, maxima[w][query]);
-#pragma unroll 4
-    for (int w = 0; w < warps; ++w) {
-      float factor = quick_exp2((maxima[w][query] - or_zero<float>(max)) * kLog2E);
+    float factor = params.finish_row(h, query, share.max, share.sum, four == 0);
+#pragma unroll
+    for (float& each : share.o.at) each *= factor;
+    if (4 * four < params.v_size) Vector<T, 4>::pack(share.o).store(h.out.row(query) + 4 * four);
+  };
+  int count = params.queries * (kHead / 4);
+  __shared__ Share inbox[kCluster > 1 ? kQueries * kHead / 4 : 1];
+  if constexpr (kCluster > 1) cluster_wait();  // Every block has started, so its inbox exists.
+#pragma unroll 1
+  for (int e = threadIdx.x; e < count; e += blockDim.x) {
+    int query = e / (kHead / 4), four = e % (kHead / 4);
+    Share all = merged(warps, [&](int w) {
       auto values = Vector<float, 4>(outputs[w][query][four]).unpack();
-      sum += factor * sums[w][query];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) total[i] += factor * values[i];
-    }
-    if (partials) {
+      return Share{values, maxima[w][query], sums[w][query]};
+    });
+    if constexpr (kCluster > 1) {
+      u32 to = cluster_address(&inbox[e - e % kCluster + rank], e % kCluster);
+      store_in_cluster(to, all.o.at);
+      store_in_cluster(to + sizeof(all.o), {all.max, all.sum});
+    } else if (partials) {
       auto& own = partials[(i64(blockIdx.x) * gridDim.y + blockIdx.y) * params.queries + query];
-      if (four == 0) own.max = max, own.sum = sum;
+      if (four == 0) own.max = all.max, own.sum = all.sum;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) own.o[4 * four + i] = total[i];
+      for (int i = 0; i < 4; ++i) own.o[4 * four + i] = all.o[i];
     } else {
-      float factor = params.finish_row(h, query, max, sum, four == 0);
-#pragma unroll
-      for (float& each : total.at) each *= factor;
-      if (4 * four < params.v_size) Vector<T, 4>::pack(total).store(h.out.row(query) + 4 * four);
+      finish(e, all);
     }
+  }
+
+  // Merge the blocks, each of which has been sent every kCluster-th four columns.
+  if constexpr (kCluster > 1) {
+    cluster_sync();
+#pragma unroll 1
+    for (int e = threadIdx.x * kCluster; e < count; e += blockDim.x * kCluster)
+      finish(e + rank, merged(kCluster, [&](int block) { return inbox[e + block]; }));
   }
 }
 
