@@ -100,18 +100,30 @@ def fit(products: list[dict[str, Any]], in_float32: bool) -> costs.Costs:
     traits = costs.Traits(*(numpy.array(field)[owners].T for field in fields))
     tilings, times = (numpy.concatenate([row[x] for row in products]) for x in ("tilings", "us"))
     # Only the tilings that come near a product's best can be mistaken for it.
-    weights = (numpy.array([min(row["us"]) for row in products])[owners] / times) ** 3
+    least = numpy.array([min(row["us"]) for row in products])[owners]
+    weights = (least / times) ** 3
+
+    def modelled(logarithms: numpy.ndarray) -> numpy.ndarray:
+        return costs.microseconds(traits, tilings, costs.Costs(*numpy.exp(logarithms)), in_float32)
 
     def errors(logarithms: numpy.ndarray) -> numpy.ndarray:
         """An error that all tilings of a product share misleads no choice, so it counts little."""
-        constants = costs.Costs(*numpy.exp(logarithms))
-        ratios = numpy.log(costs.microseconds(traits, tilings, constants, in_float32) / times)
+        ratios = numpy.log(modelled(logarithms) / times)
         shared = numpy.bincount(owners, weights * ratios) / numpy.bincount(owners, weights)
         drift = 0.01 * (logarithms - start)  # A constant that no timing depends on stays put.
         return numpy.concatenate([drift, weights * (ratios - 0.8 * shared[owners])])
 
+    def regrets(logarithms: numpy.ndarray) -> numpy.ndarray:
+        """Return the time that the choices lose. To be smooth, each is drawn from the near best."""
+        chances = (least / modelled(logarithms)) ** 50
+        lost = numpy.bincount(owners, chances * numpy.log(times / least))
+        lost /= numpy.bincount(owners, chances)
+        return numpy.concatenate([logarithms - closest, numpy.sqrt(lost + 0.001)])
+
+    # The model is fitted to the times, and then moved a little, to where it chooses best.
     start = numpy.log(costs.fitted(in_float32))
-    best = scipy.optimize.least_squares(errors, start, loss="soft_l1", f_scale=0.03).x
+    closest = scipy.optimize.least_squares(errors, start, loss="soft_l1", f_scale=0.03).x
+    best = scipy.optimize.least_squares(regrets, closest).x
     fitted = costs.Costs(*(float(f"{each:.4g}") for each in numpy.exp(best)))
     for kind, rows in itertools.groupby(products, lambda row: row["kind"]):
         losses = [row["us"][predicted(row, fitted).argmin()] / min(row["us"]) for row in rows]

@@ -12,9 +12,12 @@ from opkiln.ops.matmul.cuda import costs
 from opkiln.ops.matmul.cuda.costs import BOX, Traits
 from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors
 
-WIDTHS = {1: (16, 32, 64, 96, 128, 192, 256), 2: (32, 64, 96, 128, 144, 160, 192, 224, 256)}
+WIDTHS = {
+    1: (16, 32, 64, 96, 128, 192, 256),
+    2: (32, 64, 96, 128, 144, 160, 176, 192, 208, 224, 256),
+}
 FLOAT32_WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128)
-_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
+_SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16)
 _LEAST_PER_SPLIT = 4 * BOX
 MOST_TOGETHER = 8  # warpgroups that add up their sums within a cluster, as in epilogues.cuh
 SPACE = {
@@ -93,9 +96,11 @@ def _every_tiling(in_float32: bool) -> numpy.ndarray:
         for cluster in ((1, 2) if width >= 128 and groups == 2 and not in_float32 else (1,))
         for splits in _SPLITS
     ]
-    # Clusters of 6 would leave too many SMs over.
+    # Clusters of 5 to 7 would leave too many SMs over.
     together = [
-        each._replace(together=1) for each in apart if each.can_be_together and each.splits != 6
+        each._replace(together=1)
+        for each in apart
+        if each.can_be_together and not 4 < each.splits < 8
     ]
     crowded = [
         each._replace(residents=n + 1) for each in apart for n in range(1, each.most_residents)
@@ -111,7 +116,9 @@ def choices(traits: Traits, most_cluster: int, in_float32: bool) -> numpy.ndarra
     has_terms = (splits == 1) | (splits * _LEAST_PER_SPLIT <= traits.k)
     has_terms &= (residents == 1) | (traits.k <= costs.SHORT)
     blocks = cluster * splits**together  # of a cluster
-    return every[((width >= BOX) | is_k_major) & (blocks <= most_cluster) & has_terms]
+    # A b that is not K-major comes in whole Boxes, which load slowly unless they start on 64 bytes.
+    loads_well = is_k_major | ((width >= BOX) & (in_float32 | (width % 32 == 0)))
+    return every[loads_well & (blocks <= most_cluster) & has_terms]
 
 
 @functools.lru_cache(maxsize=1024)
