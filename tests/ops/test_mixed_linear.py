@@ -7,7 +7,10 @@ from helpers import random
 from torch.nn import Parameter
 
 import opkiln as ok
+from opkiln.core.tensors import dense
 from opkiln.dispatch import call
+from opkiln.ops.common.takeover import Situation
+from opkiln.ops.matmul.takeover import TAKEOVERS
 from opkiln.ops.mixed_linear import MIXED_LINEAR, mixed_linear
 
 BF16 = torch.bfloat16
@@ -68,3 +71,14 @@ def test_a_double_backward_reaches_the_float32_weight(device, is_transposed):
 def test_it_refuses_other_dtypes():
     with pytest.raises(ok.OpkilnError, match="x must have 16 bits"):
         call(MIXED_LINEAR, (random(2, 40), *layer("cpu", False)), (), (False,), None, None)
+
+
+@pytest.mark.parametrize(
+    "columns, has_bias, is_taken",
+    [(50257, False, True), (50257, True, False), (50304, False, False)],
+)
+def test_a_compiled_model_gets_only_ragged_products_without_a_bias(columns, has_bias, is_taken):
+    at = Situation(False, True, (True, True, has_bias), BF16, False, True, False, is_compiled=True)
+    x, weight = (dense((rows, 768), torch.float32) for rows in (8192, columns))
+    bias = dense((columns,), torch.float32) if has_bias else None
+    assert (TAKEOVERS[0].why_not(at, x, weight, bias) is None) == is_taken

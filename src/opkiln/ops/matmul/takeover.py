@@ -46,9 +46,10 @@ def _why_not(at: Situation, *given: Any) -> str | None:
         return TOO_SMALL
     if x.dtype == torch.float32:
         return NO_FASTER if at.allows_tf32 else None
-    if at.is_compiled:  # Inductor pads ragged rows, and fuses the sum for the bias's gradient.
-        return NO_FASTER
-    if columns % _VECTOR or depth % _VECTOR:
+    is_ragged = columns % _VECTOR or depth % _VECTOR
+    if at.is_compiled:  # Inductor fuses the sum for the bias's gradient, but may not pad the rows.
+        return None if is_ragged and not at.needs_grad[2] else NO_FASTER
+    if is_ragged:
         return None
     # The products are level. Ours gains on the sum for the bias's gradient, and on the host.
     return None if at.needs_grad[2] and x.numel >= GPU_BOUND else NO_FASTER
