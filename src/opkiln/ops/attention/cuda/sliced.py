@@ -55,15 +55,18 @@ def plan(plan: PlanBuilder) -> None:
     is_short = keys <= (_FEW_KEYS // 2 if problem.head_size > 128 else _FEW_KEYS)
     most_warps = 16 if problem.head_size <= 64 and step * problem.head_size <= 1024 else 8
     most_warps = 4 if problem.head_size > 128 else most_warps  # Their sums must fit in 48 KB.
+    # Merging costs more with each split, so a few heads get fewer blocks, of more warps.
+    most = _most_together(plan.call, problem)
+    has_few_heads = 9 * heads < sms
+    is_crowded = is_large and not has_few_heads
     warps = min(
-        plan.choice("warps", 4 if heads > 2 * sms or (is_large and not is_short) else 8),
+        plan.choice("warps", 4 if heads > 2 * sms or (is_crowded and not is_short) else 8),
         most_warps,
         power_of_two_from(ceil_div(keys, step)),
     )
-    splits = min((3 if is_large else 1) * sms // heads, keys // (warps * step))
+    splits = min((3 if is_crowded else 1) * sms // heads, keys // (warps * step))
     # A launch that merges the splits takes as long as a few steps, and a cluster's merge as one.
-    most = _most_together(plan.call, problem)
-    is_together = splits < 2 * most and not (is_short and 2 * heads > sms)
+    is_together = (splits < 2 * most or not has_few_heads) and not (is_short and 2 * heads > sms)
     cluster = next(n for n in (8, 4, 2, 1) if n == 1 or (is_together and n <= min(splits, most)))
     cluster = plan.choice("cluster", 1 if "splits" in plan.call.tuned else cluster)
     kind, argument = problem.encode()
