@@ -20,7 +20,9 @@ _TILE_COST, _STEP_COST = 75, 28
 # A third warpgroup hides more of the softmax, unless each step has a bias or dropout too.
 _THIRD_GROUP, _THIRD_GROUP_WITH_BIAS = 0.8, 1.1
 _SMALL_BYTES = 3072  # for mbarriers, and the descriptions of tiles
-_CACHED_BYTES = 32 << 20  # what heads that run together may ask of the L2 cache
+_CACHED_BYTES = (
+    16 << 20
+)  # of K and V for heads that run together; Q and O pass through the cache too
 
 
 class Tiling(NamedTuple):
@@ -113,6 +115,18 @@ def tma_tensors(problem: Problem, **rows: int) -> list[Struct]:
     return [tma_tensor(view.slot, view.info, INDEX64, rows=count) for view, count in views]
 
 
+def _sections(problem: Problem, tiles: int, sms: int) -> int:
+    """Sections are there to even out the work. Where it is even anyway, each head is one."""
+    heads = math.prod(problem.heads)
+    if problem.masking != "Full" and problem.sees_all_keys:
+        return heads
+    cached = max(1, _CACHED_BYTES // (4 * problem.keys * problem.widest)) * problem.heads[-1]
+    if heads <= 2 * cached:  # Then the cache's misses cost less than a second section does.
+        return 1
+    # If a section lasted only one round, the same blocks would get all of the longest tiles.
+    return min(ceil_div(heads, cached), max(1, 5 * heads * tiles // (8 * sms)))
+
+
 def forward(plan: PlanBuilder) -> None:
     problem, target = Problem.of(plan.call), plan.call.target
     groups, step = tiling = _tiling(plan.call, problem)
@@ -121,11 +135,7 @@ def forward(plan: PlanBuilder) -> None:
         mask_tiles.summarized(plan, problem, height, step),
         ceil_div(problem.queries, height),
     )
-    # Sections are there to even out the work. Where it is even anyway, one head at a time is best.
-    is_even = problem.masking != "Full" and problem.sees_all_keys
-    cached = max(1, _CACHED_BYTES // (4 * problem.keys * problem.widest)) * problem.heads[-1]
-    sections = heads if is_even else ceil_div(heads, cached)
-    together = ceil_div(heads, sections)
+    together = ceil_div(heads, _sections(problem, tiles, target.processors))
 
     query_stages = 2 if _shared_bytes(problem, tiling, 2) <= most_shared_bytes(target) else 1
     shared_bytes = _shared_bytes(problem, tiling, query_stages)
