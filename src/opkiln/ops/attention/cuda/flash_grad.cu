@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(Config::kThreads) attention_flash_grad(Params 
 
       // P, and dS = P (dP - D).
       p.each([&](float& x, int r, int c) { x = score(params, h, x, query(r, c), key(r, c)); });
-      recompute_p<1>(params, &stats, p, place);
+      recompute_p<1>(params, &stats, has_large_scores<1, Params>(&stats), p, place);
       if (kKeepsKeys ? !band.holds(at, kStep, first_row, kHeight)
                      : !band.holds(first_row, kHeight, at, kStep))
         p.each([&](float& x, int r, int c) { x = band.holds(query(r, c), key(r, c)) ? x : 0; });

@@ -48,24 +48,25 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
   Accumulator<16, kHead> dk, dv;
   fence_operands(dk);
   fence_operands(dv);
+  auto query_at = [&](PipelineState<Inputs::kStages> at) {
+    small.pipeline.consumer_wait(at);
+    return uniform(small.steps[at.stage].query);
+  };
   small.kv_full.wait(0);
-  for (int turn = 0;; turn ^= 1) {
-    small.pipeline.consumer_wait(state);
-    const QueryStep& step = small.steps[state.stage];
-    int query = uniform(step.query);
-    if (query < 0) break;
-
+  for (int turn = 0, query = query_at(state); query >= 0; turn ^= 1) {
     // Start S^T = K Q^T and dP^T = V dO^T. They become P^T and dS^T in place.
+    const QueryStep& step = small.steps[state.stage];
     const BackwardStats<float>* stats = small.stats[state.stage];
     Accumulator<16, kStep> p, ds;
     start_gemm_ss<kHead, true, true>(p, shared.k, 64 * group, shared.q[state.stage]);
     start_gemm_ss<kHead, true, true>(ds, shared.v, 64 * group, shared.dout[state.stage]);
+    bool is_large = has_large_scores<kStep / 64, Params>(stats);
 
     // dV += P^T dO.
     wgmma_wait<1>();
     fence_operands(p);
-    recompute_p_transposed(params, band, p, step, query, stats, tile.first_key + 64 * group,
-                           small.masks[group], mask_state);
+    recompute_p_transposed(params, band, p, step, query, stats, is_large,
+                           tile.first_key + 64 * group, small.masks[group], mask_state);
     start_gemm_rs(dv, rounded_kept<Params>(p), shared.dout[state.stage]);
 
     // dS = P (dP - D). It goes to shared memory too, since dQ needs that of both warpgroups.
@@ -103,10 +104,17 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
       auto* to = dq_sums[step.dq_sums + dq_block].of(dq_tile, warp);
       bulk_add(reinterpret_cast<float*>(to), staged, runs * sizeof(*staged));
     }
+
+    // The next step is looked up while that product runs, too. After a short step its loads may
+    // still be on their way, and waiting for them would hold up the release of this stage.
+    int stage = state.stage;
+    state.advance();
+    if (kIsStacked) query = query_at(state);
     wgmma_wait<0>();
     fence_operands(dk);
     fence_operands(dv);
-    small.pipeline.consumer_release_and_advance(state);
+    small.pipeline.consumer_release(stage);
+    if (!kIsStacked) query = query_at(state);
   }
 
   // Epilogue. Both warpgroups have finished with V, so its memory serves for staging.

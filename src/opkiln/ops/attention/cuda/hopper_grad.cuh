@@ -191,8 +191,8 @@ struct GradientInputs {
 template <class Params, class Mask, bool kBounded, int kStep>
 OK_INLINE void recompute_p_transposed(const Params& params, Band<kBounded> band,
                                       Accumulator<16, kStep>& s, const QueryStep& step, int query,
-                                      const BackwardStats<float>* stats, int first_key, Mask& mask,
-                                      PipelineState<1>& mask_state) {
+                                      const BackwardStats<float>* stats, bool is_large,
+                                      int first_key, Mask& mask, PipelineState<1>& mask_state) {
   int own_key = threadIdx.x / kWarp % 4 * 16;
   bool is_scored = false;
   if constexpr (Params::kMasks) {
@@ -210,7 +210,7 @@ OK_INLINE void recompute_p_transposed(const Params& params, Band<kBounded> band,
     }
   }
   if (!is_scored) s.each([&](float& x, int, int) { x = score(params, x); });
-  recompute_p<kStep / 64>(params, stats, s, [&](int, int c) { return s.column(c); });
+  recompute_p<kStep / 64>(params, stats, is_large, s, [&](int, int c) { return s.column(c); });
 
   if (!band.holds(query, kStep, first_key, 64)) {
     s.each([&](float& x, int r, int c) {

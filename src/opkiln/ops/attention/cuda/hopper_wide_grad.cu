@@ -59,13 +59,14 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     Accumulator<16, 64> s;
     start_gemm_ss<kHead, true, true>(s, keeps_dv ? shared.k : shared.v, 0,
                                      keeps_dv ? q_tile : dout_tile);
+    bool is_large = has_large_scores<1, Params>(stats);
     wgmma_wait<0>();
     fence_operands(s);
 
     // They become P^T, and dS^T = P^T (dP^T - D).
     if (keeps_dv) {
-      recompute_p_transposed(params, band, s, step, query, stats, tile.first_key, small.masks[0],
-                             mask_state);
+      recompute_p_transposed(params, band, s, step, query, stats, is_large, tile.first_key,
+                             small.masks[0], mask_state);
 #pragma unroll
       for (int j = 0; j < 8; ++j) shared.p[j][thread] = four_of(s, j);
       named_barrier_arrive<2 * kWarpgroup>(kPIsReady);

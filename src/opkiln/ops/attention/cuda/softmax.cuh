@@ -164,10 +164,20 @@ struct OnlineSoftmax {
   }
 };
 
+// Tells whether any query in kGroups of BackwardStats has scores so large that they need a shift.
+template <int kGroups, class Params>
+OK_INLINE bool has_large_scores(const BackwardStats<float>* stats) {
+  bool is_large = false;
+#pragma unroll
+  for (int i = 0; i < 2 * kGroups; ++i)
+    is_large |= stats[i / 2].max[threadIdx.x % kWarp * 2 + i % 2] != 0;
+  return kFolds<Params> && __any_sync(0xffffffff, is_large);
+}
+
 // Turns S into P again. The score at (r, c) belongs to query place(r, c), counted from `stats` on,
 // and these queries lie in kGroups of BackwardStats.
 template <int kGroups, class Params, int kRows, int kStep, class Place>
-OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* stats,
+OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* stats, bool is_large,
                            Accumulator<kRows, kStep>& s, Place place) {
   auto each = [&](auto f) {
     s.each([&](float& x, int r, int c) {
@@ -176,11 +186,7 @@ OK_INLINE void recompute_p(const Params& params, const BackwardStats<float>* sta
   };
   if constexpr (kFolds<Params>) {
     float scale = late_scale(params);
-    bool is_large = false;
-#pragma unroll
-    for (int i = 0; i < 2 * kGroups; ++i)
-      is_large |= stats[i / 2].max[threadIdx.x % kWarp * 2 + i % 2] != 0;
-    if (__builtin_expect(__any_sync(0xffffffff, is_large), false)) {
+    if (__builtin_expect(is_large, false)) {
       float inverse_scale = scale == 1 ? 1 : reciprocal(scale);
       each([&](float x, const auto& own, int at) {
         return own.max[at] == 0 ? x : below_max(x, scale, own.max[at]) * inverse_scale;

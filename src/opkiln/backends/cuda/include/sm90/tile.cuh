@@ -46,7 +46,10 @@ struct alignas(1024) Box {
     static_assert(kKMajor || sizeof(T) == 2, "only 16-bit operands may be MN-major");
     u32 start = (shared_address(this) & 0x3ffff) / 16 + first_row * 8;
     start += step * (kKMajor ? 2 : 128);
-    return u64(1) << 62 | u64(1024 / 16) << 32 | (start + (sizeof(Box) / 16 << 16));
+    u32 low = start + (sizeof(Box) / 16 << 16), high = 1 << 30 | 1024 / 16;
+    u64 both;  // Written in C++, the sums would be done in 64 bits, with a carry.
+    asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(low), "r"(high));
+    return both;
   }
 
  private:
