@@ -22,6 +22,7 @@ from opkiln.core.tensors import (
     broadcast_strides,
     dense,
     last_two_swapped,
+    unsqueezed,
 )
 
 GROUPS = ("outputs", "inputs", "row_inputs", "row_outputs")
@@ -158,9 +159,9 @@ class Rows:
             for view in views:
                 info, values, step = view.info, 1, None
                 if view.is_parameter:
-                    info = _with_ones(info, info.rank, len(shape) - 1 - along)
+                    info = unsqueezed(info, info.rank, len(shape) - 1 - along)
                 elif group in GROUPS[2:]:
-                    info = _with_ones(info, along, len(shape) - info.rank)
+                    info = unsqueezed(info, along, len(shape) - info.rank)
                     values, step = int(info.shape[along]), info.strides[along]
                 strides = broadcast_strides(info, shape)
                 if step is None:
@@ -279,11 +280,3 @@ class Rows:
         starts = index(*(each.view.start for each in self.members))
         lists = (instance("TensorList", *map(tensor, self.group(name))) for name in GROUPS)
         return instance("Rows", space_type, *lists), struct(*argument.fields, starts)
-
-
-def _with_ones(info: TensorInfo, at: int, count: int) -> TensorInfo:
-    """Insert `count` dimensions of size 1 before dimension `at`."""
-    shape = (*info.shape[:at], *(1,) * count, *info.shape[at:])
-    return replace(
-        info, shape=shape, strides=(*info.strides[:at], *(0,) * count, *info.strides[at:])
-    )

@@ -8,6 +8,7 @@ import torch
 from opkiln.core.errors import OpkilnError
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+HALVES = (torch.float16, torch.bfloat16)
 INTEGERS = (torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8)
 COMPLEX = (torch.complex64, torch.complex128)
 REALS = (*FLOATS, *INTEGERS, torch.bool)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -79,6 +79,12 @@ def at_least_one(size: Any) -> Any:
 
 def last_two_swapped(values: Shape) -> Shape:
     return (*values[:-2], values[-1], values[-2])
+
+
+def unsqueezed(x: TensorInfo, at: int, count: int = 1) -> TensorInfo:
+    """Insert `count` dimensions of size 1 before dimension `at`."""
+    shape = (*x.shape[:at], *(1,) * count, *x.shape[at:])
+    return replace(x, shape=shape, strides=(*x.strides[:at], *(0,) * count, *x.strides[at:]))
 
 
 def broadcast_strides(info: TensorInfo, shape: Sequence[int]) -> Shape:

@@ -5,7 +5,7 @@ import re
 from opkiln.core.call import Target
 from opkiln.core.tuning import Hardware
 
-WARP = 32  # threads
+WARP, WARPGROUP = 32, 128  # in threads
 
 
 def most_shared_bytes(target: Target, residents: int = 1) -> int:

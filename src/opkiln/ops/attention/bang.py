@@ -14,7 +14,7 @@ from opkiln.ops.attention import PLAIN
 from opkiln.ops.attention.problem import NAMES, Problem
 
 _BAND = 64  # queries or keys
-_NAMES = ("q", "k", "v", "mask", "out", "stats", "dout", "dq", "dk", "dv", "dmask")  # as in `Name`
+_NAMES = NAMES[: NAMES.index("dmask") + 1]  # as in `Name`
 _source = sources_beside(__file__)
 
 

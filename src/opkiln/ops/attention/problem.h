@@ -30,8 +30,8 @@ struct Form {
   static constexpr bool kDrops = kHasDropout;
 };
 
-// Query i sees the keys from i - left to i + right, of the first `keys`. A causal mask is right =
-// 0.
+// Query i sees the keys from i - left to i + right, of the first `keys`.
+// A causal mask has right = 0.
 template <bool kBounded>
 struct Band {
   int queries, keys, left, right;

@@ -153,8 +153,10 @@ def terms(*arguments: Any) -> Terms:
 
 
 def gradient_terms(grad: Tensor, *arguments: Any) -> list[Terms]:
-    """Each gradient is a product with P or with dS, so its terms are
-    the same product of their terms. Autograd sums them over groups and broadcasts."""
+    """Each gradient is a product with P or with dS, so its terms are that product of their terms.
+
+    Autograd sums them over groups and broadcasts.
+    """
     leaves = [
         t.detach().abs().requires_grad_() if t is not None and t.is_floating_point() else None
         for t in arguments[:4]

@@ -9,6 +9,7 @@ from opkiln.core.dtypes import dtype_name, dtype_names, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo, at_least_one, dense, dense_like
 from opkiln.ops.attention.heads import leading_shapes
+from opkiln.ops.common.arguments import check_given
 from opkiln.ops.common.dropout import check_dropout
 
 LARGEST_HEAD = 256
@@ -117,11 +118,7 @@ def _forward_of(given: tuple[Any, ...]) -> Arguments:
     out, stats = result_with_stats(*x)
     names = ("out", "stats", "dout")
     for name, saved, wanted in zip(names, given[inputs:], (out, stats, out), strict=False):
-        if saved.shape != wanted.shape or saved.dtype != wanted.dtype:
-            raise OpkilnError(
-                f"{name} must be {dtype_name(wanted.dtype)} of shape {wanted.shape}, "
-                f"got {dtype_name(saved.dtype)} of shape {saved.shape}"
-            )
+        check_given(name, saved, wanted)
     return x
 
 

@@ -7,7 +7,7 @@ import torch
 
 from opkiln.core.dtypes import dtype_name, dtype_names, widened
 from opkiln.core.errors import DimensionError, OpkilnError
-from opkiln.core.tensors import Shape, TensorInfo
+from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch.planning import is_integer
 
 
@@ -105,3 +105,21 @@ def check_parameter(name: str, parameter: TensorInfo, x: TensorInfo) -> None:
             f"the dtypes must match, though 16-bit input may have a float32 {name}; "
             f"got {dtype_name(x.dtype)} and {dtype_name(parameter.dtype)}"
         )
+
+
+def infer_norm(
+    x: TensorInfo, weight: TensorInfo | None, bias: TensorInfo | None, eps: complex = 0
+) -> TensorInfo:
+    if x.rank == 0:
+        raise OpkilnError("x must have at least one dimension, got shape ()")
+    for name, parameter in (("weight", weight), ("bias", bias)):
+        if parameter is None:
+            continue
+        if parameter.shape != x.shape[-1:]:
+            raise OpkilnError(
+                f"x must be (..., n) and {name} (n,), got {x.shape} and {parameter.shape}"
+            )
+        check_parameter(name, parameter, x)
+    if isinstance(eps, complex):
+        raise OpkilnError("eps must be real, got a complex number")
+    return dense(x.shape, x.dtype)

@@ -18,11 +18,10 @@ from torch import Tensor
 
 from opkiln.core.contract import Backward, Batching, Case, Gradient, Operator, Terms, Workload
 from opkiln.core.dtypes import widened
-from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_alike, check_given, check_parameter
+from opkiln.ops.common.arguments import check_alike, check_given, check_parameter, infer_norm
 from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.gradients import is_for_training, only_first_gradient
 
@@ -46,24 +45,6 @@ def layer_norm(
     if is_for_training(tensors, out):
         return call(WITH_STATS, tensors, (eps,), (), backend, variant)[0]
     return call(LAYER_NORM, tensors, (eps,), (), backend, variant, out)
-
-
-def infer_norm(
-    x: TensorInfo, weight: TensorInfo | None, bias: TensorInfo | None, eps: complex = 0
-) -> TensorInfo:
-    if x.rank == 0:
-        raise OpkilnError("x must have at least one dimension, got shape ()")
-    for name, parameter in (("weight", weight), ("bias", bias)):
-        if parameter is None:
-            continue
-        if parameter.shape != x.shape[-1:]:
-            raise OpkilnError(
-                f"x must be (..., n) and {name} (n,), got {x.shape} and {parameter.shape}"
-            )
-        check_parameter(name, parameter, x)
-    if isinstance(eps, complex):
-        raise OpkilnError("eps must be real, got a complex number")
-    return dense(x.shape, x.dtype)
 
 
 def infer_stats(x: TensorInfo) -> TensorInfo:

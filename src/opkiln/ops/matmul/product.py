@@ -9,7 +9,7 @@ from opkiln.backends.indexing import Axis, Index, Space, are_aligned, ceil_div
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type
 from opkiln.core.plan import NULL, Argument, Buffer, Struct, constant, instance, struct
-from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, last_two_swapped
+from opkiln.core.tensors import Shape, TensorInfo, broadcast_strides, last_two_swapped, unsqueezed
 
 SKINNY_ROWS = 4
 
@@ -62,11 +62,11 @@ class Product:
         names = ("x", "weight") if is_linear else ("a", "b")
         c, a, b = map(call.tensor, ("out", *names))
         if b.rank == 1:
-            b, c = _with_dim(b, 0), _with_dim(c, c.rank)
+            b, c = unsqueezed(b, 0), unsqueezed(c, c.rank)
         elif not is_linear:  # The weight of a linear layer is transposed already.
             b = replace(b, shape=last_two_swapped(b.shape), strides=last_two_swapped(b.strides))
         if a.rank == 1:
-            a, c = _with_dim(a, 0), _with_dim(c, c.rank - 1)
+            a, c = unsqueezed(a, 0), unsqueezed(c, c.rank - 1)
         batch = c.shape[:-2]
         a, b = (
             replace(x, shape=shape, strides=broadcast_strides(x, shape))
@@ -175,11 +175,6 @@ def distinct_shape(info: TensorInfo) -> Shape:
 
 def few_rows(call: Call) -> str | None:
     return None if Product.of(call).sizes[0] <= SKINNY_ROWS else f"at most {SKINNY_ROWS} rows"
-
-
-def _with_dim(x: TensorInfo, at: int) -> TensorInfo:
-    shape, strides = (*x.shape[:at], 1, *x.shape[at:]), (*x.strides[:at], 0, *x.strides[at:])
-    return replace(x, shape=shape, strides=strides)
 
 
 def _flattened(x: TensorInfo, rows: Axis, position: int) -> TensorInfo:

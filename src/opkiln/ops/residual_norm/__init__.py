@@ -17,12 +17,12 @@ from opkiln.core.dtypes import dtype_name, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_given, real_number
+from opkiln.ops.common.arguments import check_given, infer_norm, real_number
 from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.dropout import check_dropout, draw_seed
 from opkiln.ops.common.gradients import is_for_training
 from opkiln.ops.layer_norm import grad_formula as layer_norm_grad
-from opkiln.ops.layer_norm import infer_norm, infer_stats
+from opkiln.ops.layer_norm import infer_stats
 from opkiln.ops.rms_norm import grad_formula as rms_norm_grad
 
 _Info = TensorInfo | None

@@ -12,11 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from opkiln.core.contract import Batching, Case, Gradient, Operator, Terms, Workload
-from opkiln.core.errors import OpkilnError
 from opkiln.core.samples import Samples
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_alike, check_parameter
+from opkiln.ops.common.arguments import check_alike, infer_norm
 from opkiln.ops.common.double_backward import by_autograd
 
 
@@ -38,12 +37,7 @@ def rms_norm(
 
 
 def _infer(x: TensorInfo, weight: TensorInfo, eps: complex) -> TensorInfo:
-    if x.rank == 0 or weight.shape != x.shape[-1:]:
-        raise OpkilnError(f"x must be (..., n) and weight (n,), got {x.shape} and {weight.shape}")
-    check_parameter("weight", weight, x)
-    if isinstance(eps, complex):
-        raise OpkilnError("eps must be real, got a complex number")
-    return dense(x.shape, x.dtype)
+    return infer_norm(x, weight, None, eps)
 
 
 def _infer_grad(

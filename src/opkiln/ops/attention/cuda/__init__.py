@@ -8,6 +8,7 @@ import torch
 
 from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
+from opkiln.core.dtypes import HALVES
 from opkiln.core.registry import Variant
 from opkiln.dispatch import register
 from opkiln.ops.attention import FORWARD, GRADS, MASK_GRADS
@@ -15,7 +16,7 @@ from opkiln.ops.attention.cuda import flash, hopper, hopper_grad, sliced
 from opkiln.ops.attention.naive import NAIVE
 from opkiln.ops.attention.problem import Problem
 
-_16_BITS, _FLOAT32 = (torch.float16, torch.bfloat16), (torch.float32,)
+_FLOAT32 = (torch.float32,)
 
 
 def _needs_boxes(call: Call) -> str | None:
@@ -38,11 +39,11 @@ def _ladder(
     # Few queries go to `decode`, which multiplies as tf32x3 does. Their gradient must do so too.
     bf16x3 = replace(rung("Bf16x3", "bf16x3", _FLOAT32), suits=lambda c: not _has_few_queries(c))
     return [
-        replace(on_hopper, dtypes=_16_BITS, min_arch=90, max_arch=90),
+        replace(on_hopper, dtypes=HALVES, min_arch=90, max_arch=90),
         replace(bf16x3, needs=_needs_boxes, min_arch=90, max_arch=90, space=warps),
-        replace(rung("Mma", "mma", _16_BITS), needs=flash.needs_tensor_cores, space=space),
+        replace(rung("Mma", "mma", HALVES), needs=flash.needs_tensor_cores, space=space),
         replace(rung("Tf32x3", "tf32x3", _FLOAT32), min_arch=80, space=space),
-        replace(rung("Fma", "tiled", _FLOAT32 + _16_BITS), needs=flash.needs_room),
+        replace(rung("Fma", "tiled", _FLOAT32 + HALVES), needs=flash.needs_room),
         NAIVE,
     ]
 
@@ -51,14 +52,14 @@ _DECODE = Variant(
     "decode",
     PlanBuilder.planner(flash.decode),
     suits=_has_few_queries,
-    dtypes=_16_BITS + _FLOAT32,
+    dtypes=HALVES + _FLOAT32,
 )
 _SLICED = Variant(
     "sliced",
     PlanBuilder.planner(sliced.plan),
     sliced.needs,
     sliced.suits,
-    dtypes=_16_BITS,
+    dtypes=HALVES,
     space=sliced.SPACE,
 )
 _HOPPER = Variant("hopper", PlanBuilder.planner(hopper.forward), hopper.needs, space=hopper.SPACE)

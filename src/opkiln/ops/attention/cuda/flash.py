@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.backends.cuda.limits import WARP, most_shared_bytes
 from opkiln.backends.indexing import ceil_div
 from opkiln.core.builder import PlanBuilder
 from opkiln.core.call import Call
@@ -17,7 +17,6 @@ from opkiln.ops.attention.cuda.preprocess import preprocess
 from opkiln.ops.attention.problem import Problem
 
 FEW_QUERIES = 16
-_WARP = 32
 _LEAST_KEYS_OF_A_SPLIT = 128
 
 
@@ -68,7 +67,7 @@ class TileConfig(NamedTuple):
         files = ("bf16x3_engine.cuh" if self.engine == "Bf16x3" else "engines.cuh", f"{name}.cu")
         entry = instance(f"attention_{name}", shared_bytes, mode, config, kind)
         source = Source(tuple(map(Path(__file__).with_name, files)), entry)
-        block = ((1 + self.is_paired) * self.warps * _WARP, 1, 1)
+        block = ((1 + self.is_paired) * self.warps * WARP, 1, 1)
         return Launch(source, (argument, *more), block=block, shared_bytes=shared_bytes)
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.backends.cuda.limits import WARPGROUP, most_shared_bytes
 from opkiln.backends.cuda.tensor_maps import tensor_map, tma_tensor
 from opkiln.backends.indexing import INDEX64, ceil_div, typical_of
 from opkiln.core.builder import PlanBuilder, sources_beside
@@ -14,7 +14,7 @@ from opkiln.core.plan import Launch, Struct, constant
 from opkiln.ops.attention.cuda import mask_tiles
 from opkiln.ops.attention.problem import Problem
 
-GROUP_ROWS, GROUP_THREADS, _BOX_COLUMNS = 64, 128, 64
+GROUP_ROWS, _BOX_COLUMNS = 64, 64
 # What starting a tile and starting a step cost, as a number of keys.
 _TILE_COST, _STEP_COST = 75, 28
 # A third warpgroup hides more of the softmax, unless each step has a bias or dropout too.
@@ -146,7 +146,7 @@ def forward(plan: PlanBuilder) -> None:
         sources_beside(__file__)("hopper.cu", "attention_hopper", *parameters),
         (*tma_tensors(problem, q=height, k=step, v=step), argument, schedule),
         grid=(min(heads * tiles, target.processors), 1, 1),
-        block=((groups + 1) * GROUP_THREADS, 1, 1),
+        block=((groups + 1) * WARPGROUP, 1, 1),
         shared_bytes=shared_bytes,
         early=True,
     )

@@ -3,13 +3,13 @@
 import itertools
 import math
 
-from opkiln.backends.cuda.limits import largest_cluster, most_shared_bytes
+from opkiln.backends.cuda.limits import WARPGROUP, largest_cluster, most_shared_bytes
 from opkiln.backends.indexing import ceil_div, typical_of
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
 from opkiln.core.plan import Launch, constant
 from opkiln.ops.attention.cuda import hopper, mask_tiles
-from opkiln.ops.attention.cuda.hopper import GROUP_ROWS, GROUP_THREADS
+from opkiln.ops.attention.cuda.hopper import GROUP_ROWS
 from opkiln.ops.attention.cuda.preprocess import preprocess
 from opkiln.ops.attention.problem import Problem
 
@@ -99,7 +99,7 @@ def backward(plan: PlanBuilder) -> None:
         _source(f"{name}.cu", f"attention_{name}", shared_bytes, step, kind),
         (*tensors, argument, dq_sums, constant("I", heads_together, cluster)),
         grid=(blocks * cluster, 1, 1),
-        block=(3 * GROUP_THREADS, 1, 1),
+        block=(3 * WARPGROUP, 1, 1),
         cluster=cluster,
         shared_bytes=shared_bytes,
         early=True,
@@ -108,7 +108,7 @@ def backward(plan: PlanBuilder) -> None:
         _source("hopper_grad.cuh", "attention_round_dq", kind),
         (argument, dq_sums, constant("I", sums_of_head)),
         grid=(sums, 1, 1),
-        block=(GROUP_THREADS, 1, 1),
+        block=(WARPGROUP, 1, 1),
         early=True,
     )
     plan.add(preprocess(problem, dq_sums, dq_bytes), gradients, rounding)

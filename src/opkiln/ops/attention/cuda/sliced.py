@@ -2,7 +2,7 @@
 
 import math
 
-from opkiln.backends.cuda.limits import largest_cluster
+from opkiln.backends.cuda.limits import WARP, largest_cluster
 from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
@@ -16,7 +16,7 @@ SPACE = {
     "splits": (1, 2, 4, 8, 16, 32),
     "cluster": (1, 2, 4, 8),
 }
-_MOST_QUERIES, _WARP = 8, 32
+_MOST_QUERIES = 8
 _FEW_KEYS = 448
 # Past these sizes of K and V, bandwidth matters as much as latency, and then more.
 _MANY_BYTES, _STREAMING_BYTES = 6_000_000, 18_000_000
@@ -74,7 +74,7 @@ def plan(plan: PlanBuilder) -> None:
     def launch(splits: int, *arguments: Argument) -> Launch:
         parameters = (step, most_warps, cluster, kind)
         source = sources_beside(__file__)("sliced.cu", "attention_sliced", *parameters)
-        grid, block = (heads * cluster, splits, 1), (warps * _WARP, 1, 1)
+        grid, block = (heads * cluster, splits, 1), (warps * WARP, 1, 1)
         return Launch(source, (argument, *arguments), grid, block, cluster=cluster, early=True)
 
     if cluster > 1:

@@ -8,6 +8,7 @@ import torch
 from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
+from opkiln.core.dtypes import HALVES
 from opkiln.core.plan import Launch, Struct, Work
 from opkiln.core.registry import Variant, select
 from opkiln.core.tensors import ALIGNMENT
@@ -18,7 +19,6 @@ from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.ops.matmul.product import Product, few_rows, is_aligned
 
 _source = sources_beside(__file__)
-_16_BITS = (torch.float16, torch.bfloat16)
 _THREADS = 256
 
 
@@ -75,7 +75,7 @@ def _skinny_suits(call: Call) -> bool:
     product = Product.of(call)
     # In 16 bits, tensor cores are faster even for one row, unless b must be repacked for them.
     reads_in_place = call.target.arch >= 80 and is_aligned(product.b, product.b.is_k_major)
-    return product.dtype not in _16_BITS or not reads_in_place
+    return product.dtype not in HALVES or not reads_in_place
 
 
 _planner = GemmBuilder.planner
@@ -87,7 +87,7 @@ _VARIANTS = [
         _planner(sliced.plan),
         sliced.needs,
         sliced.suits,
-        dtypes=(*_16_BITS, torch.float32),
+        dtypes=(*HALVES, torch.float32),
         min_arch=80,
         space=sliced.SPACE,
     ),
@@ -96,14 +96,14 @@ _VARIANTS = [
         _planner(mma.staged),
         mma.needs_staged,
         mma.staged_suits,
-        dtypes=_16_BITS,
+        dtypes=HALVES,
         space=mma.STAGED_SPACE,
     ),
     Variant(
         "hopper",
         _planner(hopper.hopper),
         hopper.needs,
-        dtypes=_16_BITS,
+        dtypes=HALVES,
         space=tiling.SPACE,
         **_ON_HOPPER,
     ),
@@ -116,10 +116,8 @@ _VARIANTS = [
         space=bf16x3.SPACE,
         **_ON_HOPPER,
     ),
-    Variant("wgmma", _planner(hopper.wgmma), hopper.needs_sizes, dtypes=_16_BITS, **_ON_HOPPER),
-    Variant(
-        "mma", _planner(mma.pipelined), mma.needs, dtypes=_16_BITS, min_arch=80, space=mma.SPACE
-    ),
+    Variant("wgmma", _planner(hopper.wgmma), hopper.needs_sizes, dtypes=HALVES, **_ON_HOPPER),
+    Variant("mma", _planner(mma.pipelined), mma.needs, dtypes=HALVES, min_arch=80, space=mma.SPACE),
     Variant("registers", _planner(_registers)),
     _thread_for_each("tiled", 16, 16, 16),
     _thread_for_each("naive", 8, 32),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from opkiln.backends.cuda.limits import has_weak_tensor_cores
+from opkiln.backends.cuda.limits import WARPGROUP, has_weak_tensor_cores
 from opkiln.backends.cuda.tensor_maps import BOX_ROW_BYTES, tma_tensor
 from opkiln.backends.indexing import Index, Space
 from opkiln.core.builder import sources_beside
@@ -12,7 +12,6 @@ from opkiln.core.tensors import TensorInfo
 from opkiln.ops.matmul.cuda.hopper import (
     BIAS_BYTES,
     BOX_BYTES,
-    WARPGROUP,
     schedule,
     stages_and_bytes,
 )

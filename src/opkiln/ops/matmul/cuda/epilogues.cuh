@@ -17,8 +17,8 @@ struct BiasAndActivation {
   struct Shared {
     Vector<float, 2> of_columns[kGroups][kWarpgroup];
   };
-  typename P::Stored
-      own[2];  // of two columns, or if the product is transposed, of this thread's two rows
+  // These belong to two columns or, if the product is transposed, to this thread's two rows.
+  typename P::Stored own[2];
 
   template <class Tile>
   OK_INLINE void load(const P& p, const Tile& tile, int group) {

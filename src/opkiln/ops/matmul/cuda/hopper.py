@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from opkiln.backends.cuda.limits import largest_cluster, most_shared_bytes
+from opkiln.backends.cuda.limits import WARP, WARPGROUP, largest_cluster, most_shared_bytes
 from opkiln.backends.cuda.tensor_maps import BOX_ROW_BYTES, tensor_map, tma_tensor
 from opkiln.backends.indexing import Index, ceil_div
 from opkiln.core.builder import sources_beside
@@ -18,9 +18,7 @@ _source = sources_beside(__file__)
 BOX_BYTES = BOX * BOX_ROW_BYTES
 BIAS_BYTES = 1024  # for each consumer warpgroup
 _BARRIER_BYTES = 1024
-WARPGROUP = 128
 _MOST_STAGES = 16
-_WARP = 32
 _WORTH_REALIGNING = 2560  # From these sides on, a copy costs less than loading straddling rows.
 
 
@@ -143,7 +141,7 @@ def hopper(plan: GemmBuilder, adds: bool = False) -> None:
             _source("hopper.cu", "matmul_hopper", *parameters),
             (of_c, *operands, argument, schedule(tiles, splits, together)),
             grid=(blocks, 1, 1),
-            block=(WARPGROUP + _WARP if groups == 1 else 3 * WARPGROUP, 1, 1),
+            block=(WARPGROUP + WARP if groups == 1 else 3 * WARPGROUP, 1, 1),
             cluster=int(splits) if together else cluster,
             shared_bytes=shared_bytes,
             early=True,

@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 import torch
 
-from opkiln.backends.cuda.limits import most_shared_bytes
+from opkiln.backends.cuda.limits import WARP, most_shared_bytes
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
 from opkiln.core.plan import Launch, Struct, instance
 from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors, is_aligned
 
-_WARP = 32
 # Warps down and across, for each tile. A warp takes up to 64 x 64.
-_WARPS = {(128, 256): (2, 4), (128, 128): (2, 2), (64, 128): (1, 4), (64, 64): (2, 2)}
-_WARPS |= {(32, 128): (1, 4), (32, 64): (1, 4), (64, 32): (4, 1), (32, 32): (2, 2)}
+WARPS = {(128, 256): (2, 4), (128, 128): (2, 2), (64, 128): (1, 4), (64, 64): (2, 2)}
+WARPS |= {(32, 128): (1, 4), (32, 64): (1, 4), (64, 32): (4, 1), (32, 32): (2, 2)}
 SPACE = {"height": (32, 64, 128), "width": (64, 128, 256), "depth": (32, 64), "stages": (3, 4, 5)}
 STAGED_SPACE = {"height": (32, 64, 128), "width": (32, 64, 128), "depth": (32, 64)}
 
@@ -33,11 +32,11 @@ class Tile(NamedTuple):
         return 2 * max(of_stages, self.height * (self.width + 8))
 
     def fits(self, call: Call) -> bool:
-        return self[:2] in _WARPS and self.shared_bytes <= most_shared_bytes(call.target)
+        return self[:2] in WARPS and self.shared_bytes <= most_shared_bytes(call.target)
 
     def launch(self, plan: GemmBuilder, name: str, warps: tuple[int, int], mode: object) -> None:
         product = plan.product
-        tiles, threads = plan.tile(self.height, self.width), warps[0] * warps[1] * _WARP
+        tiles, threads = plan.tile(self.height, self.width), warps[0] * warps[1] * WARP
         layouts = product.a.is_k_major, product.b.is_k_major, has_whole_vectors(product.c, True)
 
         def launch(kind: str, argument: Struct, splits: int) -> Launch:
@@ -75,7 +74,7 @@ def needs(call: Call) -> str | None:
 def pipelined(plan: GemmBuilder) -> None:
     plan.align_operands()
     tile = _pipelined_tile(plan.call)
-    tile.launch(plan, "mma", _WARPS[tile.height, tile.width], tile.stages)
+    tile.launch(plan, "mma", WARPS[tile.height, tile.width], tile.stages)
 
 
 def _is_dense(x: Matrices) -> bool:
@@ -125,5 +124,5 @@ def staged(plan: GemmBuilder) -> None:
     plan.product = replace(plan.product, a=a, b=b)
     tile, aligned = _staged_tile(plan.call), all(has_whole_vectors(x, x.is_k_major) for x in (a, b))
     # The tiles in flight take registers too, so large tiles have twice the warps.
-    warps = (2, 4) if tile[:2] == (128, 128) else _WARPS[tile.height, tile.width]
+    warps = (2, 4) if tile[:2] == (128, 128) else WARPS[tile.height, tile.width]
     tile.launch(plan, "mma_staged", warps, aligned)

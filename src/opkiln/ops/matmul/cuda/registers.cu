@@ -13,8 +13,8 @@ constexpr int kThreads = 256, kDepth = 8;
 template <int kTile, bool kKMajor, class T>
 struct Prefetcher {
   static constexpr int kEach = kTile * kDepth / kThreads;
-  using Staged =
-      Vector<Wide<T>, 4>[kDepth][kTile / 4 + 1];  // the padding spreads the stores over the banks
+  // The padding spreads the stores over the banks.
+  using Staged = Vector<Wide<T>, 4>[kDepth][kTile / 4 + 1];
   T held[kEach];
 
   static OK_INLINE int line(int i) {
@@ -46,8 +46,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 :
     matmul_registers(P p) {
   using W = typename P::W;
   using Index = typename P::Index;
-  constexpr int kFours = kTile / 64,
-                kSide = 4 * kFours;  // a thread's lines come in fours, 64 apart
+  // A thread's lines come in fours, 64 apart.
+  constexpr int kFours = kTile / 64, kSide = 4 * kFours;
   Prefetcher<kTile, kAKMajor, typename P::Stored> next_a;
   Prefetcher<kTile, kBKMajor, typename P::Stored> next_b;
   __shared__ typename decltype(next_a)::Staged a[2], b[2];
@@ -65,8 +65,8 @@ __global__ void __launch_bounds__(kThreads, sizeof(typename P::Index) == 4 ? 2 :
     next_a.deliver(a[stage]);
     next_b.deliver(b[stage]);
     __syncthreads();  // with two stages, one barrier also keeps the stores off what is being read
-    next_a.fetch(one.a, tile.row, k + kDepth, end),
-        next_b.fetch(one.b, tile.column, k + kDepth, end);
+    next_a.fetch(one.a, tile.row, k + kDepth, end);
+    next_b.fetch(one.b, tile.column, k + kDepth, end);
 #pragma unroll
     for (int d = 0; d < kDepth; ++d) {
       Array<W, 4> rows[kFours], columns[kFours];

@@ -2,7 +2,7 @@
 
 import torch
 
-from opkiln.backends.cuda.limits import has_weak_tensor_cores
+from opkiln.backends.cuda.limits import WARP, has_weak_tensor_cores
 from opkiln.backends.indexing import ceil_div, power_of_two_from
 from opkiln.core.builder import sources_beside
 from opkiln.core.call import Call
@@ -11,7 +11,6 @@ from opkiln.ops.matmul.cuda.staging import GemmBuilder
 from opkiln.ops.matmul.product import Product, has_whole_vectors
 
 SPACE = {"height": (8, 16, 32), "width": (8, 16, 32), "warps": (2, 4, 8, 16), "splits": (1, 2, 4)}
-_WARP = 32
 _STEP_BYTES = 64  # of each line
 _VECTORS_IN_FLIGHT = 16  # for each thread
 
@@ -57,7 +56,7 @@ def plan(plan: GemmBuilder) -> None:
     def launch(kind: str, argument: Struct, splits: int) -> Launch:
         parameters = (height, width, steps, most_warps, *_are_dense(product), kind)
         source = sources_beside(__file__)("sliced.cu", "matmul_sliced", *parameters)
-        return Launch(source, (argument,), (tiles, splits, 1), (warps * _WARP, 1, 1), early=True)
+        return Launch(source, (argument,), (tiles, splits, 1), (warps * WARP, 1, 1), early=True)
 
     splits = min(sms // tiles, k // (4 * warps * depth))
     plan.add_split_k(plan.choice("splits", splits), depth, launch)

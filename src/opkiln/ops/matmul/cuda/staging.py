@@ -13,11 +13,10 @@ from opkiln.core.builder import PlanBuilder, sources_beside
 from opkiln.core.call import Call
 from opkiln.core.dtypes import cpp_type, widened
 from opkiln.core.plan import NULL, Argument, Buffer, Launch, Struct, constant
-from opkiln.core.tensors import ALIGNMENT, TensorInfo, dense
+from opkiln.core.tensors import ALIGNMENT, CACHE_LINE, TensorInfo, dense
 from opkiln.ops.matmul.product import Matrices, Product, distinct_shape, is_aligned
 
 _source = sources_beside(__file__)
-_LINE_BYTES = 128
 _THREADS = 256
 _LEAST_PER_SPLIT = 256
 
@@ -89,7 +88,7 @@ class GemmBuilder(PlanBuilder):
         *batch, outer, inner = distinct_shape(x.info)
         padded = [*batch, copies, outer, inner]
         order = [*range(len(batch) + 1), *((-2, -1) if x.is_k_major else (-1, -2))]
-        unit = (_LINE_BYTES if padded[order[-1]] > 512 else ALIGNMENT) // dtype.itemsize
+        unit = (CACHE_LINE if padded[order[-1]] > 512 else ALIGNMENT) // dtype.itemsize
         padded[order[-1]] = ceil_div(padded[order[-1]], unit) * unit
         room = dense(padded, dtype, order)
         *steps, between, outer_step, inner_step = room.strides

@@ -8,6 +8,7 @@ import numpy
 from opkiln.backends.cuda.limits import largest_cluster
 from opkiln.backends.indexing import ceil_div, typical_of
 from opkiln.core.call import Target
+from opkiln.core.tensors import CACHE_LINE
 from opkiln.ops.matmul.cuda import costs
 from opkiln.ops.matmul.cuda.costs import BOX, Traits
 from opkiln.ops.matmul.product import Matrices, Product, has_whole_vectors
@@ -69,7 +70,7 @@ class Tiling(NamedTuple):
 
 def straddles(x: Matrices) -> bool:
     """Tell whether the rows of a Box lie across two cache lines each."""
-    return max(x.steps) * x.info.dtype.itemsize % 128 != 0
+    return max(x.steps) * x.info.dtype.itemsize % CACHE_LINE != 0
 
 
 def traits_of(product: Product, sms: int) -> Traits:
