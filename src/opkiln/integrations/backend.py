@@ -43,6 +43,7 @@ def _take_over(node: fx.Node) -> None:
                 each.target, request = "contiguous", widened(request)
 
     def run(*arguments: Any) -> Any:
+        """FX needs a target with a name, and some takeovers run a `partial`, which has none."""
         return takeover.run(*arguments)
 
     node.op, node.target = "call_function", run
