@@ -11,7 +11,8 @@ import torch
 from helpers import BY_NAME, OPERATORS, ROOT
 from plans import launches, plans_of, resources
 
-from opkiln.backends.cuda.compiler import OLDEST_ARCH, OPTIONS, compile_kernel, text_of
+from opkiln.backends.cuda.compiler import OPTIONS, compile_kernel, text_of
+from opkiln.backends.cuda.limits import OLDEST_ARCH
 from opkiln.core import registry
 from opkiln.core.call import Target
 from opkiln.core.dtypes import dtype_name

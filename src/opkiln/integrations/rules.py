@@ -12,7 +12,7 @@ import torch
 from torch.fx.immutable_collections import immutable_list
 
 from opkiln import ops
-from opkiln.backends.cuda.limits import has_weak_tensor_cores
+from opkiln.backends.cuda.limits import OLDEST_ARCH, has_weak_tensor_cores
 from opkiln.core import torch_private
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo
@@ -28,7 +28,6 @@ TAKEOVERS: list[Takeover] = [
 BY_FUNCTION = {function: each for each in TAKEOVERS for function in each.calls}
 
 _MEASURED_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
-_OLDEST_GPU = 75
 
 # A tensor's shape, strides and dtype. It is quicker to make and to hash than a TensorInfo.
 Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]
@@ -95,7 +94,7 @@ def _multiplies_well(device: torch.device) -> bool | None:
         return None
     facts = torch.cuda.get_device_properties(device)
     target = Hardware("cuda", 10 * facts.major + facts.minor, name=facts.name)
-    if target.arch < _OLDEST_GPU:
+    if target.arch < OLDEST_ARCH:
         return None
     return target.arch == 90 and not has_weak_tensor_cores(target)
 

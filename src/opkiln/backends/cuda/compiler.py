@@ -16,7 +16,6 @@ from opkiln.core.plan import Source
 from opkiln.core.sources import joined
 
 INCLUDE_DIRS = (Path(__file__).with_name("include"), SHARED_HEADERS)
-OLDEST_ARCH = 75
 OPTIONS = (
     "--std=c++17",
     "--device-as-default-execution-space",

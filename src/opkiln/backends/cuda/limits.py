@@ -5,6 +5,7 @@ import re
 from opkiln.core.call import Target
 from opkiln.core.tuning import Hardware
 
+OLDEST_ARCH = 75
 WARP, WARPGROUP = 32, 128  # in threads
 
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 import torch
 
 from opkiln.backends.cuda import driver, records
-from opkiln.backends.cuda.compiler import INCLUDE_DIRS, OLDEST_ARCH, compile_kernel
+from opkiln.backends.cuda.compiler import INCLUDE_DIRS, compile_kernel
+from opkiln.backends.cuda.limits import OLDEST_ARCH
 from opkiln.backends.runtime import allocate_on, fill_record
 from opkiln.core import torch_private
 from opkiln.core.bound import Action, Allocate, BoundStep
