@@ -67,11 +67,13 @@ def operators(name: str) -> dict:
 def models(name: str) -> dict:
     saved = read(f"models-{name}")
     for row in saved["models"]:
-        dtype = "autocast" if row.get("autocast") else row["dtype"]
+        dtype = "autocast" if row["autocast"] else row["dtype"]
         row["title"] = " ".join(
             [row["model"], dtype, row["step"], "x".join(map(str, row["shape"]))]
         )
         row["by_name"] = {entry["name"]: entry for entry in row["entries"]}
+        peers = [e for e in row["entries"] if e["median_ms"] and "opkiln" not in e["name"]]
+        row["best"] = min(peers, key=lambda entry: entry["median_ms"])
     return saved
 
 
@@ -132,8 +134,9 @@ def agreement(name: str) -> dict:
 
 def origin(saved: dict) -> str:
     """Say where a results file came from, as a phrase that follows "measured"."""
-    commit = f" at commit {saved['commit']}" if "commit" in saved else ""
-    return f"on {saved['date']}{commit}, with PyTorch {saved['versions']['torch']}"
+    return (
+        f"on {saved['date']} at commit {saved['commit']}, with PyTorch {saved['versions']['torch']}"
+    )
 
 
 def microseconds(entry: dict | jinja2.Undefined) -> str:
@@ -145,7 +148,10 @@ def microseconds(entry: dict | jinja2.Undefined) -> str:
 
 
 def milliseconds(entry: dict | jinja2.Undefined) -> str:
-    return f"{entry['median_ms']:.1f}" if entry and entry["median_ms"] else ""
+    if not entry:
+        return ""
+    time = entry["median_ms"]
+    return f"{time:.{1 if time >= 10 else 2}f}" if time else entry["status"]
 
 
 def fill(template: str) -> str:
