@@ -44,6 +44,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("gpu") and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU, and PyTorch sees none"))
+        elif item.get_closest_marker("gpu") and item.get_closest_marker("caching"):
+            is_off = os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") != "0"
+            item.add_marker(pytest.mark.skipif(is_off, reason="needs the caching allocator"))
 
 
 @pytest.fixture

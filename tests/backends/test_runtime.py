@@ -133,6 +133,7 @@ def test_a_launch_follows_the_current_stream():
 
 
 @pytest.mark.gpu
+@pytest.mark.caching
 def test_a_graph_captures_even_a_first_call(tmp_path):
     code = """
         x, graph = torch.randn(4, 70000, device="cuda"), torch.cuda.CUDAGraph()
@@ -147,7 +148,7 @@ def test_a_graph_captures_even_a_first_call(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("in_a_graph", [False, True])
+@pytest.mark.parametrize("in_a_graph", [False, pytest.param(True, marks=pytest.mark.caching)])
 def test_early_launches_see_what_the_kernel_before_wrote(in_a_graph):
     """Each step reads the last one's result, and is given the memory that the last one read."""
     start = torch.randn(40, 2047, device="cuda", dtype=torch.bfloat16)
@@ -265,6 +266,7 @@ def test_a_tensor_on_another_gpu():
 
 
 @pytest.mark.gpu
+@pytest.mark.caching
 def test_strided_and_broadcast_inputs_are_read_in_place():
     x, row = random(2048, 4096, device="cuda").T, random(2048, device="cuda")
     for function in (lambda: ok.add(x, row), lambda: ok.softmax(x), lambda: ok.swiglu(x)):

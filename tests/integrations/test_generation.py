@@ -19,7 +19,7 @@ tf = pytest.importorskip("transformers")
 from opkiln.integrations.generation import decoders, graph, patterns, prompt  # noqa: E402
 from opkiln.ops import decoding  # noqa: E402
 
-FULL = pytest.mark.full
+pytestmark, FULL = pytest.mark.caching, pytest.mark.full
 TAKEN = {"generate": None, "generate (fused)": None}
 WINDOW = {"sliding_window": 6}
 SMALL = {

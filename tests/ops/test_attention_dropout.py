@@ -68,6 +68,7 @@ def test_checkpointing_draws_the_same(device, use_reentrant):
 
 
 @pytest.mark.gpu
+@pytest.mark.caching
 def test_each_replay_of_a_graph_draws_anew():
     q, k, v = (x.cuda() for x in qkv((2,), 200, 200, 64, torch.bfloat16))
     ok.attention(q, k, v, dropout_p=0.5)
