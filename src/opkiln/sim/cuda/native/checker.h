@@ -114,6 +114,7 @@ __attribute__((noinline)) inline void check_against_transfers(uintptr_t address,
 // error.
 OKSIM_COLD inline void tell_of_unset(uintptr_t address, size_t size, const Site& site,
                                      bool wholly) {
+  if (options.count == Counting::kSurvey) return;  // A survey keeps no record of ordinary stores.
   Finding finding{"uninitialized", wholly ? kError : kWarning, site.address};
   if (!report.is_new(finding)) return;
   report.add(
