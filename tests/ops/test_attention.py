@@ -10,6 +10,7 @@ from helpers import BY_NAME, assert_large_scores_are_right, assert_right, qkv, r
 from plans import launches, plans_of
 
 import opkiln as ok
+from opkiln.ops.attention import PLAIN
 
 ATTENTION = BY_NAME["attention"]
 FULL = pytest.mark.full
@@ -166,3 +167,9 @@ def test_pytorchs_causal_biases(device, corner, queries, keys):
         ok.attention(q, k, v, bias(queries, keys + 1))
     with pytest.raises((ok.OpkilnError, NotImplementedError)):
         torch.ops.opkiln.attention(q, k, v, bias(queries, keys).to(device), False, None, False)
+
+
+def test_few_queries_that_train_are_scored_as_their_gradient_scores_them():
+    arguments = (*qkv((2,), 3, 150, 64, torch.bfloat16), None, False, None, False)
+    plans = (plans_of(each, arguments, 80, backward=False) for each in PLAIN[:2])
+    assert [plan.variant for (plan,) in plans] == ["sliced", "decode"]

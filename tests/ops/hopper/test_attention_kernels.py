@@ -4,7 +4,9 @@ from helpers import BY_NAME, assert_large_scores_are_right, assert_right, qkv, r
 from plans import launches, plans_of
 
 import opkiln as ok
+from opkiln.backends.checking import checking
 from opkiln.ops.attention.cuda.hopper import TILINGS
+from opkiln.sim.report import Counting, joined
 
 FULL = pytest.mark.full
 BF16, F16 = torch.bfloat16, torch.float16
@@ -169,3 +171,15 @@ def test_a_cluster_shares_the_keys_of_few_queries(model, cluster, queries, keys,
         plans = plans_of(op, arguments, 90, "sliced", backward=False)
         assert [each.cluster for each in launches(plans)] == [cluster]
         assert_right(op, arguments, "sliced", backend="cuda")
+
+
+@FULL
+def test_a_survey_accepts_operands_that_threads_have_stored(hopper):
+    with checking(Counting.SURVEY) as reports:
+        ok.attention(*qkv((), 64, 64, 64), backend="cuda", variant="bf16x3")
+    assert joined(reports).series and not joined(reports).errors
+
+
+@pytest.mark.parametrize("queries", [1, pytest.param(3, marks=FULL)])
+def test_large_scores_of_few_queries(model, queries):
+    assert_large_scores_are_right(BF16, "cpu" if model else "cuda", queries, backend="cuda")

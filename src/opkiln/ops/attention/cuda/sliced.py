@@ -43,7 +43,12 @@ def _bytes_read(problem: Problem) -> int:
 
 
 def suits(call: Call) -> bool:
-    """`decode` streams rows of whole cache lines better, through shared memory."""
+    """`decode` streams rows of whole cache lines better, through shared memory.
+
+    It also sums each score in the gradient's order, without which a large score would lose its P.
+    """
+    if call.has("stats"):
+        return False
     problem = Problem.of(call).with_group_as_queries()
     return problem.widest % 32 != 0 or _bytes_read(problem) <= _STREAMING_BYTES
 
