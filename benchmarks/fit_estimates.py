@@ -43,18 +43,8 @@ ARCH = 90
 RESULTS = Path(__file__).with_name("results") / "estimates.json"
 # The constants are fitted to these operators' ladders, and tested on all the others.
 FITTED = {"add", "copy", "sum", "transpose", "softmax", "matmul", "trace"}
-# These variants have been rewritten since the results of each date, whose times are not theirs.
-_PRODUCTS = {"hopper", "mma", "split", "skinny"}
-REWRITTEN = {
-    "2026-12-27": {
-        "attention": {"hopper", "decode", "thirds", "mma", "split", "tiled", "naive"},
-        "correlate": {"fft", "tiled"},
-        "linear": _PRODUCTS,
-        "matmul": _PRODUCTS,
-        "rms_norm": {"held"},
-        "softmax": {"block", "cluster", "split", "columns"},
-    }
-}
+# The first blocks of these operators and variants would take the simulator hours.
+TOO_SLOW = {"attention", "linear_cross_entropy", "hopper", "bf16x3"}
 # The fit starts from these, and is drawn towards them where the times say little.
 PRIORS = {
     "launch_us": 3.5,
@@ -118,10 +108,11 @@ def survey(op: Operator, workload: Workload, variant: str) -> tuple[Series, ...]
 
 
 def rungs_of(results: dict[str, Any]) -> Iterator[Rung]:
-    """Yield the forward CUDA variants of the results that are still what was timed."""
-    rewritten = REWRITTEN.get(results["date"], {})
+    """Yield the forward CUDA variants of the results that still exist."""
     ops = {op.name: op for op in selection.operators_named([])}
-    for row in (row for row in results["results"] if not row["backward"]):
+    for row in (
+        row for row in results["results"] if not row["backward"] and row["op"] not in TOO_SLOW
+    ):
         label = title(row["op"], row["dtype"], row["shape"], row["note"], False)
         found = (
             (op, w)
@@ -131,10 +122,9 @@ def rungs_of(results: dict[str, Any]) -> Iterator[Rung]:
         )
         op, workload = next(found, (None, None))
         known = {each.name for each in registry.variants(op, "cuda")} if op else set()
-        known -= rewritten.get(row["op"], set())
         for entry in row["entries"]:
             variant, us = entry["variant"], entry["median_us"]
-            if entry["backend"] == "cuda" and us and variant in known:
+            if entry["backend"] == "cuda" and us and variant in known - TOO_SLOW:
                 print(label, variant, file=sys.stderr)
                 yield Rung(op.base, label, variant, us, survey(op, workload, variant))
 
