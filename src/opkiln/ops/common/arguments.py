@@ -10,6 +10,8 @@ from opkiln.core.errors import DimensionError, OpkilnError
 from opkiln.core.tensors import Shape, TensorInfo, dense
 from opkiln.dispatch.planning import is_integer
 
+UNWANTED = dense((0,), torch.float32)  # A schema has no optional results, so this stands for none.
+
 
 def checked_dim(dim: int, x: TensorInfo) -> int:
     """`dim` counted from the front. As in PyTorch, a 0-d tensor takes 0 and -1."""

@@ -13,11 +13,9 @@ from opkiln.core.dtypes import dtype_names
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_given
+from opkiln.ops.common.arguments import UNWANTED, check_given
 from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.matmul import LINEAR, linear
-
-_UNWANTED = dense((0,), torch.float32)
 
 
 def mixed_linear(x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
@@ -60,9 +58,9 @@ def _infer_grad(
 ) -> list[TensorInfo]:
     check_given("dy", dy, _result(x, narrow, is_transposed))
     return [
-        dense(x.shape, x.dtype) if for_x else _UNWANTED,
+        dense(x.shape, x.dtype) if for_x else UNWANTED,
         dense(narrow.shape, torch.float32),
-        dense(dy.shape[-1:], torch.float32) if for_bias else _UNWANTED,
+        dense(dy.shape[-1:], torch.float32) if for_bias else UNWANTED,
     ]
 
 

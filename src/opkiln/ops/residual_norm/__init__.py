@@ -17,7 +17,7 @@ from opkiln.core.dtypes import dtype_name, widened
 from opkiln.core.errors import OpkilnError
 from opkiln.core.tensors import TensorInfo, dense
 from opkiln.dispatch import call, declare
-from opkiln.ops.common.arguments import check_given, infer_norm, real_number
+from opkiln.ops.common.arguments import UNWANTED, check_given, infer_norm, real_number
 from opkiln.ops.common.double_backward import by_autograd
 from opkiln.ops.common.dropout import check_dropout, draw_seed
 from opkiln.ops.common.gradients import is_for_training
@@ -27,7 +27,6 @@ from opkiln.ops.rms_norm import grad_formula as rms_norm_grad
 
 _Info = TensorInfo | None
 _NARROW = (torch.bfloat16, torch.float16)
-_UNWANTED = dense((0,), torch.float32)
 
 
 def residual_norm(
@@ -96,8 +95,8 @@ def _infer(
         _check_beside("branch", branch.dtype, x)
     if narrow:
         _check_beside("narrow", narrow, x)
-    stats = infer_stats(x) if centered else _UNWANTED
-    return [y, dense(x.shape, narrow) if narrow else _UNWANTED, stats]
+    stats = infer_stats(x) if centered else UNWANTED
+    return [y, dense(x.shape, narrow) if narrow else UNWANTED, stats]
 
 
 def _infer_grad(
@@ -121,8 +120,8 @@ def _infer_grad(
     for name, grad in (("dy", dy), ("dy_narrow", dy_narrow), ("ds", ds)):
         if grad:
             check_given(name, grad, dense(s.shape, grad.dtype if grad is dy_narrow else s.dtype))
-    of_columns = [dense(s.shape[-1:], dtype) if dtype else _UNWANTED for dtype in of_parameters]
-    return [dx, dense(s.shape, of_branch) if of_branch else _UNWANTED, *of_columns]
+    of_columns = [dense(s.shape[-1:], dtype) if dtype else UNWANTED for dtype in of_parameters]
+    return [dx, dense(s.shape, of_branch) if of_branch else UNWANTED, *of_columns]
 
 
 def _gradient(b: Backward) -> list[Tensor | None]:
