@@ -44,7 +44,7 @@ RESULTS = Path(__file__).with_name("results") / "estimates.json"
 # The constants are fitted to these operators' ladders, and tested on all the others.
 FITTED = {"add", "copy", "sum", "transpose", "softmax", "matmul", "trace"}
 # The first blocks of these operators and variants would take the simulator hours.
-TOO_SLOW = {"attention", "linear_cross_entropy", "hopper", "bf16x3"}
+SLOW_OPERATORS, SLOW_VARIANTS = {"attention", "linear_cross_entropy"}, {"hopper", "bf16x3"}
 # The fit starts from these, and is drawn towards them where the times say little.
 PRIORS = {
     "launch_us": 3.5,
@@ -110,9 +110,9 @@ def survey(op: Operator, workload: Workload, variant: str) -> tuple[Series, ...]
 def rungs_of(results: dict[str, Any]) -> Iterator[Rung]:
     """Yield the forward CUDA variants of the results that still exist."""
     ops = {op.name: op for op in selection.operators_named([])}
-    for row in (
-        row for row in results["results"] if not row["backward"] and row["op"] not in TOO_SLOW
-    ):
+    for row in results["results"]:
+        if row["backward"] or row["op"] in SLOW_OPERATORS:
+            continue
         label = title(row["op"], row["dtype"], row["shape"], row["note"], False)
         found = (
             (op, w)
@@ -124,7 +124,7 @@ def rungs_of(results: dict[str, Any]) -> Iterator[Rung]:
         known = {each.name for each in registry.variants(op, "cuda")} if op else set()
         for entry in row["entries"]:
             variant, us = entry["variant"], entry["median_us"]
-            if entry["backend"] == "cuda" and us and variant in known - TOO_SLOW:
+            if entry["backend"] == "cuda" and us and variant in known - SLOW_VARIANTS:
                 print(label, variant, file=sys.stderr)
                 yield Rung(op.base, label, variant, us, survey(op, workload, variant))
 

@@ -20,9 +20,8 @@ _TILE_COST, _STEP_COST = 75, 28
 # A third warpgroup hides more of the softmax, unless each step has a bias or dropout too.
 _THIRD_GROUP, _THIRD_GROUP_WITH_BIAS = 0.8, 1.1
 _SMALL_BYTES = 3072  # for mbarriers, and the descriptions of tiles
-_CACHED_BYTES = (
-    16 << 20
-)  # of K and V for heads that run together; Q and O pass through the cache too
+# Heads that run together may have this much of K and V. Q and O pass through the cache too.
+_CACHED_BYTES = 16 << 20
 
 
 class Tiling(NamedTuple):
