@@ -28,11 +28,11 @@ _SHORTEST, _LEAST_WORK_ON_CPU, _HEADS_ON_CPU = 128, 2**25, (64, 128)
 
 def _why_not(at: Situation, *given: Any) -> str | None:
     (q, k, v, mask), (dropout_p, *options) = map(at.lowered, given[:4]), given[4:]
+    if not at.allows_fused_attention:
+        return "PyTorch's fused attention is turned off"
     if not at.multiplies_well:
         return UNMEASURED
     PLAIN.forward.infer(q, k, v, mask, *options)
-    if not at.allows_fused_attention:
-        return "PyTorch's fused attention is turned off"
     if q.rank != 4 or not 0 <= dropout_p < 1:
         return NO_FASTER
     if at.on_cpu:
