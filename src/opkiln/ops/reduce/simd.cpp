@@ -24,7 +24,11 @@ void reduce_naive(R r) {
 
 template <class R, class W>
 OK_INLINE typename R::Value reduce_run(typename R::Lift lift, const W* x, i64 n) {
-  auto term = [=](i64 i, auto like) { return lift(load_like(like, x + i)); };
+  auto term = [=](i64 i, auto like) {
+    // The processor's own prefetcher stops at the end of a page.
+    if constexpr (kLoadsWholeLines) prefetch<4096>(x + i);
+    return lift(load_like(like, x + i));
+  };
   return fold(n, R::identity(), term, [](auto a, auto b) { return R::combine(a, b); });
 }
 

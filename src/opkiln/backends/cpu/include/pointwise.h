@@ -51,9 +51,9 @@ struct Stage {
 
   // The run's elements from i on, as the functor takes them.
   OK_INLINE Element* chunk(i64 i, i64 n) {
-    for (int line = 0; line < i64(n * C * sizeof(T)); line += 64) {
-      __builtin_prefetch(reinterpret_cast<char*>(run + i * C) + kPrefetchBytes + line,
-                         Operand::kIsOutput);
+    if constexpr (!kLoadsWholeLines) {
+      for (int line = 0; line < i64(n * C * sizeof(T)); line += 64)
+        prefetch<1024, Operand::kIsOutput>(reinterpret_cast<char*>(run + i * C) + line);
     }
     if (!kNarrow) return reinterpret_cast<Element*>(run) + i;
     if (!Operand::kIsOutput) widen_run(reinterpret_cast<Wide<T>*>(wide), run + i * C, n * C);

@@ -22,7 +22,14 @@ constexpr int kSimdBytes = 32;
 constexpr int kSimdBytes = 16;
 #endif
 
-constexpr int kPrefetchBytes = 1024;  // how far ahead of a stream to ask for it
+// Narrow loads keep memory busy only with help. Loads of a whole cache line need less, and too much
+// of it slows them down.
+constexpr bool kLoadsWholeLines = kSimdBytes == 64;
+
+template <int kBytesAhead, bool kWillWrite = false>
+OK_INLINE void prefetch(const void* at) {
+  __builtin_prefetch(static_cast<const char*>(at) + kBytesAhead, kWillWrite);
+}
 
 template <class T, int N>
 struct SimdOf {
@@ -177,14 +184,15 @@ OK_INLINE T fold(i64 n, T identity, Value value, Combine combine) {
   if constexpr (!kIsComplex<T> && !kSame<T, bool>) {
     constexpr int kLanes = kSimdBytes / sizeof(T);
     if (n >= kLanes) {
-      // Four chains hide an addition's latency, and four streams keep more of memory busy than one.
+      // Four chains hide an addition's latency. With narrow loads, each has a stream of its own.
       Simd<T> a = Simd<T>{} + identity, b = a, c = a, d = a;
-      i64 quarter = n / (4 * kLanes) * kLanes;
+      i64 quarter = n / (4 * kLanes) * kLanes, apart = kLoadsWholeLines ? kLanes : quarter;
       for (; i < quarter; i += kLanes) {
-        a = combine(a, value(i, a));
-        b = combine(b, value(i + quarter, a));
-        c = combine(c, value(i + 2 * quarter, a));
-        d = combine(d, value(i + 3 * quarter, a));
+        i64 at = kLoadsWholeLines ? 4 * i : i;
+        a = combine(a, value(at, a));
+        b = combine(b, value(at + apart, a));
+        c = combine(c, value(at + 2 * apart, a));
+        d = combine(d, value(at + 3 * apart, a));
       }
       for (i *= 4; i + kLanes <= n; i += kLanes) a = combine(a, value(i, a));
       total = fold_lanes<T, kLanes>(combine(combine(a, b), combine(c, d)), combine);
