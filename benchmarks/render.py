@@ -17,6 +17,7 @@ import jinja2
 
 from opkiln.core import renamed
 from opkiln.integrations.rules import TAKEOVERS
+from opkiln.workbench.bench.models import title as task_title
 from opkiln.workbench.support import workloads
 
 HERE = Path(__file__).parent
@@ -67,10 +68,8 @@ def operators(name: str) -> dict:
 def models(name: str) -> dict:
     saved = read(f"models-{name}")
     for row in saved["models"]:
-        dtype = "autocast" if row["autocast"] else row["dtype"]
-        row["title"] = " ".join(
-            [row["model"], dtype, row["step"], "x".join(map(str, row["shape"]))]
-        )
+        named_by = (row[field] for field in ("model", "dtype", "autocast", "step", "shape"))
+        row["title"] = task_title(*named_by)
         row["by_name"] = {entry["name"]: entry for entry in row["entries"]}
         peers = [e for e in row["entries"] if e["median_ms"] and "opkiln" not in e["name"]]
         row["best"] = min(peers, key=lambda entry: entry["median_ms"])

@@ -29,8 +29,7 @@ def bench(names: list[str], backends: list[str], compiled: bool, as_json: bool) 
 def _print(results: list[models.ModelResult], device: str, figures: tuple[str, ...]) -> None:
     report = table("model", "run by", *figures, "taken", numeric=figures, title=device)
     for each in results:
-        dtype = "autocast" if each.autocast else each.dtype
-        title = f"{each.model} {dtype} {each.step} {'x'.join(map(str, each.shape))}"
+        title = models.title(each.model, each.dtype, each.autocast, each.step, each.shape)
         for entry in each.entries:
             cells = [
                 f"{entry.median_ms:.1f}" if entry.median_ms else "WRONG",

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from opkiln.core.dtypes import dtype_name
+from opkiln.core.tensors import Shape
 from opkiln.integrations.accelerate import accelerate, acceleration_report
 from opkiln.integrations.backend import backend
 from opkiln.workbench.bench.tasks import Task, built, stepper
@@ -52,6 +53,11 @@ class ModelResult:
     @property
     def accelerated(self) -> ModelEntry:
         return self.entries[1]
+
+
+def title(model: str, dtype: str, autocast: str | None, step: str, shape: Shape) -> str:
+    """Name a task as tables do, such as "gpt2 autocast training 8x1024"."""
+    return f"{model} {'autocast' if autocast else dtype} {step} {'x'.join(map(str, shape))}"
 
 
 class Contender(NamedTuple):
