@@ -28,6 +28,7 @@ def origin(device: torch.device) -> dict[str, Any]:
         "date": datetime.date.today().isoformat(),
         "commit": revision(),
         "device": machine.device_name(device),
+        "simd": torch.backends.cpu.get_cpu_capability(),
         "versions": machine.versions(),
     }
 
