@@ -131,11 +131,13 @@ def test_backward_can_run_twice_with_other_gradients(device):
 def test_the_last_backward_pass_scales_in_place(device, backend, factor):
     x, weight, target, bias = layer(8, 40, 97, F32, device)
     loss = ok.linear_cross_entropy(x, weight.requires_grad_(), target, bias, backend=backend)
-    early = loss.grad_fn.saved_tensors[5].untyped_storage()  # Held, so its address is not reused.
+    early = loss.grad_fn.saved_tensors[5].detach()
     (plain,) = torch.autograd.grad(loss, weight, retain_graph=True)
     (factor * loss).backward()
-    assert plain.data_ptr() != early.data_ptr() == weight.grad.data_ptr()
     assert plain.any() and torch.equal(weight.grad, factor * plain)
+    assert torch.equal(early, weight.grad) and plain.data_ptr() != early.data_ptr()
+    # Autograd takes a gradient without a copy only if nothing else refers to it.
+    assert weight.grad.data_ptr() == early.data_ptr()
 
 
 def test_gradients_that_a_caller_can_see_are_not_overwritten():
