@@ -1,5 +1,6 @@
 """The docs' snippets run, their links lead somewhere, and their figures are the recorded ones."""
 
+import json
 import re
 import runpy
 
@@ -38,6 +39,15 @@ def test_every_public_name_is_documented():
 def test_the_measured_figures_follow_the_recorded_results():
     done = python(str(RENDER), "--check")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "file", sorted(RENDER.with_name("results").glob("*.json")), ids=lambda file: file.name
+)
+def test_results_name_their_device_and_a_commit_without_local_changes(file):
+    saved = json.loads(file.read_text("utf-8"))
+    assert saved["device"]
+    assert re.fullmatch("[0-9a-f]{7,40}", saved["commit"])
 
 
 @pytest.mark.parametrize("page", ["README.md", "README.zh-CN.md"])
