@@ -3,6 +3,7 @@ import torch
 from helpers import BY_NAME, assert_right, random, tuned_to
 
 import opkiln as ok
+from opkiln.backends.cuda.compiler import text_of
 from opkiln.dispatch import planning
 from opkiln.ops.matmul.cuda.tiling import WIDTHS, Tiling
 
@@ -85,6 +86,32 @@ def test_a_cluster_adds_up_its_splits(model, tiling):
         y = ok.linear(x, weight, bias, activation="relu", backend="cuda", variant="hopper")
     torch.testing.assert_close(y, (x.float() @ weight.float().T + bias).relu().to(BF16))
     assert [step.cluster for step in records[0].plan.steps] == [tiling.splits]
+
+
+@pytest.mark.parametrize("groups", [1, pytest.param(2, marks=FULL)])
+def test_long_splits_end_even_if_arriving_at_the_cluster_blocks(hopper, monkeypatch, groups):
+    """Each split has more steps than there are stages, so the producer waits for the consumers."""
+
+    def with_blocking_arrival(source):
+        text = text_of(source)
+        for old, new in (
+            ('"barrier.cluster.wait;"', '""'),
+            (
+                '"barrier.cluster.arrive.relaxed;"',
+                '"barrier.cluster.arrive; barrier.cluster.wait;"',
+            ),
+        ):
+            assert text.count(old) == 1
+            text = text.replace(old, new)
+        return text
+
+    monkeypatch.setattr("opkiln.backends.cuda.simulated.text_of", with_blocking_arrival)
+    monkeypatch.setattr(hopper, "_kernels", {})
+    a, b = random(9, 2304, dtype=BF16), random(24, 2304, dtype=BF16, seed=1).T
+    with tuned_to(**Tiling(groups, 32, 1, splits=2, together=1)._asdict()):
+        product = ok.matmul(a, b, backend="cuda", variant="hopper")
+    torch.testing.assert_close(product, (a.float() @ b.float()).to(BF16))
+    assert hopper.launched == ["matmul_hopper"]
 
 
 @FULL

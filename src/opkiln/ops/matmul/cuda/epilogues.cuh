@@ -112,9 +112,18 @@ struct ClusterSumEpilogue {
   u32 splits;
   BiasAndActivation<kGroups, kWidth, P> bias = {};
 
+  // Every thread runs the kernel through this, and so tells the cluster that its block has started.
+  // The producer must arrive before it waits for a stage: where an arrival blocks until all have
+  // come, the consumers would otherwise never release one.
+  template <class Kernel>
+  OK_INLINE void announce_and_run(Kernel kernel) const {
+    cluster_arrive();
+    kernel(*this);
+    if (threadIdx.x >= kGroups * kWarpgroup) cluster_wait();  // The consumers wait in take().
+  }
+
   template <class Tile>
   OK_INLINE void begin(const Tile& tile, int group) {
-    cluster_arrive();
     if (tile.split == 0) bias.load(p, tile, group);
   }
 

@@ -129,7 +129,7 @@ __global__ void __launch_bounds__(kWarpgroup*(kGroups + 1), 1)
   if constexpr (kOutput == Output::kPartialSums) {
     run(FloatEpilogue<kGroups, kWidth, P>{p});
   } else if constexpr (kTogether) {
-    run(ClusterSumEpilogue<kGroups, kWidth, P>{p, u32(schedule.inner.value)});
+    ClusterSumEpilogue<kGroups, kWidth, P>{p, u32(schedule.inner.value)}.announce_and_run(run);
   } else {
     run(RoundingEpilogue<kGroups, kWidth, kOutput, kDefers, P>{p, c});
   }
