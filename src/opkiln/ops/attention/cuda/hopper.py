@@ -119,7 +119,8 @@ def _sections(problem: Problem, tiles: int, sms: int) -> int:
     heads = math.prod(problem.heads)
     if problem.masking != "Full" and problem.sees_all_keys:
         return heads
-    cached = max(1, _CACHED_BYTES // (4 * problem.keys * problem.widest)) * problem.heads[-1]
+    keys = min(problem.keys, sum(problem.band) + 1)  # Only a window's keys need stay in the cache.
+    cached = max(1, _CACHED_BYTES // (4 * keys * problem.widest)) * problem.heads[-1]
     if heads <= 2 * cached:  # Then the cache's misses cost less than a second section does.
         return 1
     # If a section lasted only one round, the same blocks would get all of the longest tiles.
