@@ -113,8 +113,8 @@ struct ClusterSumEpilogue {
   BiasAndActivation<kGroups, kWidth, P> bias = {};
 
   // Every thread runs the kernel through this, and so tells the cluster that its block has started.
-  // The producer must arrive before it waits for a stage: where an arrival blocks until all have
-  // come, the consumers would otherwise never release one.
+  // The producer arrives before it waits for a stage. Under compute-sanitizer an arrival appears to
+  // block until all have come, and the consumers would then never release that stage.
   template <class Kernel>
   OK_INLINE void announce_and_run(Kernel kernel) const {
     cluster_arrive();
