@@ -1,5 +1,6 @@
 """Whole programs that check themselves: the language, the API and the examples."""
 
+import contextlib
 import importlib.util
 import os
 from pathlib import Path
@@ -36,6 +37,20 @@ def program(path, **defines):
 def test_runs_right_with_no_findings(path, check):
     outcome = run_simulated(program(path), Settings(check=check))
     assert outcome.ok and not outcome.report.findings, outcome
+
+
+def test_a_program_starts_while_another_threads_child_holds_our_open_files(tmp_path, monkeypatch):
+    (path := tmp_path / "main.cu").write_text("int main() { return 3; }")
+    assert run_simulated(program(path), Settings()).status == 3
+    write_bytes = Path.write_bytes
+    with contextlib.ExitStack() as inherited:
+
+        def write_and_hold(file, data):
+            write_bytes(file, data)
+            inherited.enter_context(file.open("ab"))
+
+        monkeypatch.setattr(Path, "write_bytes", write_and_hold)
+        assert run_simulated(program(path), Settings()).status == 3
 
 
 @each_program

@@ -1,6 +1,7 @@
 """Build and run a whole program, on the hardware or in its simulator."""
 
 import signal
+import subprocess
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -84,8 +85,7 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
     with scratch_folder() as folder:
         executable, report = folder / "program", folder / "report"
         (folder / builder.RUNTIME.name).write_bytes(builder.RUNTIME.image())
-        executable.write_bytes(image)
-        executable.chmod(0o700)
+        _write_executable(executable, image)
         journal = folder / "journal"
         report.touch()
         journal.touch()
@@ -113,6 +113,19 @@ def run_simulated(program: Program, settings: Settings) -> Outcome:
     estimates = [CostModel(program.arch or DEFAULT_ARCH).estimate(each) for each in found.series]
     outcome = outcome_of(ending, settings, found)
     return replace(outcome, events=events, notes=_notes(program, found), estimates=estimates)
+
+
+def _write_executable(path: Path, image: bytes) -> None:
+    """Linux runs no file that is open for writing, so another process writes this one.
+
+    A child that another thread starts holds our open files for a moment, even once we close them.
+    """
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(image)
+    copying = subprocess.run(["cp", draft, path], capture_output=True, text=True, check=False)
+    if copying.returncode:
+        raise OSError(copying.stderr.strip())
+    path.chmod(0o700)
 
 
 def _reads_events(program: Program) -> bool:
