@@ -1,7 +1,9 @@
 """Build and run a whole program, on the hardware or in its simulator."""
 
+import os
 import signal
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -120,11 +122,11 @@ def _write_executable(path: Path, image: bytes) -> None:
 
     A child that another thread starts holds our open files for a moment, even once we close them.
     """
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(image)
-    copying = subprocess.run(["cp", draft, path], capture_output=True, text=True, check=False)
-    if copying.returncode:
-        raise OSError(copying.stderr.strip())
+    script = "import sys; f = open(sys.argv[1], 'wb'); f.write(sys.stdin.buffer.read()); f.close()"
+    command = [sys.executable, "-I", "-S", "-c", script, str(path)]
+    writer = subprocess.run(command, input=image, capture_output=True, check=False)
+    if writer.returncode:
+        raise OSError(os.fsdecode(writer.stderr).strip().rpartition("\n")[2])
     path.chmod(0o700)
 
 
